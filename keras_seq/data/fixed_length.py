@@ -1,0 +1,146 @@
+"""Binary records with no header: one label byte, then the signal."""
+
+import functools
+import math
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from keras_seq import _checks, _files, _labels
+from keras_seq.data._loader import Source, index_blocks, make_dataset
+
+if TYPE_CHECKING:
+    import tensorflow as tf
+
+_FORMATS = ("channels_last", "channels_first")
+_MAX_OPEN_FILES = 128
+_WRITE_BYTES = 1 << 24
+
+
+def fixed_length_dataset(
+    paths: _files.Paths,
+    shape: Sequence[int] = (1000, 2),
+    dtype: str = "uint8",
+    data_format: str = "channels_last",
+    *,
+    batch_size: int = 32,
+    shuffle: bool = False,
+    seed: int | None = None,
+    drop_remainder: bool = False,
+    repeat: bool = False,
+) -> "tf.data.Dataset":
+    """Reads fixed-length records through a memory map.
+
+    Args:
+        paths: A file, a folder, a glob or a list of them.
+        shape: `(time, channels)` of one signal.
+        dtype: Type of the stored values, little-endian unless it says otherwise, as in `">i2"`.
+        data_format: `"channels_last"` if the file interleaves the channels, `"channels_first"` if it stores one
+            after another. Batches are `(batch, time, channels)` either way.
+        batch_size, shuffle, seed, drop_remainder, repeat: As in `array_dataset`.
+
+    Returns:
+        A dataset of `(signal, label)`: the signal in `dtype`, the label as int32.
+    """
+    source = _Records(_files.find_files(paths), _record_type(shape, dtype, data_format), data_format)
+    return make_dataset(source, batch_size, shuffle, seed, drop_remainder, repeat)
+
+
+def write_fixed_length(
+    path: _files.PathLike, x: Any, y: Any, *, dtype: str = "uint8", data_format: str = "channels_last"
+) -> None:
+    """Writes the records that `fixed_length_dataset` reads, and refuses values that do not fit.
+
+    Args:
+        path: The file to write or replace.
+        x: Signals, `(examples, time, channels)`.
+        y: Labels from 0 to 255.
+        dtype, data_format: As in `fixed_length_dataset`.
+    """
+    x, y = np.asarray(x), np.asarray(y)
+    if x.ndim != 3 or 0 in x.shape or y.shape != x.shape[:1] or x.dtype.kind not in "biuf":
+        raise ValueError(
+            "`x` must be numbers of shape (examples, time, channels), and `y` of shape (examples,). "
+            f"Received: x of shape {x.shape} and dtype {x.dtype}, y of shape {y.shape}"
+        )
+    record = _record_type(x.shape[1:], dtype, data_format)
+    step = max(1, _WRITE_BYTES // record.itemsize)
+    with _files.written_aside(path) as partial, partial.open("wb") as file:
+        for start in range(0, len(x), step):
+            signals = _fitted("x", x[start : start + step], record["signal"].base, start)
+            block = np.empty(len(signals), record)
+            block["label"] = _fitted("y", y[start : start + step], np.dtype("uint8"), start)
+            block["signal"] = signals if data_format == "channels_last" else signals.swapaxes(1, 2)
+            file.write(block.tobytes())
+
+
+def _fitted(name: str, values: np.ndarray, dtype: np.dtype, start: int) -> np.ndarray:
+    with np.errstate(all="ignore"):
+        stored = values.astype(dtype)
+    lost = np.isinf(stored) & ~np.isinf(values) if dtype.kind == "f" else stored != values
+    if lost.any():
+        place = np.argwhere(lost)[0]
+        value = values[tuple(place)]
+        place[0] += start
+        raise ValueError(f"`{name}` must fit {dtype.name}. Received: {name}{place.tolist()} = {value}")
+    return stored
+
+
+def _record_type(shape: Sequence[int], dtype: str, data_format: str) -> np.dtype:
+    _checks.choice("data_format", data_format, _FORMATS)
+    if np.ndim(shape) != 1 or len(shape) != 2:
+        raise ValueError(f"`shape` must be (time, channels). Received: shape={shape!r}")
+    sizes = tuple(_checks.integer(f"shape[{i}]", size) for i, size in enumerate(shape))
+    value = np.dtype(dtype)
+    if value.kind not in "iuf":
+        raise ValueError(f"`dtype` must be an integer or float type. Received: dtype={dtype!r}")
+    value = value if value.byteorder == ">" else value.newbyteorder("<")
+    return np.dtype([("label", "u1"), ("signal", value, sizes if data_format == "channels_last" else sizes[::-1])])
+
+
+def _count_records(path: Path, record: np.dtype) -> int:
+    size = path.stat().st_size
+    count, tail = divmod(size, record.itemsize)
+    if size == 0:
+        raise ValueError(f"{path} is empty. Expected records of {record.itemsize} bytes.")
+    if tail:
+        signal = record["signal"]
+        raise ValueError(
+            f"{path} is not a whole number of records: {tail} bytes are left at offset {size - tail}, after {count} "
+            f"records of {record.itemsize} bytes (a label byte and {math.prod(signal.shape)} {signal.base.name} "
+            "values). The file is cut short, or `shape` or `dtype` is wrong."
+        )
+    return count
+
+
+class _Records(Source):
+    def __init__(self, files: list[Path], record: np.dtype, data_format: str) -> None:
+        self.files, self.record = files, record
+        self.transposed = data_format == "channels_first"
+        self.firsts = np.cumsum([0, *(_count_records(path, record) for path in files)])
+        self.size = int(self.firsts[-1])
+        self.columns = [(record["signal"].base.newbyteorder("="), record["signal"].shape), ("int32", ())]
+        # Each map holds a file descriptor, and a folder may have more files than a process may open.
+        self.mapped = functools.lru_cache(_MAX_OPEN_FILES)(lambda i: np.asarray(np.memmap(files[i], record, "r")))
+
+    def read(self, rng: np.random.RandomState | None, start: int, step: int) -> Iterator[list[np.ndarray]]:
+        for rows in index_blocks(self.size, rng, start, step):
+            signals, labels = (np.empty((len(rows), *shape), dtype) for dtype, shape in self.columns)  # type: ignore
+            owners = np.searchsorted(self.firsts, rows, side="right") - 1
+            for i in np.unique(owners).tolist():
+                here = np.flatnonzero(owners == i)
+                records, local = self.mapped(i), rows[here] - self.firsts[i]
+                signals[here], labels[here] = records["signal"][local], records["label"][local]
+            yield [signals, labels]
+
+    def decode(self, *columns: Any) -> Any:
+        import tensorflow as tf
+
+        signals, labels = columns
+        return tf.transpose(signals, (0, 2, 1)) if self.transposed else signals, labels
+
+    def check_labels(self, num_classes: int) -> None:
+        for i, path in enumerate(self.files):
+            _labels.check_class_labels(self.mapped(i)["label"], num_classes, str(path))
