@@ -1,0 +1,86 @@
+"""FusedLSTM beside the stock layer, Keras on JAX and PyTorch: one Adam step, and one prediction."""
+
+import sys
+
+import numpy as np
+
+from benchmarks._peers import compare, keras_steps, torch_steps
+from benchmarks._timing import interleaved
+
+# Batch, steps, channels, units, and whether every step is read out.
+SHAPES = {
+    "long": (200, 1000, 2, 200, False),
+    "short": (100, 100, 28, 60, True),
+    "medium": (128, 300, 16, 128, False),
+    "small batch": (32, 500, 8, 96, True),
+}
+
+
+def _batch(shape):
+    batch, steps, channels, _, sequences = shape
+    rng = np.random.default_rng(0)
+    x = rng.standard_normal((batch, steps, channels), "float32")
+    return x, rng.standard_normal((batch, steps, 1) if sequences else (batch, 1), "float32")
+
+
+def with_keras(shape, fused=False, jit_compile="auto", policy="float32"):
+    import keras
+
+    from keras_seq.layers import FusedLSTM
+
+    keras.config.set_dtype_policy(policy)
+    layer = (FusedLSTM if fused else keras.layers.LSTM)(shape[3], return_sequences=shape[4])
+    model = keras.Sequential([keras.Input(shape[1:3]), layer, keras.layers.Dense(1)])
+    model.compile("adam", "mse", jit_compile=jit_compile)
+    return keras_steps(model, _batch(shape))
+
+
+def with_torch(shape):
+    import torch
+
+    torch.set_flush_denormal(True)  # Vanishing gradients would otherwise slow it several times over.
+
+    class Network(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.lstm = torch.nn.LSTM(shape[2], shape[3], batch_first=True)
+            self.head = torch.nn.Linear(shape[3], 1)
+
+        def forward(self, x):
+            outputs, (h, _) = self.lstm(x)
+            return self.head(outputs if shape[4] else h[0])
+
+    network = Network()
+    return torch_steps(network, torch.nn.MSELoss(), [torch.optim.Adam(network.parameters(), fused=True)], _batch(shape))
+
+
+def matmul_rate():
+    """The machine's float32 matrix-multiply rate, in FLOP a second."""
+    import torch
+
+    matrix = torch.randn(2048, 2048)
+    return 2 * 2048**3 / interleaved({"product": lambda: matrix @ matrix}, rounds=9)["product"]
+
+
+def main(names=SHAPES):
+    for name in names:
+        batch, steps, channels, units, _ = shape = SHAPES[name]
+        stock = {"module": "benchmarks.lstm", "builder": "with_keras", "shape": shape}
+        seconds = compare(
+            f"LSTM, {name}: {shape}",
+            {
+                "keras_seq": {**stock, "fused": True},
+                "stock Keras": stock,
+                "stock Keras, XLA": {**stock, "jit_compile": True},
+                "Keras on JAX": {**stock, "backend": "jax"},
+                "PyTorch": {**stock, "builder": "with_torch"},
+                "keras_seq, mixed_bfloat16": {**stock, "fused": True, "policy": "mixed_bfloat16"},
+            },
+            rounds=5,
+        )
+        rate, work = matmul_rate(), 3 * 2 * batch * steps * (channels + units) * 4 * units
+        print(f"    {work / rate / seconds['keras_seq']:.0%} of the matrix-multiply rate, {rate / 1e9:.0f} GFLOP/s")
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:] or SHAPES)

@@ -1,0 +1,122 @@
+"""FusedLSTM's path for TensorFlow on a CPU: pads to a few shapes, and gives each core a share of the batch."""
+
+import os
+from typing import Any
+
+import tensorflow as tf
+
+from keras_seq.layers._lstm_kernel import kernels
+
+# Widths are padded with zero weights to whole vectors, which makes 60 units a fifth faster.
+_LANES = 8
+_MIN_ROWS_PER_CORE = 8
+_MAX_CORES_FOR_UNKNOWN_BATCH = 8
+# XLA compiles once for each shape, so sizes are rounded up. Spare time steps cost only memory, and spare rows cost time.
+_LENGTHS = [base << power for power in range(4, 29) for base in (2, 3)]
+_ROWS = sorted({base << power for power in range(26) for base in range(1, 32)})
+
+
+def available() -> bool:
+    """Whether the CPU is the only device. A GPU is left to cuDNN."""
+    return all(device.device_type == "CPU" for device in tf.config.list_logical_devices())
+
+
+def lstm(
+    x: Any, mask: Any, state: list[Any], weights: list[Any], usual_length: int | None, sequences: bool, training: bool
+) -> tuple[Any, Any, Any]:
+    """Runs an LSTM forwards over `(batch, time, features)`, carrying its state across masked steps.
+
+    Args:
+        x, mask, state: The inputs, `(batch, time)` booleans or None, and `[h, c]`.
+        weights: Kernel, recurrent kernel and, if there is one, bias.
+        usual_length: A length that is worth a compilation of its own.
+        sequences: Whether `h` is wanted for every step.
+        training: Whether a gradient is likely. If not, nothing is kept for one, and asking for it repeats the pass.
+
+    Returns:
+        `h` at every step or None, and the final `h` and `c`, in float32 at least.
+    """
+    dtype = tf.float64 if x.dtype == tf.float64 else tf.float32
+    x, h, c, kernel, recurrent, *bias = (tf.cast(value, dtype) for value in (x, *state, *weights))
+    units = recurrent.shape[0]
+    spare_units = -units % _LANES
+    spare_inputs = -(kernel.shape[0] + len(bias)) % _LANES
+    joined = tf.concat([tf.pad(recurrent, [[0, spare_units], [0, 0]]), kernel, *(b[None] for b in bias)], axis=0)
+    joined = tf.pad(tf.reshape(joined, (-1, 4, units)), [[0, spare_inputs], [0, 0], [0, spare_units]])
+    joined = tf.reshape(joined, (-1, 4 * (units + spare_units)))
+    h, c = (tf.pad(value, [[0, 0], [0, spare_units]]) for value in (h, c))
+
+    h, c, *outputs = _differentiable(x, mask, h, c, joined, usual_length, sequences, training)
+    return outputs[0][..., :units] if sequences else None, h[:, :units], c[:, :units]
+
+
+def _differentiable(
+    x: Any, mask: Any, h: Any, c: Any, weights: Any, usual_length: int | None, sequences: bool, training: bool
+) -> list[Any]:
+    units, features = h.shape[1], x.shape[2]
+    width = weights.shape[0] - units
+    plain, recording, backward = kernels(width, units, x.dtype, mask is not None, sequences)
+    shares = _Shares(x, usual_length)
+    masks = [[] for _ in range(shares.count)] if mask is None else [[m] for m in shares.split(mask[..., None])]
+
+    @tf.custom_gradient
+    def run(*inputs: Any) -> Any:
+        # A gradient tape that saw its tensors enter the loops would have them keep every intermediate value.
+        x, h, c, weights = map(tf.stop_gradient, inputs)
+        x = tf.pad(x, [[0, 0], [0, 0], [0, width - features]], constant_values=1)
+        calls = list(zip(shares.split(x), masks, shares.split(h), shares.split(c), strict=True))
+        results = [(recording if training else plain)(*call, weights, shares.steps) for call in calls]
+
+        def gradient(*upstream: Any) -> Any:
+            dh, dc, *d_outputs = (shares.split(tf.stop_gradient(tf.convert_to_tensor(d))) for d in upstream)
+            taped = results if training else [recording(*call, weights, shares.steps) for call in calls]
+            parts = [
+                backward(taped[i][3], masks[i], dh[i], dc[i], [d[i] for d in d_outputs], weights, shares.steps)
+                for i in range(shares.count)
+            ]
+            dx, dh, dc, d_weights = zip(*parts, strict=True)
+            return shares.join(dx)[..., :features], shares.join(dh), shares.join(dc), tf.add_n(d_weights)
+
+        hs, cs, outputs, _ = zip(*results, strict=True)
+        return [shares.join(part) for part in (hs, cs, *zip(*outputs, strict=True))], gradient
+
+    return run(x, h, c, weights)
+
+
+class _Shares:
+    """Cuts states and batch-major sequences into equal, padded, time-major shares, and joins them again."""
+
+    def __init__(self, x: Any, usual_length: int | None) -> None:
+        self.shape = x.shape[:2]
+        self.batch, length = (tf.shape(x)[axis] if size is None else size for axis, size in enumerate(self.shape))
+        most = _MAX_CORES_FOR_UNKNOWN_BATCH if self.shape[0] is None else self.batch // _MIN_ROWS_PER_CORE
+        self.count = max(1, min(_cores(), most))
+        self.rows = _round_up((self.batch + self.count - 1) // self.count, _ROWS)
+        self.length = length
+        self.spare_steps = _round_up(length, [*_LENGTHS, usual_length or _LENGTHS[0]]) - length
+        self.steps = tf.convert_to_tensor(length, tf.int32)
+
+    def split(self, value: Any) -> list[Any]:
+        padding = [[0, self.rows * self.count - self.batch], [0, self.spare_steps], [0, 0]]
+        if value.shape.rank == 2:
+            return tf.split(tf.pad(value, padding[::2]), self.count)
+        return [tf.transpose(share, (1, 0, 2)) for share in tf.split(tf.pad(value, padding), self.count)]
+
+    def join(self, shares: Any) -> Any:
+        rank, width = shares[0].shape.rank, shares[0].shape[-1]
+        if rank == 3:
+            shares = [tf.transpose(share[: self.length], (1, 0, 2)) for share in shares]
+        return tf.ensure_shape(tf.concat(list(shares), axis=0)[: self.batch], (*self.shape[: rank - 1], width))
+
+
+def _round_up(size: Any, allowed: list[int]) -> Any:
+    if isinstance(size, int):
+        return min(option for option in allowed if option >= size)
+    return tf.reduce_min(tf.where(tf.constant(allowed) >= size, allowed, tf.int32.max))
+
+
+def _cores() -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    threads = tf.config.threading
+    limits = threads.get_inter_op_parallelism_threads(), threads.get_intra_op_parallelism_threads()
+    return min([cores, *(limit for limit in limits if limit > 0)])

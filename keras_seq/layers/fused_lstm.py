@@ -1,0 +1,90 @@
+"""A drop-in LSTM that is fast on CPUs."""
+
+import contextlib
+import contextvars
+from collections.abc import Iterator
+from typing import Any
+
+import keras
+from keras import ops
+
+_plain = contextvars.ContextVar("plain", default=False)
+
+
+@contextlib.contextmanager
+def plain_ops() -> Iterator[None]:
+    """Makes FusedLSTM use neither XLA nor cuDNN, so that an exported graph runs on any build of TensorFlow."""
+    token = _plain.set(True)
+    try:
+        yield
+    finally:
+        _plain.reset(token)
+
+
+@keras.saving.register_keras_serializable("keras_seq")
+class FusedLSTM(keras.layers.LSTM):
+    """`keras.layers.LSTM`, with the same arguments, weights and results, and much faster on a CPU.
+
+    On TensorFlow the recurrence and its gradient each run as one compiled loop per core. The stock code serves GPUs,
+    the other backends, other activations, `unroll=True`, and training with `recurrent_dropout`.
+
+    The fast path has first derivatives only. It computes in float32 under a 16-bit policy.
+
+    Example:
+
+    >>> FusedLSTM(8, return_sequences=True)(keras.ops.ones((4, 10, 3))).shape == (4, 10, 8)
+    True
+    """
+
+    def build(self, sequences_shape: Any, initial_state_shape: Any = None) -> None:
+        super().build(sequences_shape, initial_state_shape)
+        self._usual_length = sequences_shape[1]
+
+    def inner_loop(self, sequences: Any, initial_state: Any, mask: Any, training: bool = False) -> Any:
+        mask = keras.tree.flatten(mask)[0]
+        if _plain.get():
+            return keras.layers.RNN.inner_loop(self, sequences, initial_state, mask, training)
+        if not self._is_fusable(training):
+            return super().inner_loop(sequences, initial_state, mask, training)
+        from keras_seq.layers import _lstm_tensorflow
+
+        if training and 0 < self.dropout < 1:
+            sequences = sequences * ops.expand_dims(self.cell.get_dropout_mask(sequences[:, 0, :]), 1)
+        if mask is not None:
+            mask = ops.cast(mask if len(mask.shape) == 2 else mask[..., 0], "bool")
+        if self.go_backwards:
+            sequences, mask = ops.flip(sequences, 1), None if mask is None else ops.flip(mask, 1)
+        weights = [self.cell.kernel, self.cell.recurrent_kernel, *([self.cell.bias] if self.use_bias else [])]
+        outputs, h, c = _lstm_tensorflow.lstm(
+            sequences,
+            mask,
+            initial_state,
+            [ops.convert_to_tensor(weight) for weight in weights],
+            self._usual_length,
+            self.return_sequences,
+            bool(training),
+        )
+        last = h
+        if mask is not None:
+            # A masked step repeats the previous output, which before any live step is zero, not the initial state.
+            shown = mask if self.zero_output_for_mask else ops.cumsum(ops.cast(mask, "int32"), axis=1) > 0
+            last = ops.where(shown[:, -1:], h, ops.zeros_like(h))
+            if self.return_sequences:
+                outputs = ops.where(shown[..., None], outputs, ops.zeros_like(outputs))
+        return last, outputs if self.return_sequences else last, [h, c]
+
+    def _is_fusable(self, training: bool) -> bool:
+        if keras.backend.backend() != "tensorflow":
+            return False
+        from keras_seq.layers import _lstm_tensorflow
+
+        has_a_mask_per_gate = training and self.cell.implementation == 1 and (self.dropout or self.recurrent_dropout)
+        return (
+            self.activation is keras.activations.tanh
+            and self.recurrent_activation is keras.activations.sigmoid
+            and not (self.unroll or has_a_mask_per_gate or self.use_cudnn is True)
+            and _lstm_tensorflow.available()
+        )
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), "use_cudnn": self.use_cudnn}
