@@ -1,0 +1,227 @@
+"""Raw columns to the integer ids that click models take."""
+
+import contextlib
+import json
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, Self, TypeVar
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.exceptions import NotFittedError
+
+from keras_seq import _checks, _files
+from keras_seq.data import _field_values as cells
+from keras_seq.data import _fields
+from keras_seq.data._field_tally import Tally
+
+T = TypeVar("T")
+
+_FORMAT = "keras_seq.FieldEncoder"
+_VERSION = 1
+_MAX_BINS = 10_000
+_ROWS_WORTH_THREADS = 20_000
+
+
+class FieldEncoder(TransformerMixin, BaseEstimator):
+    """A scikit-learn transformer from a DataFrame of raw columns to int32 ids, `(rows, fields)`.
+
+    Ids count from 0 in each field: 0 is a rare or unseen value, 1 is a missing one, and the others follow in sorted
+    order. A column is numeric if all its cells are numbers, or text that spells numbers. `7`, `7.0` and `" 7"` are one
+    value. Columns are matched by name, and those that were not there at `fit` are ignored.
+
+    Args:
+        min_count: A value seen fewer times than this gets the id 0.
+        num_bins: A numeric column with more distinct values than this is cut by quantile into at most this many bins.
+        categorical: Names of columns whose values are ids or codes. They are compared as text, and never binned.
+        hash_buckets: If given, a categorical column with more distinct values than this is hashed into this many ids,
+            so that neither fitting nor the model grows with the vocabulary.
+
+    Attributes:
+        field_sizes_: The number of ids of each field, by name, in the order of `transform`'s columns.
+
+    Example:
+
+    >>> frame = pd.DataFrame({"site": ["a", "b", "a", None], "price": [1.0, 2.5, 4.0, 9.0]})
+    >>> encoder = FieldEncoder(min_count=2, num_bins=2).fit(frame)
+    >>> encoder.field_sizes_
+    {'site': 3, 'price': 4}
+    >>> encoder.transform(frame).tolist()
+    [[2, 2], [0, 2], [2, 3], [1, 3]]
+    """
+
+    _tallies: list[Tally] | None = None
+    _decided: list[_fields.Field] | None = None
+
+    def __init__(
+        self, min_count: int = 5, num_bins: int = 20, categorical: Sequence[str] = (), hash_buckets: int | None = None
+    ) -> None:
+        # scikit-learn's `clone` and `set_params` need these stored untouched, so `fit` checks them.
+        self.min_count = min_count
+        self.num_bins = num_bins
+        self.categorical = categorical
+        self.hash_buckets = hash_buckets
+
+    def fit(self, X: pd.DataFrame, y: Any = None) -> Self:
+        """Learns the fields from every column of `X`, forgetting any earlier fit. `y` is ignored."""
+        fresh = FieldEncoder(**self.get_params()).partial_fit(X)
+        self._decided, self._tallies = fresh._fitted, fresh._tallies
+        return self
+
+    def partial_fit(self, X: pd.DataFrame, y: Any = None) -> Self:
+        """Adds rows, with the result of one `fit` on all of them. Ids may change, so transform only afterwards."""
+        names, columns = _columns(X)
+        if not len(X):
+            raise ValueError(f"`X` must have at least one row. Received: shape {X.shape}")
+        if self._tallies is None and self._decided is not None:
+            raise ValueError("A loaded encoder keeps no counts, so `partial_fit` cannot add to it. Use `fit`.")
+        tallies = self._tallies or self._new_tallies(names, "`X`")
+        places = cells.find_columns([tally.name for tally in tallies], names, "`X`")
+        with _rows_of(X):
+            _count(tallies, [columns[i] for i in places])
+        self._tallies, self._decided = tallies, None
+        return self
+
+    def transform(self, X: pd.DataFrame) -> np.ndarray:
+        """Returns the ids of `X`, as int32 of shape `(rows, fields)`."""
+        names, columns = _columns(X)
+        places = cells.find_columns(self.field_sizes_, names, "`X`")
+        with _rows_of(X):
+            return self._encode([columns[i] for i in places], near_misses=True)
+
+    @property
+    def field_sizes_(self) -> dict[str, int]:
+        return {field.name: field.size for field in self._fitted}
+
+    @property
+    def n_features_in_(self) -> int:
+        return len(self._fitted)
+
+    @property
+    def feature_names_in_(self) -> np.ndarray:
+        return np.array(list(self.field_sizes_), object)
+
+    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+        """The names of `transform`'s columns, for scikit-learn's pipelines and `set_output`."""
+        return self.feature_names_in_
+
+    def save(self, path: _files.PathLike) -> None:
+        """Writes the fitted encoder as one JSON file."""
+        min_count, num_bins, categorical, hash_buckets = self._checked_params()
+        content = {
+            "format": _FORMAT,
+            "version": _VERSION,
+            "params": FieldEncoder(min_count, num_bins, categorical, hash_buckets).get_params(),
+            "fields": [_fields.to_config(field) for field in self._fitted],
+        }
+        with _files.written_aside(path) as partial:
+            partial.write_text(json.dumps(content, allow_nan=False), encoding="utf-8")
+
+    @classmethod
+    def load(cls, path: _files.PathLike) -> Self:
+        """Reads a file that `save` wrote."""
+        path = _files.existing_file(path)
+        try:
+            with path.open("rb") as file:
+                # The first bytes spare us reading a table that was passed by mistake.
+                content = json.loads(start + file.read()) if b"{" in (start := file.read(8)) else None
+        except (ValueError, RecursionError) as error:
+            raise ValueError(f"{path} is not a saved FieldEncoder, or is cut short: {error}") from error
+        if not isinstance(content, dict) or content.get("format") != _FORMAT:
+            raise ValueError(f"{path} is not a saved FieldEncoder. Expected JSON whose `format` is {_FORMAT!r}.")
+        _checks.format_version(path, content.get("version"), _VERSION)
+        try:
+            encoder = cls(**content["params"])
+            encoder._checked_params()
+            encoder._decided = [_fields.from_config(field) for field in content["fields"]]
+            if not 0 < len(encoder.field_sizes_) == len(encoder._decided):
+                raise ValueError("expected one or more fields, each with its own name")
+        except (KeyError, TypeError, ValueError, OverflowError) as error:
+            raise ValueError(f"{path} is a damaged FieldEncoder: {error!r}") from error
+        return encoder
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return self._decided is not None or self._tallies is not None
+
+    @property
+    def _fitted(self) -> list[_fields.Field]:
+        """Decided on first use: sorting every vocabulary after each `partial_fit` would take quadratic time."""
+        if self._decided is None:
+            if self._tallies is None:
+                raise NotFittedError("This FieldEncoder is not fitted yet. Call `fit` first.")
+            min_count, num_bins, _, _ = self._checked_params()
+            self._decided = [tally.field(min_count, num_bins) for tally in self._tallies]
+        return self._decided
+
+    def _checked_params(self) -> tuple[int, int, list[str], int | None]:
+        if _checks.integer("num_bins", self.num_bins, 2) > _MAX_BINS:
+            raise ValueError(f"`num_bins` must be at most {_MAX_BINS}. Received: num_bins={self.num_bins}")
+        categorical = [self.categorical] if isinstance(self.categorical, str) else self.categorical
+        if not isinstance(categorical, Iterable):
+            raise ValueError(f"`categorical` must be a list of column names. Received: categorical={categorical!r}")
+        return (
+            _checks.integer("min_count", self.min_count),
+            int(self.num_bins),
+            [str(name) for name in categorical],
+            None if self.hash_buckets is None else _fields.check_buckets(self.hash_buckets),
+        )
+
+    def _new_tallies(self, names: list[str], owner: str) -> list[Tally]:
+        _, _, categorical, hash_buckets = self._checked_params()
+        if not names:
+            raise ValueError(f"{owner} has no column to encode.")
+        try:
+            chosen = cells.find_columns(categorical, names, owner)
+        except ValueError as error:
+            raise ValueError(f"`categorical` must name columns that are encoded. {error}") from None
+        return [Tally(name, i in chosen, hash_buckets) for i, name in enumerate(names)]
+
+    def _encode(self, columns: list[Any], near_misses: bool) -> np.ndarray:
+        ids = np.empty((len(columns), len(columns[0])), np.int32)
+        exact = {cells.folded(name) for name in self._checked_params()[2]}
+
+        def encode(field: _fields.Field, column: Any, out: np.ndarray) -> None:
+            values, rows = cells.distinct(field.name, column)
+            value_ids = field.encode(values, rows)
+            if near_misses and isinstance(field, _fields.Categories) and cells.folded(field.name) not in exact:
+                field.warn_of_near_misses(values, value_ids)
+            out[:] = value_ids[rows]
+
+        if ids.size:
+            _each_column(encode, self._fitted, columns, ids)
+        return np.ascontiguousarray(ids.T)
+
+
+def _count(tallies: list[Tally], columns: list[Any]) -> None:
+    # Every column is read before any is counted, so that a refused batch leaves the counts as they were.
+    def read(tally: Tally, column: Any) -> tuple[pa.Array, np.ndarray]:
+        values, rows = cells.distinct(tally.name, column)
+        if tally.categorical:
+            cells.check_exact(tally.name, values, rows)
+        return values, rows
+
+    values, rows = zip(*_each_column(read, tallies, columns), strict=True)
+    _each_column(Tally.add, tallies, rows, values)
+
+
+def _each_column(function: Callable[..., T], fields: Sequence[Any], columns: Sequence[Any], *more: Any) -> list[T]:
+    if len(columns[0]) < _ROWS_WORTH_THREADS:
+        return list(map(function, fields, columns, *more))
+    with ThreadPoolExecutor(min(pa.cpu_count(), 8)) as pool:  # pyarrow and NumPy release the interpreter's lock.
+        return list(pool.map(function, fields, columns, *more))
+
+
+def _columns(frame: Any) -> tuple[list[str], list[pd.Series]]:
+    if not isinstance(frame, pd.DataFrame):
+        raise TypeError(f"`X` must be a pandas DataFrame, whose columns name the fields. Received: {type(frame)}")
+    return [str(name) for name in frame.columns], [column for _, column in frame.items()]
+
+
+@contextlib.contextmanager
+def _rows_of(frame: pd.DataFrame) -> Iterator[None]:
+    try:
+        yield
+    except cells.BadCell as error:
+        raise ValueError(f"{error.message} (at index {frame.index[error.row]} of `X`).") from None
