@@ -1,5 +1,5 @@
 """Sequence and click-through models, loaders and callbacks for plain `model.fit`."""
 
-from keras_seq import data
+from keras_seq import callbacks, data, datasets, layers, models, optimizers
 
-__all__ = ["data"]
+__all__ = ["callbacks", "data", "datasets", "layers", "models", "optimizers"]

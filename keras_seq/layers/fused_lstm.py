@@ -1,24 +1,11 @@
 """A drop-in LSTM that is fast on CPUs."""
 
-import contextlib
-import contextvars
-from collections.abc import Iterator
 from typing import Any
 
 import keras
 from keras import ops
 
-_plain = contextvars.ContextVar("plain", default=False)
-
-
-@contextlib.contextmanager
-def plain_ops() -> Iterator[None]:
-    """Makes FusedLSTM use neither XLA nor cuDNN, so that an exported graph runs on any build of TensorFlow."""
-    token = _plain.set(True)
-    try:
-        yield
-    finally:
-        _plain.reset(token)
+from keras_seq.layers import _plain
 
 
 @keras.saving.register_keras_serializable("keras_seq")
@@ -42,7 +29,7 @@ class FusedLSTM(keras.layers.LSTM):
 
     def inner_loop(self, sequences: Any, initial_state: Any, mask: Any, training: bool = False) -> Any:
         mask = keras.tree.flatten(mask)[0]
-        if _plain.get():
+        if _plain.wanted.get():
             return keras.layers.RNN.inner_loop(self, sequences, initial_state, mask, training)
         if not self._is_fusable(training):
             return super().inner_loop(sequences, initial_state, mask, training)

@@ -7,6 +7,9 @@ from hypothesis import strategies as st
 from keras_seq.layers import FusedLSTM
 from tests.helpers import numpy, tensorflow_only
 
+# Keras 3.16's own recurrent layers say this of every mask, and then use it.
+pytestmark = pytest.mark.filterwarnings("ignore:Layer .* was passed an input with a mask")
+
 
 def pair(shape, wrap=lambda layer: layer, units=5, **options):
     stock, fused = (wrap(kind(units, seed=1, **options)) for kind in (keras.layers.LSTM, FusedLSTM))

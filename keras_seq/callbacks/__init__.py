@@ -1,0 +1,3 @@
+"""Callbacks for any Keras model."""
+
+__all__ = []

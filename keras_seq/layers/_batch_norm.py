@@ -1,0 +1,60 @@
+"""Batch normalisation over the real steps of all replicas."""
+
+from typing import Any
+
+import keras
+from keras import ops
+
+from keras_seq._cluster import sum_over_replicas
+
+
+class BatchNorm(keras.Layer):
+    """Normalises the last axis.
+
+    Keras's layer can mask or synchronise, but not both. Its moving statistics also start from 0 and 1, which misleads
+    it for hundreds of steps on a small data set; these start as the plain mean of the batches so far.
+    """
+
+    def __init__(self, name: str, affine: bool = True, momentum: float = 0.9, epsilon: float = 1e-3) -> None:
+        super().__init__(name=name, dtype=keras.config.floatx())
+        self.affine, self.momentum, self.epsilon = affine, momentum, epsilon
+
+    def build(self, input_shape: Any) -> None:
+        shape = (input_shape[-1],)
+        if self.affine:
+            self.gamma = self.add_weight(shape=shape, initializer="ones", name="gamma")
+            self.beta = self.add_weight(shape=shape, initializer="zeros", name="beta")
+        state = {"trainable": False, "aggregation": "only_first_replica"}
+        self.moving_mean = self.add_weight(shape=shape, initializer="zeros", name="moving_mean", **state)
+        self.moving_variance = self.add_weight(shape=shape, initializer="ones", name="moving_variance", **state)
+        self.updates = self.add_weight(shape=(), initializer="zeros", name="updates", **state)
+
+    def call(self, x: Any, present: Any = None, training: bool = False) -> Any:
+        mean, variance = self.statistics(x, present, training)
+        factor = ops.rsqrt(variance + self.epsilon)
+        if self.affine:
+            factor = factor * self.gamma
+        return x * factor + ((self.beta if self.affine else 0) - mean * factor)
+
+    def statistics(self, x: Any, present: Any, training: bool) -> tuple[Any, Any]:
+        """The mean and variance to normalise by. `present` is None, or 0 and 1 with a last axis of size 1."""
+        if not (training and self.trainable):
+            return ops.convert_to_tensor(self.moving_mean), ops.convert_to_tensor(self.moving_variance)
+        x = ops.reshape(x, (-1, x.shape[-1]))
+        present = ops.ones_like(x[:, :1]) if present is None else ops.reshape(ops.cast(present, x.dtype), (-1, 1))
+        count = ops.maximum(sum_over_replicas(ops.sum(present)), 1)
+        mean = sum_over_replicas(ops.sum(x * present, axis=0)) / count
+        # The variance's derivative with respect to the mean is zero.
+        variance = sum_over_replicas(ops.sum(ops.square(x - ops.stop_gradient(mean)) * present, axis=0)) / count
+        self.remember(mean, variance)
+        return mean, variance
+
+    def remember(self, mean: Any, variance: Any) -> None:
+        """Moves the statistics that inference uses toward a batch's."""
+        rate = ops.maximum(1 / (self.updates + 1), 1 - self.momentum)
+        for moving, value in ((self.moving_mean, mean), (self.moving_variance, variance)):
+            moving.assign(moving + rate * (ops.stop_gradient(value) - moving))
+        self.updates.assign(self.updates + 1)
+
+    def compute_output_shape(self, input_shape: Any) -> Any:
+        return input_shape

@@ -1,0 +1,141 @@
+"""What our models share: a default recipe that survives saving, and checks before `fit`."""
+
+import functools
+import inspect
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import keras
+import numpy as np
+from keras import ops
+
+from keras_seq import _checks
+from keras_seq._order import order_of
+from keras_seq.layers import FusedLSTM
+
+
+class RecipeModel(keras.Model):
+    """A model that is built on construction. `arguments` are its constructor's, for the config."""
+
+    def __init__(self, arguments: dict[str, Any], penalised: bool = False, **kwargs: Any) -> None:
+        # Raw inputs must not be rounded to 16 bits before they are standardised.
+        kwargs.pop("autocast", None)
+        super().__init__(autocast=False, **kwargs)
+        self._arguments = _Untracked(arguments)
+        self._penalty = keras.metrics.Mean(name="penalty") if penalised else None
+
+    def _check_targets(self, y: Any, name: str) -> None:
+        """Raises if the targets, an array or one of our loaders' `Order`, cannot be trained on."""
+
+    @functools.wraps(keras.Model.fit)
+    def fit(self, *args: Any, **kwargs: Any) -> Any:
+        call = inspect.signature(super().fit).bind(*args, **kwargs)
+        given = call.arguments
+        if is_dataset(given.get("x")):
+            given["shuffle"] = False  # Keras ignores it for a dataset, but warns unless it is False.
+        self._check_data(given.get("x"), given.get("y"), "`y`")
+        validation = given.get("validation_data")
+        x, y = validation[:2] if isinstance(validation, tuple | list) and len(validation) > 1 else (validation, None)
+        self._check_data(x, y, "`validation_data`")
+        return super().fit(*call.args, **call.kwargs)
+
+    @functools.wraps(keras.Model.evaluate)
+    def evaluate(self, x: Any = None, y: Any = None, *args: Any, **kwargs: Any) -> Any:
+        if not isinstance(kwargs.get("callbacks"), keras.callbacks.CallbackList):  # Else `fit` has checked.
+            self._check_data(x, y, "`y`")
+        return super().evaluate(x, y, *args, **kwargs)
+
+    def _check_data(self, x: Any, y: Any, name: str) -> None:
+        targets = order_of(x) or (y if y is None or isinstance(y, np.ndarray) else ops.convert_to_numpy(y))
+        if targets is not None and self.compiled:
+            self._check_targets(targets, name)
+
+    def compute_loss(
+        self, x: Any = None, y: Any = None, y_pred: Any = None, sample_weight: Any = None, training: bool = True
+    ) -> Any:
+        if self._penalty is not None:
+            self._penalty.update_state(sum(ops.cast(loss, "float32") for loss in self.losses))
+        return super().compute_loss(x, y, y_pred, sample_weight, training)
+
+    def compile_from_config(self, config: dict[str, Any]) -> None:
+        keras.Model.compile(self, **keras.saving.deserialize_keras_object(config))
+        if self.optimizer is not None:
+            self.optimizer.build(self.trainable_variables)
+
+    @functools.wraps(keras.Model.export)
+    def export(
+        self,
+        filepath: Any,
+        format: str = "tf_saved_model",
+        verbose: bool | None = None,
+        input_signature: Any = None,
+        **kwargs: Any,
+    ) -> None:
+        from keras_seq.models import _export
+
+        if format == "tf_saved_model" and keras.backend.backend() == "tensorflow":
+            _export.write(self, filepath, self._endpoints(input_signature, **kwargs), verbose, kwargs.values())
+        else:
+            super().export(filepath, format, verbose, input_signature or [self._signature()], **kwargs)
+
+    def _signature(self) -> keras.InputSpec:
+        """The input of an exported model."""
+        raise NotImplementedError
+
+    def _endpoints(self, input_signature: Any) -> dict[str, tuple[Callable[..., Any], Any]]:
+        """The functions of a SavedModel by name, each with its input signature."""
+        return {"serve": (lambda x: self(x), input_signature or [self._signature()])}
+
+    def get_config(self) -> dict[str, Any]:
+        common = {"name": self.name, "trainable": self.trainable}
+        return {**common, "dtype": keras.dtype_policies.serialize(self.dtype_policy), **self._arguments.value}
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> Any:
+        return cls(**config)
+
+
+class _Untracked:
+    """Keeps Keras from wrapping plain lists and dicts in its tracking types."""
+
+    def __init__(self, value: dict[str, Any]) -> None:
+        self.value = value
+
+
+def is_dataset(data: Any) -> bool:
+    """Whether `data` is a `tf.data.Dataset`, found without importing TensorFlow."""
+    return "tensorflow" in sys.modules and isinstance(data, sys.modules["tensorflow"].data.Dataset)
+
+
+def batches_of(dataset: Any) -> Any:
+    """One pass of a dataset as NumPy batches, leaving one of our loaders at the pass where it was."""
+    order = order_of(dataset)
+    if order is None and dataset.cardinality() == -1:
+        raise ValueError("Cannot adapt to a dataset that repeats without end. Pass `dataset.take(n)`.")
+    if order is None:
+        yield from dataset.as_numpy_iterator()
+    else:
+        next_pass = order.next_pass
+        yield from dataset.take(order.batches).as_numpy_iterator()
+        order.seek(next_pass)
+
+
+def checked_units(units: int | Sequence[int], name: str = "units") -> list[int]:
+    """The widths of a stack of layers, from one width or a list."""
+    widths = list(units) if isinstance(units, Sequence | np.ndarray) else [units]
+    if not widths:
+        raise ValueError(f"`{name}` must be an integer or a non-empty list of them. Received: {name}={units!r}")
+    return [_checks.integer(name, width) for width in widths]
+
+
+def lstm_stack(widths: list[int], shape: tuple[Any, ...], last_sequences: bool, **options: Any) -> list[FusedLSTM]:
+    """Built LSTM layers, the first of which takes `shape`."""
+    layers = []
+    for i, width in enumerate(widths):
+        layer = FusedLSTM(width, return_sequences=last_sequences or i < len(widths) - 1, name=f"lstm{i}", **options)
+        layer.supports_masking = True  # Keras 3.16's recurrent layers use a mask, but warn that they do not.
+        layer.build(shape)
+        layers.append(layer)
+        shape = (*shape[:2], width)
+    return layers

@@ -1,0 +1,3 @@
+"""Optimizers for any Keras model."""
+
+__all__ = []
