@@ -28,10 +28,6 @@ _DISPLAYED = (
 _MOSTLY = 0.9
 
 
-class TurnedToText(ValueError):
-    """A column proved to be categorical after its text had been let go."""
-
-
 class Tally:
     """What is known of a column so far. While it may be numeric, it is counted both as numbers and as text."""
 
@@ -40,7 +36,6 @@ class Tally:
         self.numbers = None if categorical else _NumberCounts()
         self.text: _TextCounts | None = _TextCounts()
         self.hashed = False
-        #: Whether to count the text whatever its size, because the column is known to end up categorical.
         self.keep_text = categorical
         self.rows: collections.Counter[str] = collections.Counter()
         self.examples: dict[str, str] = {}
@@ -59,6 +54,17 @@ class Tally:
             self.text.add(_fields.usual_spelling(text.filter(present)), counts[present])
             self._limit_text(len(self.text.values))
 
+    @property
+    def lost_text(self) -> bool:
+        """Whether the column proved to be categorical after its text had been let go."""
+        return self.text is None and not self.hashed and not self._numeric()
+
+    def restarted(self) -> "Tally":
+        """An empty tally of this column, which counts its text whatever the size."""
+        tally = Tally(self.name, self.categorical, self.hash_buckets)
+        tally.keep_text = True
+        return tally
+
     def field(self, min_count: int, num_bins: int) -> _fields.Field:
         if self.numbers is not None and self._numeric():
             values, counts = self.numbers.values, self.numbers.counts
@@ -73,7 +79,7 @@ class Tally:
         if self.hashed and self.hash_buckets:
             return _fields.Hashed(self.name, self.hash_buckets)
         if self.text is None:
-            raise TurnedToText(
+            raise ValueError(
                 f"Column {self.name!r} began as numbers, but later holds {next(iter(self.examples.values()))!r}. "
                 "Name it in `categorical`, and fit again."
             )

@@ -17,6 +17,7 @@ from keras_seq import _checks
 
 TEXT = pa.large_string()
 WHOLE_WITH_POINT = r"^(-?[0-9]+)\.0+$"
+LARGEST = 1e307  # Stands for infinity, with room to add to it.
 MIXERS = (0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB)
 
 _NUMBER = r"(?i)^[-+]?(([0-9]+\.?[0-9]*|\.[0-9]+)(e[-+]?[0-9]+)?|inf|infinity)$"
@@ -86,7 +87,7 @@ def as_numbers(name: str, values: pa.Array) -> tuple[np.ndarray, np.ndarray]:
         valid = matches(text, _NUMBER)
         numbers = pc.if_else(valid, text, None).cast(pa.float64())
         other = ~(valid | is_empty(text) | matches(text, _NO_NUMBER))
-    return np.clip(numbers.to_numpy(zero_copy_only=False), -1e307, 1e307) + 0.0, other
+    return np.clip(numbers.to_numpy(zero_copy_only=False), -LARGEST, LARGEST) + 0.0, other
 
 
 def check_exact(name: str, values: pa.Array, rows: np.ndarray) -> None:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Self, TypeVar
 
+import keras
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -15,6 +16,7 @@ from sklearn.exceptions import NotFittedError
 from keras_seq import _checks, _files
 from keras_seq.data import _field_values as cells
 from keras_seq.data import _fields
+from keras_seq.data._field_layer import FieldEncoding
 from keras_seq.data._field_tally import Tally
 
 T = TypeVar("T")
@@ -106,6 +108,16 @@ class FieldEncoder(TransformerMixin, BaseEstimator):
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
         """The names of `transform`'s columns, for scikit-learn's pipelines and `set_output`."""
         return self.feature_names_in_
+
+    def to_keras(self) -> keras.layers.Layer:
+        """A layer that gives `transform`'s ids inside a model or a SavedModel. It needs the TensorFlow backend.
+
+        It takes a dict of columns, each of shape `(batch,)`. Its `input_signature` is the dict of their
+        `tf.TensorSpec`s: float64, with NaN for missing, for a numeric field, and string, with `""` for missing, for a
+        categorical one. Called directly, it also takes integers for either. The dict's keys are the column names; the
+        specs' names, which a serving signature uses, have `_` for any character but an ASCII letter or digit.
+        """
+        return FieldEncoding([_fields.to_config(field) for field in self._fitted])
 
     def save(self, path: _files.PathLike) -> None:
         """Writes the fitted encoder as one JSON file."""
