@@ -1,0 +1,105 @@
+"""Batches from a table that `encode_table` wrote."""
+
+import math
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from keras_seq import _files
+from keras_seq.data._loader import Source, make_dataset
+from keras_seq.data._table_format import BLOCK_ROWS, open_table
+
+if TYPE_CHECKING:
+    import tensorflow as tf
+
+# The shuffled order depends on these, so changing them breaks the exact resume of saved runs.
+_WINDOW_BLOCKS = 512
+_WINDOW_BYTES = 1 << 26
+
+
+def hdf5_dataset(
+    path: _files.PathLike,
+    *,
+    batch_size: int = 32,
+    shuffle: bool = False,
+    seed: int | None = None,
+    drop_remainder: bool = False,
+    repeat: bool = False,
+) -> "tf.data.Dataset":
+    """Reads a table of any size, in an order that `Checkpoint` can resume.
+
+    Shuffling mixes a window of about 260,000 rows at a time. Each window takes a random block of 512 rows from every
+    part of the file, so a file sorted by label or by time trains as well as a shuffled one.
+
+    Args:
+        path: A file written by `encode_table`.
+        batch_size, shuffle, seed, drop_remainder, repeat: As in `array_dataset`.
+
+    Returns:
+        A dataset of `(ids, label)`, both int32, of shapes `(batch, fields)` and `(batch,)`. A table written with
+        `label=None` yields `ids` alone.
+    """
+    return make_dataset(_Table(_files.existing_file(path)), batch_size, shuffle, seed, drop_remainder, repeat)
+
+
+class _Table(Source):
+    def __init__(self, path: Path) -> None:
+        self.path, self.arrays = path, open_table(path)
+        self.size, fields = self.arrays[0].shape
+        self.columns = [("int32", array.shape[1:]) for array in self.arrays]
+        self.window_blocks = max(1, min(_WINDOW_BLOCKS, _WINDOW_BYTES // (4 * fields * BLOCK_ROWS)))
+
+    def read(self, rng: np.random.RandomState | None, start: int, step: int) -> Iterator[list[np.ndarray]]:
+        if rng is None:
+            for first in range(start, self.size, step):
+                yield self._load([first], step)
+            return
+        parts: list[list[np.ndarray]] = []
+        needed = step
+        for window, order in self._windows(rng, start):
+            while len(order):
+                rows, order = order[:needed], order[needed:]
+                parts.append([array.take(rows, axis=0) for array in window])
+                needed -= len(rows)
+                if not needed:
+                    yield _joined(parts)
+                    parts, needed = [], step
+        if parts:
+            yield _joined(parts)
+
+    def decode(self, *columns: Any) -> Any:
+        return columns if len(columns) > 1 else columns[0]
+
+    def _windows(self, rng: np.random.RandomState, start: int) -> Iterator[tuple[list[np.ndarray], np.ndarray]]:
+        """Each window's arrays, and the order of its rows from example `start` on. Earlier windows are not read."""
+        blocks = math.ceil(self.size / BLOCK_ROWS)
+        count = math.ceil(blocks / self.window_blocks)
+        # Row i deals the blocks of the i-th part of the file to the windows, which are the columns.
+        parts = math.ceil(blocks / count)
+        firsts = BLOCK_ROWS * np.stack([i * count + rng.permutation(count) for i in range(parts)])
+        sizes = np.clip(self.size - firsts, 0, BLOCK_ROWS).sum(axis=0).tolist()
+        seeds = rng.randint(2**32, size=count, dtype=np.uint32)
+        for window, size, seed in zip(firsts.T, sizes, seeds, strict=True):
+            if start < size:
+                order = np.random.RandomState(seed).permutation(size)
+                yield self._load(window[window < self.size].tolist(), BLOCK_ROWS), order[start:]
+            start = max(0, start - size)
+
+    def _load(self, firsts: list[int], length: int) -> list[np.ndarray]:
+        """`length` rows from each of the rising `firsts`, or as many as the file has left."""
+        size = sum(min(length, self.size - first) for first in firsts)
+        loaded = [np.empty((size, *array.shape[1:]), np.int32) for array in self.arrays]
+        for i, first in enumerate(firsts):
+            try:
+                for out, array in zip(loaded, self.arrays, strict=True):
+                    out[i * length : (i + 1) * length] = array[first : first + length]
+            except OSError as error:
+                rows = f"{first} to {min(first + length, self.size) - 1}"
+                raise ValueError(f"{self.path} is damaged in rows {rows}. Encode it again. ({error})") from error
+        return loaded
+
+
+def _joined(parts: list[list[np.ndarray]]) -> list[np.ndarray]:
+    return parts[0] if len(parts) == 1 else [np.concatenate(arrays) for arrays in zip(*parts, strict=True)]

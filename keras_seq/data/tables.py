@@ -1,0 +1,238 @@
+"""Streams raw tables of any size into one HDF5 file of ids."""
+
+import codecs
+import warnings
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+import pyarrow as pa
+from tqdm import tqdm
+
+from keras_seq import _checks, _files
+from keras_seq.data import _field_values as cells
+from keras_seq.data import _fields, _table_format
+from keras_seq.data._field_tally import NotANumber, Tally
+from keras_seq.data._table_parquet import ParquetTable, is_parquet
+from keras_seq.data._table_rows import Chunk, Labels, Rows, Table, find
+from keras_seq.data._table_text import TextTable
+from keras_seq.data.field_encoder import FieldEncoder, _count
+
+_ROWS_TO_JUDGE_BY = 100
+
+
+def encode_table(
+    paths: _files.Paths,
+    output: _files.PathLike,
+    label: str | None,
+    encoder: FieldEncoder | None = None,
+    positive: Any = None,
+    names: Sequence[str] | None = None,
+    drop: Sequence[str] = (),
+    sep: str | None = None,
+    *,
+    skip_rows: int = 0,
+    decimal: str = ".",
+    encoding: str = "utf-8",
+    verbose: bool = True,
+) -> FieldEncoder:
+    """Encodes CSV or TSV files (also gzip) or Parquet files, row for row, into a table for `hdf5_dataset`.
+
+    The files are read once, or twice if the encoder must be fitted. Memory grows only with the vocabulary. `output`
+    appears when it is complete, and an error or an interruption leaves what was there before.
+
+    Args:
+        paths: A file, a folder, a glob or a list of them. Columns are matched by name.
+        output: The HDF5 file to write or replace.
+        label: The name of the label column, or None to write no labels.
+        encoder: A fitted `FieldEncoder` is used as it is, and other columns than its own are ignored. An unfitted one,
+            or a default one if None, is fitted on every column but `label` and `drop`.
+        positive: The label that counts as 1. One other value may occur, and counts as 0. If None, labels must be 0
+            and 1, or false and true.
+        names: The column names of files that have no header.
+        drop: Names of columns to leave out.
+        sep: The separator. If None, a tab for `.tsv`, `.tab` and `.txt` and otherwise a comma, unless the first row
+            splits only at another of comma, tab, `;` and `|`.
+        skip_rows: Lines to skip at the top of each text file, such as a title.
+        decimal: `"."`, or `","` for text files with a decimal comma.
+        encoding: The encoding of text files.
+        verbose: Whether to show a progress bar.
+
+    Returns:
+        The fitted encoder. Pass it as `encoder` for validation files.
+
+    Example:
+
+    >>> import tempfile
+    >>> folder = tempfile.TemporaryDirectory()
+    >>> log = Path(folder.name, "log.csv")
+    >>> _ = log.write_text("site,bought\\n" + "news,no\\nshop,yes\\n" * 5)
+    >>> encode_table(log, log.with_suffix(".h5"), "bought", positive="yes", verbose=False).field_sizes_
+    {'site': 4}
+    >>> folder.cleanup()
+    """
+    encoder = FieldEncoder() if encoder is None else encoder
+    if not isinstance(encoder, FieldEncoder):
+        raise TypeError(
+            f"`encoder` must be a FieldEncoder; `FieldEncoder.load` reads a saved one. Received: {encoder!r}"
+        )
+    if label is None and positive is not None:
+        raise ValueError(f"`positive` needs a `label`. Received: label=None, positive={positive!r}")
+    names, drop = None if names is None else _names("names", names), _names("drop", drop)
+    _check_text_options(sep, skip_rows, decimal, encoding)
+    # Spark and Hadoop leave this marker beside their output.
+    files = [path for path in _files.find_files(paths) if path.name != "_SUCCESS"]
+    output = _checked_output(output, files)
+    tables = [
+        ParquetTable(path, names) if is_parquet(path) else TextTable(path, names, sep, skip_rows, decimal, encoding)
+        for path in files
+    ]
+    labels = None if label is None else Labels(str(label), positive)
+
+    if encoder.__sklearn_is_fitted__():
+        fields = list(encoder.field_sizes_)
+        if clash := [name for name in [*drop, *([labels.name] if labels else [])] if name in fields]:
+            raise ValueError(
+                f"The encoder was fitted with the column {clash[0]!r}, so it cannot be `label` or in `drop`."
+            )
+        _write([Rows(table, fields, labels, []) for table in tables], output, encoder, verbose, reused=True)
+        return encoder
+
+    fields = _feature_names(tables, labels, drop, has_header=names is None)
+    sources = [Rows(table, fields, labels, [] if "" in drop else _unnamed(table)) for table in tables]
+    fitted = FieldEncoder(**encoder.get_params())
+    _fit(fitted, fields, sources, verbose)
+    _write(sources, output, fitted, verbose, reused=False)
+    encoder._tallies, encoder._decided = fitted._tallies, fitted._decided
+    return encoder
+
+
+def _names(argument: str, value: Any) -> list[str]:
+    if isinstance(value, str):
+        return [value]
+    if not np.iterable(value):
+        raise ValueError(f"`{argument}` must be a list of column names. Received: {argument}={value!r}")
+    return [str(name) for name in value]
+
+
+def _check_text_options(sep: Any, skip_rows: Any, decimal: Any, encoding: str) -> None:
+    if sep is not None and not (isinstance(sep, str) and len(sep) == 1 and sep.isascii() and sep not in '"\r\n\0'):
+        raise ValueError(f"`sep` must be one ASCII character, such as ';' or '\\t'. Received: sep={sep!r}")
+    _checks.integer("skip_rows", skip_rows, 0)
+    _checks.choice("decimal", decimal, [".", ","])
+    try:
+        codecs.lookup(encoding)
+    except (LookupError, TypeError):
+        raise ValueError(f"`encoding` must name a text encoding. Received: encoding={encoding!r}") from None
+
+
+def _checked_output(output: _files.PathLike, files: list[Path]) -> Path:
+    output = Path(output).expanduser()
+    if not files:
+        raise ValueError("`paths` must name at least one table, but holds only a _SUCCESS marker.")
+    if output.is_dir():
+        raise IsADirectoryError(f"`output` must be a file, but {output} is a folder.")
+    if output.exists() and any(output.samefile(path) for path in files):
+        raise ValueError(f"`output` must not be one of the files in `paths`. Received: output={output}")
+    return output
+
+
+def _feature_names(tables: list[Table], labels: Labels | None, drop: list[str], has_header: bool) -> list[str]:
+    """The columns of the first file that are to be fields, once no other file proves to have more."""
+    fields: list[str] = []
+    for table in tables:
+        left_out = find(table, [*([labels.name] if labels else []), *filter(None, drop)])
+        names = [name for i, name in enumerate(table.names) if name and i not in left_out]
+        if not names:
+            raise ValueError(f"{table.path} has no column to encode besides `label` and `drop`.")
+        # A label's name vouches for the header. Without one, a row of data could pass for it.
+        if has_header and not left_out and isinstance(table, TextTable):
+            numbers = ~np.isnan(cells.as_numbers("", pa.array(names))[0])
+            if numbers.any():
+                raise ValueError(
+                    f"{table.path} seems to have no header: its first row holds the number {names[numbers.argmax()]}. "
+                    "Pass `names`."
+                )
+        fields = fields or names
+        if len(names) > len(fields):
+            find(tables[0], names)
+    return fields
+
+
+def _unnamed(table: Table) -> list[int]:
+    return [i for i, name in enumerate(table.names) if not name]
+
+
+def _fit(encoder: FieldEncoder, fields: list[str], sources: list[Rows], verbose: bool) -> None:
+    tallies = encoder._tallies = encoder._new_tallies(fields, str(sources[0].table.path))
+    _tally(dict(enumerate(tallies)), sources, "Fitting", verbose)
+    # A column of many numbers that turns out to hold ids needs one more pass, to count them as text.
+    again = {i: tally.restarted() for i, tally in enumerate(tallies) if tally.lost_text}
+    if again:
+        _tally(again, sources, "Counting ids", verbose)
+        encoder._tallies = [again.get(i, tally) for i, tally in enumerate(tallies)]
+    try:
+        encoder._fitted  # noqa: B018
+    except NotANumber as error:
+        raise ValueError(_locate(error, fields.index(error.column), sources)) from None
+
+
+def _tally(tallies: dict[int, Tally], sources: list[Rows], title: str, verbose: bool) -> None:
+    for chunk in _chunks(sources, title, verbose):
+        with chunk.located():
+            _count(list(tallies.values()), [chunk.columns[i] for i in tallies])
+
+
+def _locate(error: NotANumber, column: int, sources: list[Rows]) -> str:
+    advice = " For a decimal comma, pass decimal=','." if "," in error.value else ""
+    for chunk in _chunks(sources, "", verbose=False):
+        values, rows = cells.distinct(error.column, chunk.columns[column])
+        if (i := cells.as_text(error.column, values).index(error.value).as_py()) >= 0:
+            return f"{chunk.table.place(int(chunk.rows[(rows == i).argmax()]))}: {error}{advice}"
+    return str(error)
+
+
+def _write(sources: list[Rows], output: Path, encoder: FieldEncoder, verbose: bool, reused: bool) -> None:
+    labels = sources[0].labels
+    positives = 0
+    unseen, present = np.zeros((2, encoder.n_features_in_), np.int64)
+    with _files.written_aside(output) as partial, h5py.File(partial, "w") as file:
+        _table_format.create(file, encoder.field_sizes_, labelled=labels is not None)
+        for chunk in _chunks(sources, "Encoding", verbose):
+            with chunk.located():
+                ids = encoder._encode(chunk.columns, near_misses=reused)
+            _table_format.append(file, ids, chunk.labels)
+            positives += 0 if chunk.labels is None else int(chunk.labels.sum())
+            if reused:
+                unseen += (ids == _fields.RARE).sum(axis=0)
+                present += (ids != _fields.MISSING).sum(axis=0)
+        _table_format.finish(file)
+    where = f"{sources[0].table.path}{' and the other files' if len(sources) > 1 else ''}"
+    if labels and labels.given is not None and not positives:
+        warnings.warn(f"No row of {where} has the label positive={labels.given!r}.", stacklevel=3)
+    for (name, size), rare, total in zip(encoder.field_sizes_.items(), unseen, present, strict=True):
+        if size > _fields.FIRST and rare == total >= _ROWS_TO_JUDGE_BY:
+            warnings.warn(
+                f"The encoder knows none of the values of column {name!r} in {where}, so all get the id 0. Are they "
+                "spelled as in the training data, dates included?",
+                stacklevel=3,
+            )
+
+
+def _chunks(sources: list[Rows], title: str, verbose: bool) -> Iterator[Chunk]:
+    """One pass over all the files, with a bar that counts their bytes."""
+    sizes = [source.table.path.stat().st_size for source in sources]
+    rows = done = 0
+    with tqdm(desc=title, total=sum(sizes), unit="B", unit_scale=True, disable=not verbose) as bar:
+        for source, size in zip(sources, sizes, strict=True):
+            for chunk in source:
+                yield chunk
+                rows += len(chunk.rows)
+                bar.set_postfix_str(f"{rows:,} rows", refresh=False)
+                bar.update(done + int(size * chunk.progress) - bar.n)
+            done += size
+        bar.update(done - bar.n)
+    if not rows:
+        raise ValueError(f"{sources[0].table.path} has no rows of data.")
