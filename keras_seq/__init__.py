@@ -1,5 +1,16 @@
 """Sequence and click-through models, loaders and callbacks for plain `model.fit`."""
 
-from keras_seq import callbacks, data, datasets, layers, models, optimizers
+from keras_seq import callbacks, data, datasets, distribute, layers, losses, metrics, models, optimizers, plots
 
-__all__ = ["callbacks", "data", "datasets", "layers", "models", "optimizers"]
+__all__ = [
+    "callbacks",
+    "data",
+    "datasets",
+    "distribute",
+    "layers",
+    "losses",
+    "metrics",
+    "models",
+    "optimizers",
+    "plots",
+]

@@ -71,6 +71,11 @@ class FitLoop:
                 return cls(frame)
         return None
 
+    @property
+    def callbacks(self) -> list[keras.callbacks.Callback]:
+        """The callbacks of this `fit`, looking inside any that forwards to its own `callbacks`."""
+        return [inner for outer in self.callback_list.callbacks for inner in getattr(outer, "callbacks", [outer])]
+
     def is_running(self) -> bool:
         """False once `fit` has ended. Callbacks are not told when an exception ends it."""
         return any(frame is self._frame for top in sys._current_frames().values() for frame in _stack(top))

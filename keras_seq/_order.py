@@ -16,7 +16,7 @@ from keras_seq import _checks
 _ATTRIBUTE = "_keras_seq_order"
 
 
-@dataclasses.dataclass
+@dataclasses.dataclass(eq=False)
 class Order:
     """The mutable part of a loader. Each iterator claims a pass when it is first read, not when it is made.
 

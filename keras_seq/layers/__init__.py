@@ -1,5 +1,7 @@
 """Layers for any Keras model."""
 
+from keras_seq.layers.field_embedding import FieldEmbedding
 from keras_seq.layers.fused_lstm import FusedLSTM
+from keras_seq.layers.gated_interactions import GatedInteractions
 
-__all__ = ["FusedLSTM"]
+__all__ = ["FieldEmbedding", "FusedLSTM", "GatedInteractions"]

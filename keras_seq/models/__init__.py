@@ -1,5 +1,8 @@
 """Models that are built on construction and have a default recipe."""
 
+from keras_seq.models.auto_deep_fm import AutoDeepFM
+from keras_seq.models.auto_fm import AutoFM
 from keras_seq.models.conv1d_lstm import Conv1DLSTM
+from keras_seq.models.delayed_lstm import DelayedLSTM
 
-__all__ = ["Conv1DLSTM"]
+__all__ = ["AutoDeepFM", "AutoFM", "Conv1DLSTM", "DelayedLSTM"]

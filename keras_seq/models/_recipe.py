@@ -22,7 +22,7 @@ class RecipeModel(keras.Model):
         # Raw inputs must not be rounded to 16 bits before they are standardised.
         kwargs.pop("autocast", None)
         super().__init__(autocast=False, **kwargs)
-        self._arguments = _Untracked(arguments)
+        self._arguments = Untracked(arguments)
         self._penalty = keras.metrics.Mean(name="penalty") if penalised else None
 
     def _check_targets(self, y: Any, name: str) -> None:
@@ -47,7 +47,7 @@ class RecipeModel(keras.Model):
         return super().evaluate(x, y, *args, **kwargs)
 
     def _check_data(self, x: Any, y: Any, name: str) -> None:
-        targets = order_of(x) or (y if y is None or isinstance(y, np.ndarray) else ops.convert_to_numpy(y))
+        targets = order_of(x) or (None if y is None else ops.convert_to_numpy(y) if ops.is_tensor(y) else np.asarray(y))
         if targets is not None and self.compiled:
             self._check_targets(targets, name)
 
@@ -96,8 +96,8 @@ class RecipeModel(keras.Model):
         return cls(**config)
 
 
-class _Untracked:
-    """Keeps Keras from wrapping plain lists and dicts in its tracking types."""
+class Untracked:
+    """Holds what Keras should neither wrap in its tracking types nor save."""
 
     def __init__(self, value: dict[str, Any]) -> None:
         self.value = value

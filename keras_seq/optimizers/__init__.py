@@ -1,3 +1,6 @@
 """Optimizers for any Keras model."""
 
-__all__ = []
+from keras_seq.optimizers.grda import GRDA
+from keras_seq.optimizers.lazy_adam import LazyAdam
+
+__all__ = ["GRDA", "LazyAdam"]

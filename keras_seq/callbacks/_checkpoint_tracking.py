@@ -1,0 +1,57 @@
+"""The state of callbacks and of other objects that a checkpoint carries."""
+
+import collections
+from collections.abc import Iterable
+from typing import Any
+
+import keras
+
+from keras_seq._keras_private import upstream
+from keras_seq._order import Order, order_of
+
+_STOCK_STATE = {
+    keras.callbacks.EarlyStopping: ("wait", "stopped_epoch", "best", "best_weights", "best_epoch"),
+    keras.callbacks.ReduceLROnPlateau: ("wait", "cooldown_counter", "best"),
+    keras.callbacks.ModelCheckpoint: ("best",),
+}
+
+
+def orders_in(data: Any) -> list[Order]:
+    """The orders of those of our loaders that `data` is, or is made from."""
+    if order := order_of(data):
+        return [order]
+    return [order for source in upstream(data) for order in orders_in(source)] if hasattr(data, "element_spec") else []
+
+
+def is_trackable(thing: Any) -> bool:
+    return isinstance(thing, tuple(_STOCK_STATE)) or (hasattr(thing, "get_state") and hasattr(thing, "set_state"))
+
+
+def by_name(things: Iterable[Any]) -> dict[str, Any]:
+    """Names that do not change when the callbacks are listed in another order."""
+    named: dict[str, Any] = {}
+    counts: collections.Counter[str] = collections.Counter()
+    for thing in {id(thing): thing for thing in things}.values():
+        name = type(thing).__name__ + (f"({thing.monitor})" if isinstance(thing, tuple(_STOCK_STATE)) else "")
+        counts[name] += 1
+        named[name if counts[name] == 1 else f"{name} {counts[name]}"] = thing
+    return named
+
+
+def get_state(thing: Any) -> Any:
+    if isinstance(thing, Order):
+        return {"seed": thing.seed, "next_pass": thing.next_pass}
+    if hasattr(thing, "get_state"):
+        return thing.get_state()
+    names = next(names for kind, names in _STOCK_STATE.items() if isinstance(thing, kind))
+    return {name: getattr(thing, name) for name in names if hasattr(thing, name)}
+
+
+def set_state(thing: Any, state: Any) -> None:
+    if isinstance(thing, Order):
+        thing.seed = state["seed"]
+        thing.seek(state["next_pass"])
+    elif hasattr(thing, "set_state"):
+        thing.set_state(state)
+    else:
+        vars(thing).update(state)

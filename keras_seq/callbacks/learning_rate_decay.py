@@ -1,0 +1,92 @@
+"""Stepwise decay of learning rates."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import keras
+
+from keras_seq import _checks
+from keras_seq.callbacks._learning_rates import inner_optimizers, learning_rate_logs
+from keras_seq.callbacks._steps import StepCounter
+
+
+class LearningRateDecay(StepCounter):
+    """Multiplies the learning rate at the end of each period.
+
+    It works on the current rate, so it combines with `ReduceLROnPlateau`. It logs the rate at which each epoch ended
+    as `learning_rate`, or as `learning_rate_<name>` for each optimizer in a `MultiOptimizer`.
+
+    Args:
+        rate: The factor, or a dict of factors by the name of an inner optimizer. Those left out keep their rate.
+        every_epochs: The period in epochs.
+        every_examples: The period in examples instead. Each step counts as `batch_size`, which must be given.
+        batch_size: Examples in a step.
+        at_epochs: Numbers of finished epochs instead: `[10, 20]` decays after the 10th and the 20th.
+
+    Example:
+
+    >>> callbacks = [LearningRateDecay(0.95), LearningRateDecay({"gates": 0.5}, at_epochs=[3, 6])]
+    """
+
+    def __init__(
+        self,
+        rate: float | Mapping[str, float],
+        every_epochs: int = 1,
+        *,
+        every_examples: int | None = None,
+        batch_size: int | None = None,
+        at_epochs: Sequence[int] | None = None,
+    ) -> None:
+        super().__init__()
+        for factor in rate.values() if isinstance(rate, Mapping) else [rate]:
+            _checks.number("rate", factor, ends="()")
+        if (every_epochs != 1) + (every_examples is not None) + (at_epochs is not None) > 1:
+            raise ValueError(
+                f"Give one period. Received: every_epochs={every_epochs}, every_examples={every_examples}, "
+                f"at_epochs={at_epochs}"
+            )
+        if (every_examples is None) != (batch_size is None):
+            raise ValueError(
+                "`every_examples` and `batch_size` go together. "
+                f"Received: every_examples={every_examples}, batch_size={batch_size}"
+            )
+        self.rate = rate
+        self.every_epochs = _checks.integer("every_epochs", every_epochs)
+        self.every_examples = None if every_examples is None else _checks.integer("every_examples", every_examples)
+        self.batch_size = None if batch_size is None else _checks.integer("batch_size", batch_size)
+        self.at_epochs = None if at_epochs is None else [_checks.integer("at_epochs", epoch) for epoch in at_epochs]
+
+    def on_train_begin(self, logs: Any = None) -> None:
+        super().on_train_begin(logs)
+        names = [optimizer.name for optimizer in inner_optimizers(self.model.optimizer)]
+        for name in self.rate if isinstance(self.rate, Mapping) else ():
+            if name not in names:
+                raise ValueError(f"`rate` names the optimizer {name!r}, but the model's are {names}.")
+        for optimizer, _ in self._factors():
+            if not isinstance(optimizer.learning_rate, keras.Variable):
+                raise ValueError(
+                    f"The optimizer {optimizer.name!r} follows a schedule, so its rate cannot be decayed. "
+                    "Give it a number as `learning_rate`, or leave out LearningRateDecay."
+                )
+
+    def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
+        if self.every_examples and self.batch_size:
+            self._decay(self._advance(batch, self.every_examples, self.batch_size))
+
+    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
+        if logs is not None:
+            logs.update(learning_rate_logs(self.model.optimizer))
+        if self.at_epochs is not None:
+            self._decay(self.at_epochs.count(epoch + 1))
+        elif not self.every_examples:
+            self._decay((epoch + 1) % self.every_epochs == 0)
+
+    def _factors(self) -> list[tuple[Any, float]]:
+        optimizers = inner_optimizers(self.model.optimizer)
+        if isinstance(self.rate, Mapping):
+            return [(optimizer, self.rate[optimizer.name]) for optimizer in optimizers if optimizer.name in self.rate]
+        return [(optimizer, self.rate) for optimizer in optimizers]
+
+    def _decay(self, periods: int) -> None:
+        for optimizer, factor in self._factors() if periods else ():
+            optimizer.learning_rate = float(keras.ops.convert_to_numpy(optimizer.learning_rate)) * factor**periods

@@ -1,0 +1,36 @@
+"""A limit on training time."""
+
+import time
+from typing import Any
+
+import keras
+
+from keras_seq import _checks, _cluster
+
+
+class TimeLimit(keras.callbacks.Callback):
+    """Stops training at the first step that ends after the limit. With `Checkpoint`, the next run carries on there.
+
+    Keras still validates once after the stop, so leave time for that.
+
+    Args:
+        minutes: Time from the start of this `fit`.
+
+    Example:
+
+    >>> callbacks = [TimeLimit(minutes=55)]
+    """
+
+    def __init__(self, minutes: float) -> None:
+        super().__init__()
+        self.minutes = _checks.number("minutes", minutes)
+
+    def on_train_begin(self, logs: Any = None) -> None:
+        self._deadline = time.monotonic() + 60 * self.minutes
+        self._vote = _cluster.Vote(self.model)
+
+    def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
+        if self._vote.any(time.monotonic() >= self._deadline)[0]:
+            self.model.stop_training = True
+            if _cluster.is_chief(self.model):
+                print(f"\nTimeLimit: stopping after {self.minutes:g} minutes.", flush=True)

@@ -1,0 +1,68 @@
+"""Validation in mid-epoch."""
+
+import math
+from typing import Any
+
+from keras_seq import _checks
+from keras_seq.callbacks import _evaluation
+from keras_seq.callbacks._steps import StepCounter
+
+
+class Validate(StepCounter):
+    """Evaluates every so many steps, without disturbing the training metrics.
+
+    The results go into the logs of that step, and into `history`. The latest also go into each epoch's logs, unless
+    `fit` has logged its own under the same names; before the first evaluation they are NaN.
+
+    Args:
+        data: A dataset, `(x, y)` or `(x, y, weights)`.
+        every_steps: Steps between evaluations, counted across epochs.
+        prefix: Goes before each metric's name.
+        batch_size: For arrays.
+
+    Attributes:
+        history: A dict of lists: `step`, and each logged value.
+
+    Example:
+
+    >>> validate = Validate(([[0.0], [1.0]], [0, 1]), every_steps=500)
+    """
+
+    def __init__(self, data: Any, every_steps: int, *, prefix: str = "val_", batch_size: int = 256) -> None:
+        super().__init__()
+        _evaluation.check_data(data)
+        self.data, self.prefix = data, prefix
+        self.every_steps = _checks.integer("every_steps", every_steps)
+        self.batch_size = _checks.integer("batch_size", batch_size)
+        self.history: dict[str, list[float]] = {}
+
+    def on_train_begin(self, logs: Any = None) -> None:
+        super().on_train_begin(logs)
+        self.history = {}
+
+    def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
+        if not self._advance(batch, self.every_steps):
+            return
+        arguments = {"x": self.data}
+        if isinstance(self.data, tuple | list):
+            arguments = dict(zip(("x", "y", "sample_weight"), self.data, strict=False), batch_size=self.batch_size)
+        with _evaluation.undisturbed(self.model, self.data):
+            results = self.model.evaluate(**arguments, verbose=0, return_dict=True)
+        results = {self.prefix + name: value for name, value in results.items()}
+        for name, value in {"step": self._step, **results}.items():
+            self.history.setdefault(name, []).append(value)
+        if logs is not None:
+            logs.update(results)
+
+    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
+        names = [self.prefix + name for name in self.model.get_metrics_result()]
+        _evaluation.prepare_monitors(names)
+        for name in [] if logs is None else names:
+            logs.setdefault(name, self.history.get(name, [math.nan])[-1])
+
+    def get_state(self) -> dict[str, Any]:
+        return {**super().get_state(), "history": {name: list(values) for name, values in self.history.items()}}
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        super().set_state(state)
+        self.history = state["history"]

@@ -1,0 +1,44 @@
+"""Binary OpenCV matrices: a type byte, rows and columns as little-endian int32, then row-major values."""
+
+import struct
+from typing import Any
+
+import numpy as np
+
+from keras_seq import _files
+
+_HEADER = struct.Struct("<Bii")
+_FLOAT32 = 5
+
+
+def read_opencv_matrix(path: _files.PathLike) -> np.ndarray:
+    """Reads a float32 matrix as a `(rows, columns)` array."""
+    path = _files.existing_file(path)
+    size = path.stat().st_size
+    if size < _HEADER.size:
+        raise ValueError(f"{path} is cut short: it has {size} bytes, and a matrix's header alone has {_HEADER.size}.")
+    with path.open("rb") as file:
+        kind, rows, columns = _HEADER.unpack(file.read(_HEADER.size))
+        if kind != _FLOAT32:
+            raise ValueError(f"{path} is not a float32 matrix: expected the type byte {_FLOAT32}, found {kind}.")
+        expected = _HEADER.size + 4 * rows * columns
+        if min(rows, columns) < 0 or size != expected:
+            raise ValueError(
+                f"{path} is cut short or damaged: its header says {rows} rows and {columns} columns, which take "
+                f"{expected} bytes, but it has {size}."
+            )
+        return np.fromfile(file, "<f4").reshape(rows, columns)
+
+
+def write_opencv_matrix(path: _files.PathLike, array: Any) -> None:
+    """Writes a `(rows, columns)` array as a float32 matrix, replacing any file at `path`."""
+    array = np.asarray(array)
+    if array.ndim != 2 or array.dtype.kind not in "biuf" or max(array.shape) >= 2**31:
+        raise ValueError(f"`array` must be a 2-D array of numbers. Received: shape {array.shape}, dtype {array.dtype}")
+    with np.errstate(over="ignore"):
+        values = array.astype("<f4", order="C", copy=False)
+    if (np.isinf(values) != np.isinf(array)).any():
+        raise ValueError(f"`array` must fit float32. Received values up to {np.nanmax(np.abs(array))}")
+    with _files.written_aside(path) as partial, partial.open("wb") as file:
+        file.write(_HEADER.pack(_FLOAT32, *array.shape))
+        values.tofile(file)

@@ -1,0 +1,128 @@
+"""Windows of recordings, for frame-by-frame regression."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from keras_seq import _checks
+from keras_seq._sequences import as_sequences, check_finite
+from keras_seq.data._loader import Source, make_dataset
+
+if TYPE_CHECKING:
+    import tensorflow as tf
+
+
+def window_dataset(
+    inputs: Any,
+    targets: Any,
+    length: int,
+    stride: int | None = None,
+    warmup: int = 0,
+    short: str = "error",
+    *,
+    batch_size: int = 32,
+    shuffle: bool = False,
+    seed: int | None = None,
+    drop_remainder: bool = False,
+    repeat: bool = False,
+) -> "tf.data.Dataset":
+    """Cuts aligned recordings into windows, as they are needed. No window crosses from one sequence to the next.
+
+    Unshuffled windows score every frame after a sequence's first `warmup` exactly once. Shuffled, an epoch has as many
+    windows, each drawn uniformly from every valid start.
+
+    Args:
+        inputs: One `(time, features)` array, or a list of them of unequal length, such as `load_sequences` returns.
+            NaN is passed on as missing.
+        targets: Likewise, with the same lengths, and finite.
+        length: Frames in a window.
+        stride: Frames between fixed windows: at most, and by default, `length - warmup`. Less gives more windows.
+        warmup: Frames at the start of each window that weigh nothing in the loss, while the model's state settles.
+        short: What to do with a sequence shorter than `length`: `"error"`, `"skip"`, or `"pad"` with copies of its
+            last frame, which weigh nothing.
+        batch_size, shuffle, seed, drop_remainder, repeat: As in `array_dataset`.
+
+    Returns:
+        A dataset of float32 `(inputs, targets, weights)`, with weights of shape `(batch, length)`.
+
+    Example:
+
+    >>> x, y, weights = next(window_dataset(np.arange(7), np.arange(7), length=4, warmup=1).as_numpy_iterator())
+    >>> x[..., 0].tolist(), weights.tolist()
+    ([[0.0, 1.0, 2.0, 3.0], [3.0, 4.0, 5.0, 6.0]], [[0.0, 1.0, 1.0, 1.0], [0.0, 1.0, 1.0, 1.0]])
+    """
+    length = _checks.integer("length", length)
+    if _checks.integer("warmup", warmup, 0) >= length:
+        raise ValueError(f"`warmup` must be less than `length`. Received: warmup={warmup}, length={length}")
+    stride = length - warmup if stride is None else _checks.integer("stride", stride)
+    if stride > length - warmup:
+        raise ValueError(
+            f"`stride` must be at most length - warmup = {length - warmup}, or frames would be left out. "
+            f"Received: stride={stride}"
+        )
+    _checks.choice("short", short, ["error", "skip", "pad"])
+    inputs, targets = as_sequences("inputs", inputs), as_sequences("targets", targets)
+    if len(inputs) != len(targets):
+        raise ValueError(f"`inputs` has {len(inputs)} sequences, but `targets` has {len(targets)}.")
+    for i, (x, y) in enumerate(zip(inputs, targets, strict=True)):
+        if len(x) != len(y):
+            raise ValueError(f"Sequence {i} has {len(x)} frames in `inputs`, but {len(y)} in `targets`.")
+        if len(x) < length and short == "error":
+            raise ValueError(
+                f"Sequence {i} has {len(x)} frames, fewer than length={length}. Shorten the windows, or pass "
+                'short="skip" or short="pad".'
+            )
+    check_finite("inputs", inputs, allow_nan=True)
+    check_finite("targets", targets)
+    fewest = warmup + 1 if short == "pad" else length
+    pairs = [(x, y) for x, y in zip(inputs, targets, strict=True) if len(x) >= fewest]
+    if not pairs:
+        raise ValueError(f"Every sequence is shorter than {fewest} frames, so there is no window.")
+    return make_dataset(_Windows(pairs, length, stride, warmup), batch_size, shuffle, seed, drop_remainder, repeat)
+
+
+class _Windows(Source):
+    def __init__(self, pairs: list[tuple[np.ndarray, np.ndarray]], length: int, stride: int, warmup: int) -> None:
+        self.pairs, self.length, self.stride, self.warmup = pairs, length, stride, warmup
+        self.frames = np.array([len(x) for x, _ in pairs])
+        self.last_start = np.maximum(self.frames - length, 0)
+        # Running totals over the sequences, of valid starts and of fixed windows.
+        self.starts = np.cumsum([0, *(self.last_start + 1)])
+        self.windows = np.cumsum([0, *(-(-self.last_start // stride) + 1)])
+        self.size = int(self.windows[-1])
+        self.columns = [*(("float32", (length, array.shape[1])) for array in pairs[0]), ("float32", (length,))]
+
+    def read(self, rng: np.random.RandomState | None, start: int, step: int) -> Iterator[list[np.ndarray]]:
+        drawn = None if rng is None else rng.randint(0, self.starts[-1], self.size, dtype="int64")
+        for first in range(start, self.size, step):
+            numbers = np.arange(first, min(first + step, self.size))
+            if drawn is None:
+                owners, ranks = _locate(self.windows, numbers)
+                starts = np.minimum(ranks * self.stride, self.last_start[owners])
+                # Frames that the window before has scored weigh nothing.
+                unscored = np.where(ranks == 0, self.warmup, (ranks - 1) * self.stride + self.length - starts)
+            else:
+                owners, starts = _locate(self.starts, drawn[numbers])
+                unscored = np.full(len(numbers), self.warmup)
+            steps = np.arange(self.length)
+            weights = (steps >= unscored[:, None]) & (steps < self.frames[owners, None])
+            yield [self._cut(0, owners, starts), self._cut(1, owners, starts), weights.astype("float32")]
+
+    def _cut(self, side: int, owners: np.ndarray, starts: np.ndarray) -> np.ndarray:
+        block = np.empty((len(starts), self.length, self.pairs[0][side].shape[1]), "float32")
+        for window, owner, start in zip(block, owners.tolist(), starts.tolist(), strict=True):
+            frames = self.pairs[owner][side][start : start + self.length]
+            window[: len(frames)] = frames
+            if len(frames) < self.length:
+                window[len(frames) :] = frames[-1]
+        return block
+
+    def decode(self, *columns: Any) -> Any:
+        return columns
+
+
+def _locate(totals: np.ndarray, numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For things numbered across all sequences: the sequence of each, and its number within it."""
+    owners = np.searchsorted(totals, numbers, side="right") - 1
+    return owners, numbers - totals[owners]

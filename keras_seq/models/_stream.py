@@ -1,0 +1,104 @@
+"""DelayedLSTM's prediction, a few frames at a time."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+# Frames in one call of the network, which bounds the memory that a long push needs.
+CHUNK = 4096
+
+#: `(frames, state or None) -> (outputs, state)`, with no shifting.
+Step = Callable[[np.ndarray, Any], tuple[np.ndarray, Any]]
+
+
+class Stream:
+    """Predicts one recording as it arrives. `DelayedLSTM.stream` makes it."""
+
+    def __init__(self, step: Step, input_dim: int, output_dim: int, delay: int) -> None:
+        self._step, self._input_dim, self._output_dim, self._delay = step, input_dim, output_dim, delay
+        self._reset()
+
+    def _reset(self) -> None:
+        self._state: Any = None
+        self._early = self._delay  # Outputs that belong to no frame, because they come before the first.
+        self._last: np.ndarray | None = None
+        self._blank = 0  # All-NaN frames, held back until it is known whether they are a gap or padding.
+
+    def push(self, frames: Any) -> np.ndarray:
+        """Takes `(time, input_dim)` frames, or one frame, and returns the outputs that are now known.
+
+        Outputs lag by `delay` frames, so the first pushes may return fewer than they were given.
+        """
+        frames = np.asarray(frames)
+        if frames.ndim == 1:
+            frames = frames[:, None] if self._input_dim == 1 else frames[None]
+        if frames.ndim != 2 or frames.shape[1] != self._input_dim:
+            raise ValueError(f"`frames` must have the shape (time, {self._input_dim}). Received: shape {frames.shape}")
+        end = _without_padding(frames)
+        if end == 0:
+            self._blank += len(frames)
+            return self._run()
+        gap = np.broadcast_to(np.float32(np.nan), (self._blank, self._input_dim))
+        self._blank, self._last = len(frames) - end, frames[end - 1].copy()
+        return self._run(gap, frames[:end])
+
+    def flush(self) -> np.ndarray:
+        """Returns the outputs that remain, and readies the stream for another recording."""
+        count = self._blank + self._delay if self._blank or self._last is not None else 0
+        outputs = self._run(np.broadcast_to(np.nan if self._last is None else self._last, (count, self._input_dim)))
+        self._reset()
+        return outputs
+
+    def _whole(self, frames: np.ndarray) -> np.ndarray:
+        """`push` and `flush` in one array, with no copy to join them."""
+        end = max(1, _without_padding(frames))
+        tail = np.broadcast_to(frames[end - 1], (len(frames) - end + self._delay, self._input_dim))
+        outputs = self._run(frames[:end], tail)
+        self._reset()
+        return outputs
+
+    def _run(self, *parts: np.ndarray) -> np.ndarray:
+        result = np.empty((max(0, sum(map(len, parts)) - self._early), self._output_dim), "float32")
+        filled = 0
+        for part in parts:
+            for start in range(0, len(part), CHUNK):
+                outputs, self._state = self._step(part[start : start + CHUNK].astype("float32"), self._state)
+                dropped = min(self._early, len(outputs))
+                result[filled : filled + len(outputs) - dropped] = outputs[dropped:]
+                self._early, filled = self._early - dropped, filled + len(outputs) - dropped
+        return result
+
+
+def _without_padding(frames: np.ndarray) -> int:
+    """The number of frames before any trailing all-NaN ones."""
+    for end in range(len(frames), 0, -CHUNK):
+        start = max(0, end - CHUNK)
+        real = np.flatnonzero(~np.isnan(frames[start:end]).all(axis=1))
+        if len(real):
+            return start + int(real[-1]) + 1
+    return 0
+
+
+def numpy_step(
+    inputs: list[np.ndarray], lstms: list[list[np.ndarray]], head: list[np.ndarray], targets: list[np.ndarray]
+) -> Step:
+    """The network in NumPy, from its layers' weights. For one frame, calling a backend costs more than the arithmetic."""
+
+    def step(frames: np.ndarray, state: Any) -> tuple[np.ndarray, Any]:
+        x = (frames - inputs[0]) / inputs[1]
+        x[np.isnan(x)] = 0
+        new_state = []
+        for (kernel, recurrent, bias), old in zip(lstms, state or [None] * len(lstms), strict=True):
+            units = len(recurrent)
+            h, c = np.zeros((2, units), x.dtype) if old is None else old
+            projected, x = x @ kernel + bias, np.empty((len(x), units), x.dtype)
+            for t, z in enumerate(projected):
+                z += h @ recurrent
+                gates = 0.5 * np.tanh(0.5 * z) + 0.5
+                c = gates[units : 2 * units] * c + gates[:units] * np.tanh(z[2 * units : 3 * units])
+                x[t] = h = gates[3 * units :] * np.tanh(c)
+            new_state.append((h, c))
+        return (x @ head[0] + head[1]) * targets[1] + targets[0], new_state
+
+    return step

@@ -1,0 +1,82 @@
+"""AutoFM with a deep network beside it."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import keras
+from keras import ops
+
+from keras_seq import _checks
+from keras_seq.layers._batch_norm import BatchNorm
+from keras_seq.models._recipe import checked_units
+from keras_seq.models.auto_fm import AutoFM
+
+
+@keras.saving.register_keras_serializable("keras_seq")
+class AutoDeepFM(AutoFM):
+    """`AutoFM`, plus a multilayer perceptron over the same field vectors. With `gated=False` it is DeepFM.
+
+        logit = AutoFM's logit + MLP(concat_i v[x_i])
+
+    Args:
+        field_sizes, embedding_dim, order, interactions, search, gated, l2: As in `AutoFM`.
+        hidden_units: Widths of the hidden layers, each followed by normalisation, ReLU and dropout.
+        dropout: Rate of that dropout.
+        normalization: `"batch"`, `"layer"` or None.
+
+    Example:
+
+    >>> model = AutoDeepFM({"site": 20, "hour": 24, "device": 3}, interactions=[("site", "hour")], search=False)
+    >>> tuple(model(ops.zeros((5, 3), "int32")).shape)
+    (5, 1)
+    """
+
+    def __init__(
+        self,
+        field_sizes: Mapping[Any, int] | Sequence[int],
+        embedding_dim: int = 8,
+        order: int = 2,
+        interactions: Iterable[Sequence[Any]] | None = None,
+        search: bool = True,
+        gated: bool = True,
+        l2: float = 0.0,
+        hidden_units: int | Sequence[int] = (64, 64),
+        dropout: float = 0.0,
+        normalization: str | None = "batch",
+        **kwargs: Any,
+    ) -> None:
+        widths = checked_units(hidden_units, "hidden_units")
+        dropout = _checks.number("dropout", dropout, 0, 1)
+        _checks.choice("normalization", normalization, ["batch", "layer", None])
+        super().__init__(field_sizes, embedding_dim, order, interactions, search, gated, l2, **kwargs)
+        self._arguments.value.update(hidden_units=widths, dropout=dropout, normalization=normalization)
+        policy = self.dtype_policy
+        layers: list[keras.Layer] = []
+        for i, width in enumerate(widths):
+            layers.append(keras.layers.Dense(width, use_bias=normalization != "batch", name=f"dense{i}", dtype=policy))
+            if normalization == "batch":
+                layers.append(BatchNorm(f"norm{i}"))
+            elif normalization == "layer":
+                layers.append(keras.layers.LayerNormalization(name=f"norm{i}", dtype=policy))
+            layers.append(keras.layers.Activation("relu", name=f"relu{i}", dtype=policy))
+            if dropout:
+                layers.append(keras.layers.Dropout(dropout, name=f"dropout{i}", dtype=policy))
+        # Starting from zero, the network adds only what the simpler terms have not learned first.
+        layers.append(
+            keras.layers.Dense(1, use_bias=False, kernel_initializer="zeros", name="deep_logit", dtype=policy)
+        )
+        shape: tuple[Any, ...] = (None, len(field_sizes) * embedding_dim)
+        for layer in layers:
+            layer.build(shape)
+            shape = layer.compute_output_shape(shape)
+        self._network = layers
+
+    def _reads_pair_vectors(self) -> bool:
+        return True
+
+    def _extra_logits(self, vectors: dict[str, Any], training: bool) -> list[Any]:
+        x = vectors["pair"]
+        x = ops.reshape(x, (-1, x.shape[1] * x.shape[2]))
+        for layer in self._network:
+            x = layer(x, training=training) if isinstance(layer, BatchNorm | keras.layers.Dropout) else layer(x)
+        return [x]

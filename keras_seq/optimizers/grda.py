@@ -1,0 +1,106 @@
+"""Generalised regularised dual averaging."""
+
+from typing import Any
+
+import keras
+from keras import ops
+
+from keras_seq import _checks, _compensated, _sparse
+
+
+@keras.saving.register_keras_serializable("keras_seq")
+class GRDA(keras.optimizers.Optimizer):
+    """SGD that sets unimportant weights to exactly zero.
+
+    The accumulator `a` starts as the weights at the first step. At step `t` = 1, 2, ..., with that step's rate `lr`:
+
+        a -= lr * gradient
+        threshold += c * lr**(0.5 + mu) * (t**mu - (t - 1)**mu)
+        w = sign(a) * max(|a| - threshold, 0)
+
+    The threshold grows with the number of steps, so the right `c` depends on the length of the run.
+    `callbacks.Sparsity(target=...)` saves searching for it. Since the weights follow from `a`, assigning to them after
+    the first step has no lasting effect.
+
+    Args:
+        learning_rate: A number or a schedule.
+        c: Strength of the pruning. 0 gives SGD.
+        mu: How fast the threshold grows, usually between 0.5 and 1.
+        name: The optimizer's name.
+        **kwargs: Keras's usual arguments, such as `clipnorm`, except `weight_decay`.
+
+    Example:
+
+    >>> weights = keras.Variable([1.0, 0.05])
+    >>> GRDA(1.0, c=0.25).apply([ops.zeros(2)], [weights])
+    >>> weights.numpy().tolist()
+    [0.75, 0.0]
+
+    Reference:
+        Chao, Wang, Xing and Cheng, "Directional Pruning of Deep Neural Networks", NeurIPS 2020.
+    """
+
+    def __init__(
+        self, learning_rate: Any = 0.005, c: float = 0.005, mu: float = 0.7, *, name: str | None = None, **kwargs: Any
+    ) -> None:
+        if kwargs.get("weight_decay"):
+            raise ValueError(
+                "GRDA computes weights from its accumulator, which would undo `weight_decay`. Use a regularizer. "
+                f"Received: weight_decay={kwargs['weight_decay']}"
+            )
+        if not callable(learning_rate):
+            learning_rate = _checks.number("learning_rate", learning_rate)
+        super().__init__(learning_rate=learning_rate, name=name or "grda", **kwargs)
+        self.c = _checks.number("c", c)
+        self.mu = _checks.number("mu", mu, ends="()")
+
+    def build(self, variables: list[keras.Variable]) -> None:
+        if self.built:
+            return
+        super().build(variables)
+        self._accumulators = [self.add_variable_from_reference(variable, "accumulator") for variable in variables]
+        # Each is a compensated sum, because late increments are below float32's resolution of the total.
+        self._thresholds = [
+            self.add_variable((2,), dtype="float64" if v.dtype == "float64" else "float32", name=f"threshold_{i}")
+            for i, v in enumerate(variables)
+        ]
+
+    def apply(self, grads: Any, trainable_variables: Any = None) -> None:
+        # The threshold moves every weight, so there is nothing to gain from a sparse gradient.
+        super().apply([_sparse.to_dense(gradient) for gradient in grads], trainable_variables)
+
+    def update_step(self, gradient: Any, variable: Any, learning_rate: Any) -> None:
+        index = self._get_variable_index(variable)
+        accumulator, stored = self._accumulators[index], self._thresholds[index]
+        rate, t = ops.cast(learning_rate, stored.dtype), ops.cast(self.iterations + 1, stored.dtype)
+        # t**mu - (t - 1)**mu, in a form that does not cancel.
+        growth = -ops.power(t, self.mu) * ops.expm1(self.mu * ops.log1p(-1 / t))
+        threshold, lost = _compensated.add(stored[0], stored[1], self.c * ops.power(rate, 0.5 + self.mu) * growth)
+        start = ops.where(ops.equal(self.iterations, 0), variable, accumulator)
+        total = start - ops.cast(rate, accumulator.dtype) * ops.cast(gradient, accumulator.dtype)
+        self.assign(stored, ops.stack([threshold, lost]))
+        self.assign(accumulator, total)
+        self.assign(variable, _shrink(total, threshold))
+
+    def _state_of(self, variables: list[keras.Variable]) -> list[tuple[keras.Variable, keras.Variable]]:
+        """Those of `variables` that this optimizer trains, each with its accumulator."""
+        pairs = []
+        for variable in variables if self.built else ():
+            try:
+                pairs.append((variable, self._accumulators[self._get_variable_index(variable)]))
+            except KeyError:
+                continue
+        return pairs
+
+    def _set_threshold(self, threshold: float, variables: list[keras.Variable]) -> None:
+        """Moves the threshold, and with it those of `variables` that this optimizer trains."""
+        for variable, accumulator in self._state_of(variables):
+            self._thresholds[self._get_variable_index(variable)].assign([threshold, 0.0])
+            variable.assign(_shrink(accumulator, threshold))
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), "c": self.c, "mu": self.mu}
+
+
+def _shrink(values: Any, threshold: Any) -> Any:
+    return ops.sign(values) * ops.relu(ops.abs(values) - ops.cast(threshold, values.dtype))

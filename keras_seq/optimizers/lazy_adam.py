@@ -1,0 +1,90 @@
+"""Adam for large embedding tables."""
+
+from typing import Any
+
+import keras
+from keras import ops
+
+from keras_seq import _checks, _sparse
+from keras_seq._keras_private import SparseValueClipping
+
+
+@keras.saving.register_keras_serializable("keras_seq")
+class LazyAdam(SparseValueClipping, keras.optimizers.Optimizer):
+    """Adam that touches only the rows in a sparse gradient, so a step's cost does not grow with the table.
+
+    It equals Adam on dense gradients, and only TensorFlow has sparse ones. Repeated rows are summed before any
+    clipping. `global_clipnorm` and `gradient_accumulation_steps` make gradients dense.
+
+    Args:
+        learning_rate: A number or a schedule.
+        beta_1, beta_2, epsilon: As in `keras.optimizers.Adam`.
+        name: The optimizer's name.
+        **kwargs: Keras's usual arguments, such as `clipnorm`.
+
+    Example:
+
+    >>> model = keras.Sequential([keras.Input((), dtype="int32"), keras.layers.Embedding(1000, 8)])
+    >>> model.compile(LazyAdam(), "mse")
+    """
+
+    def __init__(
+        self,
+        learning_rate: Any = 0.001,
+        beta_1: float = 0.9,
+        beta_2: float = 0.999,
+        epsilon: float = 1e-7,
+        *,
+        name: str | None = None,
+        **kwargs: Any,
+    ) -> None:
+        if not callable(learning_rate):
+            learning_rate = _checks.number("learning_rate", learning_rate)
+        super().__init__(learning_rate=learning_rate, name=name or "lazy_adam", **kwargs)
+        self.beta_1 = _checks.number("beta_1", beta_1, 0, 1)
+        self.beta_2 = _checks.number("beta_2", beta_2, 0, 1)
+        self.epsilon = _checks.number("epsilon", epsilon)
+
+    def build(self, variables: list[keras.Variable]) -> None:
+        if self.built:
+            return
+        super().build(variables)
+        self._momentums, self._velocities = self.add_optimizer_variables(variables, ["momentum", "velocity"])
+
+    def apply(self, grads: Any, trainable_variables: Any = None) -> None:
+        if self.global_clipnorm or self.gradient_accumulation_steps:
+            grads = [_sparse.to_dense(gradient) for gradient in grads]
+        elif (self.clipnorm or self.clipvalue or self.loss_scale_factor) and any(map(_sparse.is_sparse, grads)):
+            from keras_seq.optimizers import _rows_tensorflow as rows
+
+            grads = [rows.summed(gradient) if _sparse.is_sparse(gradient) else gradient for gradient in grads]
+        super().apply(grads, trainable_variables)
+
+    def update_step(self, gradient: Any, variable: Any, learning_rate: Any) -> None:
+        index = self._get_variable_index(variable)
+        momentum, velocity = self._momentums[index], self._velocities[index]
+        dtype = momentum.dtype
+        t = ops.cast(self.iterations + 1, dtype)
+        first, second = (1 - ops.power(ops.cast(beta, dtype), t) for beta in (self.beta_1, self.beta_2))
+        rate = ops.cast(learning_rate, dtype) * ops.sqrt(second) / first
+        if _sparse.is_sparse(gradient):
+            from keras_seq.optimizers import _rows_tensorflow as rows
+
+            gradient = rows.summed(gradient)  # Replicas' gradients arrive joined end to end.
+            old = (_sparse.take_rows(moment, gradient.indices) for moment in (momentum, velocity))
+            new = [rows.only(value, gradient.indices) for value in self._moved(gradient.values, rate, *old)]
+        else:
+            new = self._moved(ops.cast(gradient, dtype), rate, momentum, velocity)
+        self.assign(momentum, new[0])
+        self.assign(velocity, new[1])
+        self.assign_sub(variable, new[2])
+
+    def _moved(self, gradient: Any, rate: Any, *moments: Any) -> list[Any]:
+        """The new momentum and velocity, and the amount to take off the weights."""
+        momentum, velocity = map(ops.convert_to_tensor, moments)
+        momentum = momentum + (gradient - momentum) * (1 - self.beta_1)
+        velocity = velocity + (ops.square(gradient) - velocity) * (1 - self.beta_2)
+        return [momentum, velocity, momentum * rate / (ops.sqrt(velocity) + self.epsilon)]
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), "beta_1": self.beta_1, "beta_2": self.beta_2, "epsilon": self.epsilon}

@@ -1,0 +1,117 @@
+"""Plots for notebooks. They need matplotlib: install the `plot` extra."""
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+__all__ = ["history", "interactions", "predictions"]
+
+_MAX_PANELS = 12
+
+
+def _figure(rows: int, columns: int, size: tuple[float, float], **options: Any) -> tuple["Figure", list[Any]]:
+    try:
+        from matplotlib import pyplot
+    except ImportError:
+        raise ImportError("keras_seq.plots needs matplotlib. Install it, or keras_seq's `plot` extra.") from None
+    figure, axes = pyplot.subplots(rows, columns, figsize=size, squeeze=False, layout="constrained", **options)
+    return figure, list(axes.flat)
+
+
+def _text(name: Any) -> str:
+    """Keeps matplotlib from reading a name as mathematics."""
+    return str(name).replace("$", r"\$")
+
+
+def history(history: Any, metrics: Sequence[str] | None = None) -> "Figure":
+    """Plots each logged value by epoch, with its `val_` twin in the same panel.
+
+    Args:
+        history: What `fit` returned, its dict, or a DataFrame such as Checkpoint's `history.csv`.
+        metrics: Names to plot. By default all.
+    """
+    columns = dict(getattr(history, "history", history))
+    epochs = np.asarray(columns.pop("epoch", getattr(history, "epoch", [])))
+    known = list(dict.fromkeys(name.removeprefix("val_") for name in columns))
+    names = known if metrics is None else [name.removeprefix("val_") for name in metrics]
+    if not names or not set(names) <= set(known):
+        raise ValueError(f"`metrics` must name some of {known}. Received: metrics={metrics}")
+    width = min(3, len(names))
+    rows = -(-len(names) // width)
+    figure, axes = _figure(rows, width, (3.6 * width, 2.7 * rows))
+    for name, panel in zip(names, axes, strict=False):
+        for key, label, colour in ((name, "training", "C0"), (f"val_{name}", "validation", "C1")):
+            if key in columns:
+                values = np.asarray(columns[key], float)
+                # With `validation_freq`, there are fewer values than epochs, at regular intervals.
+                step = max(1, len(epochs) // len(values))
+                at = epochs[step - 1 :: step][: len(values)] if len(epochs) >= len(values) else np.arange(len(values))
+                known_values = ~np.isnan(values)
+                panel.plot(at[known_values] + 1, values[known_values], ".-", color=colour, label=label)
+        panel.set(title=_text(name), xlabel="epoch")
+        panel.locator_params(axis="x", integer=True)
+        if f"val_{name}" in columns:
+            panel.legend()
+    for panel in axes[len(names) :]:
+        panel.set_visible(False)
+    return figure
+
+
+def interactions(model: Any) -> "Figure":
+    """Plots the size of each pair's gate, field by field. Closed and absent pairs are blank, and triples are left out.
+
+    Args:
+        model: An `AutoFM` or `AutoDeepFM`, or the table from its `interactions()`.
+    """
+    table = model if isinstance(model, pd.DataFrame) else model.interactions()
+    pairs = {fields: abs(gate) for fields, gate in zip(table["fields"], table["gate"], strict=True) if len(fields) == 2}
+    if isinstance(model, pd.DataFrame):
+        names = list(dict.fromkeys(name for fields in pairs for name in fields))
+    else:
+        names = [name for name, _ in model.get_config()["field_sizes"]]
+    position = {name: i for i, name in enumerate(names)}
+    sizes = np.full((max(1, len(names)),) * 2, np.nan)
+    for (first, second), size in pairs.items():
+        sizes[position[first], position[second]] = sizes[position[second], position[first]] = size or np.nan
+    side = min(14, 3 + 0.2 * len(names))
+    figure, (panel,) = _figure(1, 1, (side + 1, side))
+    image = panel.imshow(sizes, cmap="viridis", vmin=0, vmax=max([*pairs.values(), 1e-6]))
+    panel.set_xticks(range(len(names)), map(_text, names), rotation=90)
+    panel.set_yticks(range(len(names)), map(_text, names))
+    panel.set_title(f"{sum(size > 0 for size in pairs.values())} of {len(pairs)} pairs kept")
+    figure.colorbar(image, label="size of gate", shrink=0.8)
+    return figure
+
+
+def predictions(targets: Any, outputs: Any, *, features: Sequence[int] | Mapping[int, str] | None = None) -> "Figure":
+    """Plots one recording's targets, predictions and errors by frame, with a panel for each feature.
+
+    Args:
+        targets, outputs: `(time, features)` arrays.
+        features: Numbers of up to 12 features to show, or a dict from them to names. By default the first four.
+    """
+    targets, outputs = (np.asarray(each, float) for each in (targets, outputs))
+    targets, outputs = (each[:, None] if each.ndim == 1 else each for each in (targets, outputs))
+    if targets.shape != outputs.shape or targets.ndim != 2:
+        raise ValueError(
+            f"`targets` and `outputs` must both be (time, features). Received: {targets.shape}, {outputs.shape}"
+        )
+    shown = list(range(min(4, targets.shape[1])) if features is None else features)
+    if not 0 < len(shown) <= _MAX_PANELS or not all(0 <= i < targets.shape[1] for i in shown):
+        raise ValueError(
+            f"`features` must be 1 to {_MAX_PANELS} numbers below {targets.shape[1]}. Received: {features}"
+        )
+    figure, axes = _figure(len(shown), 1, (9, 1 + 1.8 * len(shown)), sharex=True)
+    for i, panel in zip(shown, axes, strict=True):
+        panel.plot(targets[:, i], color="C0", label="target")
+        panel.plot(outputs[:, i], "--", color="C1", label="prediction")
+        panel.plot(outputs[:, i] - targets[:, i], color="0.4", linewidth=0.8, label="error")
+        panel.set_ylabel(_text(features[i]) if isinstance(features, Mapping) else f"feature {i}")
+    axes[-1].set_xlabel("frame")
+    figure.legend(*axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=3)
+    return figure

@@ -1,0 +1,99 @@
+"""A small stock model and its training run. As a script: `runs.py DIRECTORY [HOW HOOK COUNT]`, which stops there."""
+
+import hashlib
+import os
+import signal
+import sys
+from pathlib import Path
+
+import keras
+import numpy as np
+
+import keras_seq as ks
+
+RNG = np.random.default_rng(0)
+X = RNG.normal(size=(70, 4, 3)).astype("float32")
+Y = (X.sum(axis=(1, 2)) + RNG.normal(0, 4, 70) > 0).astype("float32")
+
+
+class Stop(keras.callbacks.Callback):
+    """Acts the `count`th time that `hook` is called."""
+
+    def __init__(self, how, hook, count):
+        super().__init__()
+        self.how, self.count = how, int(count)
+        if hook == "save":
+            commit = ks._files.commit
+            ks._files.commit = lambda *paths: self.tick() or commit(*paths)
+        else:
+            setattr(self, f"on_{hook}", self.tick)
+
+    def tick(self, *_, **__):
+        self.count -= 1
+        if self.count == 0 and self.how == "stop":
+            self.model.stop_training = True
+        elif self.count == 0 and self.how == "raise":
+            raise KeyboardInterrupt
+        elif self.count == 0 and self.how == "crash":
+            raise ZeroDivisionError("crash")
+        elif self.count == 0:
+            os.kill(os.getpid(), getattr(signal, self.how))
+
+
+def make_model(recurrent=False, optimizer=None, steps_per_execution=1, seed=0, activation="tanh"):
+    keras.utils.set_random_seed(seed)
+    layers = keras.layers
+    first = layers.LSTM(4, dropout=0.2, recurrent_dropout=0.2) if recurrent else layers.Flatten()
+    hidden = [layers.Dense(6, activation), layers.BatchNormalization(), layers.Dropout(0.3)]
+    model = keras.Sequential([keras.Input((4, 3)), first, *hidden, layers.Dense(1, "sigmoid")])
+    model.compile(
+        optimizer or keras.optimizers.Adam(0.05),
+        "binary_crossentropy",
+        metrics=["accuracy"],
+        steps_per_execution=steps_per_execution,
+    )
+    return model
+
+
+def train(directory, *extra, model=None, data=None, reverse=False, epochs=4, patience=9, checkpoint=None, **options):
+    """Trains on 7 batches an epoch, of which the last is short."""
+    model = model or make_model()
+    if data is None:
+        data = ks.data.array_dataset(X[:50], Y[:50], batch_size=8, shuffle=True, repeat="steps_per_epoch" in options)
+    callbacks = [
+        ks.callbacks.LearningRateDecay(0.9, every_examples=24, batch_size=8),
+        keras.callbacks.LearningRateScheduler(lambda _, rate: rate * 0.95),
+        keras.callbacks.EarlyStopping(patience=patience, restore_best_weights=True),
+        keras.callbacks.ReduceLROnPlateau(patience=2, factor=0.5, min_delta=0.5),
+        *extra,
+    ]
+    if directory is not None:
+        checkpoint = ks.callbacks.Checkpoint(directory, **{"monitor": "val_loss", **(checkpoint or {})})
+        callbacks = [checkpoint, *callbacks] if reverse else [*callbacks, checkpoint]
+    valid = ks.data.array_dataset(X[50:], Y[50:], batch_size=8, shuffle=True)
+    model.fit(
+        data, validation_data=valid, epochs=epochs, verbose=0, callbacks=callbacks, **{"shuffle": False, **options}
+    )
+    return model
+
+
+def digest(variables):
+    return hashlib.sha256(b"".join(keras.ops.convert_to_numpy(v).tobytes() for v in variables)).hexdigest()
+
+
+def outcome(model, directory=None):
+    """All that must be the same, bit for bit."""
+    result = {"model": digest(model.variables), "optimizer": digest(model.optimizer.variables)}
+    result["history"] = repr((model.history.epoch, sorted(model.history.history.items())))
+    if directory is not None:
+        result["best"] = digest(keras.saving.load_model(Path(directory, "best.keras")).weights)
+        result["csv"] = Path(directory, "history.csv").read_text()
+    return result
+
+
+if __name__ == "__main__":
+    directory, *stop = sys.argv[1:]
+    extra = [ks.callbacks.TimeLimit(0)] if stop == ["TimeLimit"] else [Stop(*stop)] if stop else []
+    trained = train(directory, *extra, model=make_model(recurrent=True), checkpoint={"every_steps": 3})
+    if not stop:
+        print(outcome(trained, directory))
