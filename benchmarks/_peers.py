@@ -60,12 +60,26 @@ def compare(title, candidates, rounds=7):
         turns = {name: lambda p=peer, j=job, n=counts[name]: p.run(j, n) for name, peer in peers.items()}
         seconds[job] = {name: value / counts[name] for name, value in interleaved(turns, rounds).items()}
         memory = memory or {name: peer.memory for name, peer in peers.items()}
-    print(f"{title}\n    {'':<26}{'train ms':>10}{'ratio':>7}{'predict ms':>12}{'ratio':>7}{'first s':>9}{'peak MB':>9}")
+    print(title)
+    print(f"    {'':<26}{'train ms':>10}{'ratio':>7}{'predict ms':>12}{'ratio':>7}{'first s':>9}{'peak MB':>9}")
     for name, peer in peers.items():
         peer.process.terminate()
         train, predict = (f"{t[name] * 1e3:10.1f}{t[name] / next(iter(t.values())):7.2f}" for t in seconds.values())
         print(f"    {name:<26}{train}  {predict}{first[name]:9.1f}{memory[name]:9.0f}", flush=True)
     return seconds["train"]
+
+
+def keras_peers(module, **arguments):
+    """The usual candidates, for a module that has `with_keras` and `with_torch`."""
+    stock = {"module": module, "builder": "with_keras", **arguments}
+    return {
+        "keras_seq": {**stock, "ours": True},
+        "stock Keras": stock,
+        "stock Keras, XLA": {**stock, "jit_compile": True},
+        "Keras on JAX": {**stock, "backend": "jax"},
+        "PyTorch": {**stock, "builder": "with_torch"},
+        "keras_seq, mixed_bfloat16": {**stock, "ours": True, "policy": "mixed_bfloat16"},
+    }
 
 
 def keras_steps(model, *batches):

@@ -18,6 +18,13 @@ def interleaved(candidates, rounds, inner=1):
     return {name: statistics.median(values) for name, values in times.items()}
 
 
+def consume(dataset):
+    """Reads a pass inside a graph, as `fit` does."""
+    import tensorflow as tf
+
+    return tf.function(lambda: dataset.reduce(0, lambda count, _: count + 1), autograph=False)
+
+
 def report(title, seconds, ours="keras_seq"):
     """Prints each time, and how many times as long it is as ours."""
     print(title)

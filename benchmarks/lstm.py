@@ -4,7 +4,7 @@ import sys
 
 import numpy as np
 
-from benchmarks._peers import compare, keras_steps, torch_steps
+from benchmarks._peers import compare, keras_peers, keras_steps, torch_steps
 from benchmarks._timing import interleaved
 
 # Batch, steps, channels, units, and whether every step is read out.
@@ -23,13 +23,13 @@ def _batch(shape):
     return x, rng.standard_normal((batch, steps, 1) if sequences else (batch, 1), "float32")
 
 
-def with_keras(shape, fused=False, jit_compile="auto", policy="float32"):
+def with_keras(shape, ours=False, jit_compile="auto", policy="float32"):
     import keras
 
     from keras_seq.layers import FusedLSTM
 
     keras.config.set_dtype_policy(policy)
-    layer = (FusedLSTM if fused else keras.layers.LSTM)(shape[3], return_sequences=shape[4])
+    layer = (FusedLSTM if ours else keras.layers.LSTM)(shape[3], return_sequences=shape[4])
     model = keras.Sequential([keras.Input(shape[1:3]), layer, keras.layers.Dense(1)])
     model.compile("adam", "mse", jit_compile=jit_compile)
     return keras_steps(model, _batch(shape))
@@ -55,28 +55,20 @@ def with_torch(shape):
 
 
 def matmul_rate():
-    """The machine's float32 matrix-multiply rate, in FLOP a second."""
+    """The machine's float32 matrix-multiply rate in FLOP a second, by the faster of two libraries."""
     import torch
 
-    matrix = torch.randn(2048, 2048)
-    return 2 * 2048**3 / interleaved({"product": lambda: matrix @ matrix}, rounds=9)["product"]
+    tensor = torch.randn(2048, 2048)
+    array = tensor.numpy()
+    products = {"PyTorch": lambda: tensor @ tensor, "NumPy": lambda: array @ array}
+    return 2 * 2048**3 / min(interleaved(products, rounds=3, inner=5).values())
 
 
 def main(names=SHAPES):
     for name in names:
         batch, steps, channels, units, _ = shape = SHAPES[name]
-        stock = {"module": "benchmarks.lstm", "builder": "with_keras", "shape": shape}
         seconds = compare(
-            f"LSTM, {name}: {shape}",
-            {
-                "keras_seq": {**stock, "fused": True},
-                "stock Keras": stock,
-                "stock Keras, XLA": {**stock, "jit_compile": True},
-                "Keras on JAX": {**stock, "backend": "jax"},
-                "PyTorch": {**stock, "builder": "with_torch"},
-                "keras_seq, mixed_bfloat16": {**stock, "fused": True, "policy": "mixed_bfloat16"},
-            },
-            rounds=5,
+            f"LSTM, {name}: {shape}", keras_peers("benchmarks.lstm", shape=shape), rounds=5 if steps > 500 else 11
         )
         rate, work = matmul_rate(), 3 * 2 * batch * steps * (channels + units) * 4 * units
         print(f"    {work / rate / seconds['keras_seq']:.0%} of the matrix-multiply rate, {rate / 1e9:.0f} GFLOP/s")

@@ -10,10 +10,10 @@ from pathlib import Path
 import numpy as np
 import tensorflow as tf
 
-from benchmarks._timing import interleaved, peak_memory, report
+from benchmarks._timing import consume, interleaved, peak_memory, report
 from keras_seq.data.tfrecords import describe_tfrecords, tfrecord_dataset, write_tfrecords
 
-RECORDS = 20_000
+RECORDS = 60_000  # As many as MNIST has.
 
 
 def signals(count, width):
@@ -28,11 +28,6 @@ def clicks(count):
         yield {f"C{i}": value for i, value in enumerate(ids)} | {f"I{i}": value for i, value in enumerate(numbers)}
 
 
-def consume(dataset):
-    """Reads a pass inside a graph, as `fit` does."""
-    return tf.function(lambda: dataset.reduce(0, lambda count, _: count + 1), autograph=False)
-
-
 def peer(shards, table, compression, shuffle, batch_size, parallel):
     spec = {name: tf.io.FixedLenFeature(row["shape"], row["dtype"]) for name, row in table.iterrows()}
     records = tf.data.TFRecordDataset(list(map(str, shards)), "GZIP" if compression else "", buffer_size=1 << 18)
@@ -45,16 +40,18 @@ def speed(title, examples, compression=None):
     with tempfile.TemporaryDirectory() as folder:
         shards = write_tfrecords(folder, examples, compression=compression)
         table = describe_tfrecords(folder)
-        for batch_size, shuffle in [(32, False), (256, False), (256, True)]:
+        for batch_size, shuffle in [(32, False), (256, True)]:
             theirs = functools.partial(peer, shards, table, compression, shuffle, batch_size)
             candidates = {
                 "keras_seq": consume(tfrecord_dataset(folder, batch_size=batch_size, shuffle=shuffle)),
                 "parse_single_example": consume(theirs(None)),
                 "parse_single_example, parallel": consume(theirs(tf.data.AUTOTUNE)),
-                "(keras_seq's scan, paid once)": functools.partial(tfrecord_dataset, folder),
             }
             order = "shuffled" if shuffle else "in order"
             report(f"{RECORDS:,} records, {title}, batch {batch_size}, {order}: one pass", interleaved(candidates, 3))
+        start = time.perf_counter()
+        tfrecord_dataset(folder)
+        print(f"    Not counted above: keras_seq's one scan up front, {(time.perf_counter() - start) * 1e3:.0f} ms")
 
 
 def read_and_print_memory(folder):
@@ -64,7 +61,7 @@ def read_and_print_memory(folder):
 
 def memory(compression):
     print(f"Peak memory of a process that scans and reads a shuffled pass, compression={compression}")
-    for count in [RECORDS, 10 * RECORDS]:
+    for count in [20_000, 200_000]:
         with tempfile.TemporaryDirectory() as folder:
             shards = write_tfrecords(folder, signals(count, 256), shard_size=count // 2, compression=compression)
             code = f"from benchmarks.tfrecords import read_and_print_memory as run; run({folder!r})"

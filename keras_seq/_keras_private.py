@@ -47,6 +47,15 @@ def _stack(frame: FrameType | None) -> Iterator[FrameType]:
         frame = frame.f_back
 
 
+def is_exporting() -> bool:
+    """Whether Keras's export is tracing the caller, which it does not tell a layer.
+
+    Our layers then use neither XLA nor cuDNN, so that the graph runs on any build of TensorFlow.
+    """
+    package = keras.export.ExportArchive.__module__.rpartition(".")[0] + "."
+    return any(frame.f_globals.get("__name__", "").startswith(package) for frame in _stack(inspect.currentframe()))
+
+
 class FitLoop:
     """The call of `fit` that is running a callback.
 

@@ -40,5 +40,6 @@ def check_finite(name: str, sequences: list[np.ndarray], allow_nan: bool = False
             if bad.any():
                 place = np.argwhere(bad)[0]
                 raise ValueError(
-                    f"Sequence {i} of `{name}` must be finite, but frame {start + place[0]} holds {block[tuple(place)]}."
+                    f"Sequence {i} of `{name}` must be finite, but frame {start + place[0]} holds "
+                    f"{block[tuple(place)]}."
                 )

@@ -1,4 +1,6 @@
+import gc
 import os
+import signal
 from pathlib import Path
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
@@ -10,6 +12,12 @@ import pytest
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 hypothesis.settings.load_profile("seeded")
+
+# A job that a shell starts in the background ignores Ctrl-C, which the tests of interrupts need.
+signal.signal(signal.SIGINT, signal.default_int_handler)
+# Tracing makes many small objects, and collecting them at the default rate takes a good part of the run.
+gc.freeze()
+gc.set_threshold(50_000, 20, 20)
 
 
 @pytest.fixture(autouse=True)

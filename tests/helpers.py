@@ -1,5 +1,6 @@
 """What tests in several folders share."""
 
+import hashlib
 import os
 import subprocess
 import sys
@@ -7,6 +8,7 @@ from pathlib import Path
 
 import keras
 import pytest
+from hypothesis import strategies as st
 
 ROOT = Path(__file__).parent.parent
 
@@ -28,3 +30,20 @@ def run_python(*arguments, returncode=0, **environment):
     )
     assert result.returncode == returncode, result.stdout[-2000:] + result.stderr[-4000:]
     return result.stdout
+
+
+def weights_digest(variables):
+    return hashlib.sha256(b"".join(numpy(variable).tobytes() for variable in variables)).hexdigest()
+
+
+@st.composite
+def damaged(draw, original):
+    """Bytes that are cut, extended, or overwritten in a few places."""
+    data = bytearray(original)
+    for _ in range(draw(st.integers(1, 3))):
+        start, new = (
+            draw(st.integers(0, len(data))),
+            draw(st.sampled_from([b"\xff" * 4, b"\x7f"]) | st.binary(max_size=8)),
+        )
+        data[start : draw(st.sampled_from([start + len(new), len(data)]))] = new
+    return bytes(data)

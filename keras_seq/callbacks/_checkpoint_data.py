@@ -10,7 +10,7 @@ from keras_seq.callbacks._checkpoint_tracking import orders_in
 
 
 class DataPosition:
-    """Decides which pass each of `fit`'s iterators starts with, so that nothing else that reads a loader can shift it."""
+    """Decides which pass each of `fit`'s iterators starts with, so that no other reader of a loader can shift it."""
 
     def __init__(self, loop: FitLoop, tracked: list[Order], steps: int | None) -> None:
         self._loop, self._steps = loop, steps

@@ -115,7 +115,7 @@ class CheckpointFolder:
             model.save(partial)
 
     def save_history(self, rows: list[dict[str, Any]]) -> None:
-        columns = list(dict.fromkeys(name for row in rows for name in row))
+        columns = list(dict.fromkeys(["epoch", *(name for row in rows for name in row)]))
         with (
             _files.written_aside(self._claim("history.csv")) as partial,
             partial.open("w", encoding="utf-8", newline="") as file,

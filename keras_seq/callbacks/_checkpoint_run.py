@@ -277,7 +277,7 @@ class Run(keras.callbacks.Callback):
         if self._chief:
             state.update(progress=self._progress, data=self._data.get_state(), random=self._random)
             self._folder.save(state, self._options.keep)
-            if self._progress["history"] and not self._progress["step"]:
+            if not (self._progress["history"] and self._progress["step"]):
                 self._folder.save_history(self._progress["history"])
         return True
 
@@ -286,7 +286,9 @@ class Run(keras.callbacks.Callback):
         if monitor is None:
             return False
         if monitor not in logs:
-            if not any(monitor in row for row in self._progress["history"]):
+            # With `validation_freq`, some epochs have no validation.
+            awaited = self._loop.validation_data is not None and not any(name.startswith("val_") for name in logs)
+            if not awaited and not any(monitor in row for row in self._progress["history"]):
                 hint = _checks.suggestion(monitor, logs)
                 warnings.warn(f"Checkpoint's monitor {monitor!r} is not among {sorted(logs)}.{hint}", stacklevel=2)
             return False

@@ -73,7 +73,8 @@ def check_data(data: Any) -> None:
         return
     if isinstance(data, tuple | list | np.ndarray | Iterator | str) or not hasattr(data, "__iter__"):
         raise ValueError(
-            f"`data` must be a dataset that can be read repeatedly, or (x, y) or (x, y, weights). Received: {type(data)}"
+            "`data` must be a dataset that can be read repeatedly, or (x, y) or (x, y, weights). "
+            f"Received: {type(data)}"
         )
     if hasattr(data, "cardinality") and data.cardinality() == -1:
         raise ValueError("`data` must have an end. Received a dataset that repeats: build it with repeat=False.")

@@ -40,7 +40,8 @@ class Tally:
         self.rows: collections.Counter[str] = collections.Counter()
         self.examples: dict[str, str] = {}
 
-    def add(self, rows: np.ndarray, values: pa.Array) -> None:
+    def add(self, column: cells.Column) -> None:
+        values, rows = column
         counts = np.bincount(rows, minlength=len(values))
         if not counts.all():
             values, counts = values.filter(counts > 0), counts[counts > 0]
@@ -144,6 +145,14 @@ class Tally:
                 raise NotANumber(message, self.name, self.examples[kind])
             warnings.warn(f"{message} It is treated as categorical.", stacklevel=2)
             return
+
+
+def count(tallies: list[Tally], columns: list[cells.Column]) -> None:
+    """Adds a batch of rows. A refused batch leaves every tally as it was."""
+    for tally, column in zip(tallies, columns, strict=True):
+        if tally.categorical:
+            cells.check_exact(tally.name, *column)
+    cells.each_column(Tally.add, tallies, columns, rows=len(columns[0][1]))
 
 
 class NotANumber(ValueError):

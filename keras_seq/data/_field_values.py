@@ -5,8 +5,9 @@ The rules here are part of the encoder's stored format, and `_field_layer.py` re
 
 import re
 import unicodedata
-from collections.abc import Callable, Iterable
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -15,11 +16,16 @@ import pyarrow.compute as pc
 
 from keras_seq import _checks
 
+T = TypeVar("T")
+#: A column's distinct raw values, and each row's index among them. All later work is done once a value.
+Column = tuple[pa.Array, np.ndarray]
+
 TEXT = pa.large_string()
 WHOLE_WITH_POINT = r"^(-?[0-9]+)\.0+$"
 LARGEST = 1e307  # Stands for infinity, with room to add to it.
 MIXERS = (0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB)
 
+_ROWS_WORTH_THREADS = 20_000
 _NUMBER = r"(?i)^[-+]?(([0-9]+\.?[0-9]*|\.[0-9]+)(e[-+]?[0-9]+)?|inf|infinity)$"
 _NO_NUMBER = r"(?i)^(na|n/a|#n/a|<na>|-?nan|null|none|\\n|\?|-)$"
 
@@ -32,8 +38,20 @@ class BadCell(ValueError):
         self.message, self.row = message, row
 
 
-def distinct(name: str, column: Any) -> tuple[pa.Array, np.ndarray]:
-    """A column's distinct raw values, and each row's index among them. All later work is done once a value."""
+def each_column(function: Callable[..., T], *arguments: Iterable[Any], rows: int) -> list[T]:
+    """`map`, in threads if the columns are long: pyarrow and NumPy release the interpreter's lock."""
+    if rows < _ROWS_WORTH_THREADS:
+        return list(map(function, *arguments))
+    with ThreadPoolExecutor(min(pa.cpu_count(), 8)) as pool:
+        return list(pool.map(function, *arguments))
+
+
+def all_distinct(names: Iterable[str], columns: Sequence[Any]) -> list[Column]:
+    return each_column(distinct, names, columns, rows=len(columns[0]))
+
+
+def distinct(name: str, column: Any) -> Column:
+    """Reads a pandas or pyarrow column."""
     if isinstance(column, pd.Series):
         if isinstance(column.dtype, pd.CategoricalDtype):
             values, codes = distinct(name, pd.Series(column.cat.categories))
@@ -42,10 +60,8 @@ def distinct(name: str, column: Any) -> tuple[pa.Array, np.ndarray]:
             column = pa.array(column, from_pandas=True)
         except (pa.ArrowException, OverflowError):  # Python objects of several types, or very long integers.
             column = pa.array([_cell_text(name, cell) for cell in column], TEXT)
-    if isinstance(column, pa.ChunkedArray):
-        column = column.combine_chunks()
     if pa.types.is_dictionary(column.type):
-        column = column.dictionary_decode()
+        column = column.cast(column.type.value_type)
     if pa.types.is_nested(column.type):
         raise ValueError(f"Column {name!r} must hold one number or text in each cell. Received: {column.type}")
     if pa.types.is_null(column.type):
@@ -53,6 +69,8 @@ def distinct(name: str, column: Any) -> tuple[pa.Array, np.ndarray]:
     elif pa.types.is_float16(column.type):
         column = column.cast(pa.float32())
     encoded = column.dictionary_encode(null_encoding="encode")
+    if isinstance(encoded, pa.ChunkedArray):
+        encoded = encoded.combine_chunks()
     values = encoded.dictionary
     if pa.types.is_float32(values.type) or pa.types.is_decimal(values.type):
         values = values.cast(TEXT).cast(pa.float64())  # Through its digits, so that a float32 1.1 is 1.1.

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -25,7 +26,7 @@ class Chunk:
     table: Table
     #: The number of each row in its file, from 0.
     rows: np.ndarray
-    columns: list[pa.ChunkedArray]
+    columns: list[cells.Column]
     labels: np.ndarray | None
     #: The share of the file read so far.
     progress: float
@@ -92,23 +93,31 @@ class Rows:
 
     def __init__(self, table: Table, fields: list[str], labels: Labels | None, must_be_empty: list[int]) -> None:
         self.table, self.labels, self.must_be_empty = table, labels, must_be_empty
-        self.count = len(fields)
+        self.fields, self.count = fields, len(fields)
         self.places = find(table, fields + ([labels.name] if labels else []))
 
     def __iter__(self) -> Iterator[Chunk]:
+        pieces = self._pieces()
+        # Parsing keeps only one core busy, so the next piece is parsed while this one is in use.
+        with ThreadPoolExecutor(1) as parser:
+            ahead = parser.submit(next, pieces, None)
+            while (piece := ahead.result()) is not None:
+                ahead = parser.submit(next, pieces, None)
+                yield from self._chunk(*piece)
+
+    def _pieces(self) -> Iterator[tuple[pa.Table, int, float]]:
         batches: list[pa.RecordBatch] = []
         first = rows = size = 0
         for batch, progress in self.table.batches(self.places + self.must_be_empty):
             batches.append(batch)
             rows, size = rows + len(batch), size + batch.get_total_buffer_size()
-            if rows >= CHUNK_ROWS or size >= CHUNK_BYTES:
-                yield from self._chunk(batches, first, progress)
+            if rows and (rows >= CHUNK_ROWS or size >= CHUNK_BYTES):
+                yield pa.Table.from_batches(batches), first, progress
                 batches, first, rows, size = [], first + rows, 0, 0
         if rows:
-            yield from self._chunk(batches, first, 1.0)
+            yield pa.Table.from_batches(batches), first, 1.0
 
-    def _chunk(self, batches: list[pa.RecordBatch], first: int, progress: float) -> Iterator[Chunk]:
-        table = pa.Table.from_batches(batches)
+    def _chunk(self, table: pa.Table, first: int, progress: float) -> Iterator[Chunk]:
         rows = np.arange(first, first + len(table))
         if self.labels and (unlabelled := np.flatnonzero(_blank(table.column(self.count)))).size:
             # Spreadsheets save an empty row as bare separators. Without labels such a row may be an example.
@@ -117,7 +126,11 @@ class Rows:
             table, rows = table.take(keep), rows[keep]
         if not len(rows):
             return
-        chunk = Chunk(self.table, rows, table.columns[: self.count], None, progress)
+        try:
+            columns = cells.all_distinct(self.fields, table.columns[: self.count])
+        except ValueError as error:
+            raise ValueError(f"{self.table.path}: {error}") from None
+        chunk = Chunk(self.table, rows, columns, None, progress)
         for place, column in zip(self.must_be_empty, table.columns[len(self.places) :], strict=True):
             if not (blank := _blank(column)).all():
                 raise ValueError(

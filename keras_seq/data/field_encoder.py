@@ -2,14 +2,12 @@
 
 import contextlib
 import json
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from typing import Any, Self, TypeVar
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, Self
 
 import keras
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.exceptions import NotFittedError
 
@@ -17,14 +15,11 @@ from keras_seq import _checks, _files
 from keras_seq.data import _field_values as cells
 from keras_seq.data import _fields
 from keras_seq.data._field_layer import FieldEncoding
-from keras_seq.data._field_tally import Tally
-
-T = TypeVar("T")
+from keras_seq.data._field_tally import Tally, count
 
 _FORMAT = "keras_seq.FieldEncoder"
 _VERSION = 1
 _MAX_BINS = 10_000
-_ROWS_WORTH_THREADS = 20_000
 
 
 class FieldEncoder(TransformerMixin, BaseEstimator):
@@ -74,24 +69,21 @@ class FieldEncoder(TransformerMixin, BaseEstimator):
 
     def partial_fit(self, X: pd.DataFrame, y: Any = None) -> Self:
         """Adds rows, with the result of one `fit` on all of them. Ids may change, so transform only afterwards."""
-        names, columns = _columns(X)
+        names = _names(X)
         if not len(X):
             raise ValueError(f"`X` must have at least one row. Received: shape {X.shape}")
         if self._tallies is None and self._decided is not None:
             raise ValueError("A loaded encoder keeps no counts, so `partial_fit` cannot add to it. Use `fit`.")
         tallies = self._tallies or self._new_tallies(names, "`X`")
-        places = cells.find_columns([tally.name for tally in tallies], names, "`X`")
         with _rows_of(X):
-            _count(tallies, [columns[i] for i in places])
+            count(tallies, _columns(X, [tally.name for tally in tallies]))
         self._tallies, self._decided = tallies, None
         return self
 
     def transform(self, X: pd.DataFrame) -> np.ndarray:
         """Returns the ids of `X`, as int32 of shape `(rows, fields)`."""
-        names, columns = _columns(X)
-        places = cells.find_columns(self.field_sizes_, names, "`X`")
         with _rows_of(X):
-            return self._encode([columns[i] for i in places], near_misses=True)
+            return self._encode(_columns(X, list(self.field_sizes_)), near_misses=True)
 
     @property
     def field_sizes_(self) -> dict[str, int]:
@@ -190,45 +182,30 @@ class FieldEncoder(TransformerMixin, BaseEstimator):
             raise ValueError(f"`categorical` must name columns that are encoded. {error}") from None
         return [Tally(name, i in chosen, hash_buckets) for i, name in enumerate(names)]
 
-    def _encode(self, columns: list[Any], near_misses: bool) -> np.ndarray:
-        ids = np.empty((len(columns), len(columns[0])), np.int32)
+    def _encode(self, columns: list[cells.Column], near_misses: bool) -> np.ndarray:
+        ids = np.empty((len(columns), len(columns[0][1])), np.int32)
         exact = {cells.folded(name) for name in self._checked_params()[2]}
 
-        def encode(field: _fields.Field, column: Any, out: np.ndarray) -> None:
-            values, rows = cells.distinct(field.name, column)
+        def encode(field: _fields.Field, column: cells.Column, out: np.ndarray) -> None:
+            values, rows = column
             value_ids = field.encode(values, rows)
             if near_misses and isinstance(field, _fields.Categories) and cells.folded(field.name) not in exact:
                 field.warn_of_near_misses(values, value_ids)
-            out[:] = value_ids[rows]
+            out[:] = value_ids.take(rows)
 
         if ids.size:
-            _each_column(encode, self._fitted, columns, ids)
+            cells.each_column(encode, self._fitted, columns, ids, rows=ids.shape[1])
         return np.ascontiguousarray(ids.T)
 
 
-def _count(tallies: list[Tally], columns: list[Any]) -> None:
-    # Every column is read before any is counted, so that a refused batch leaves the counts as they were.
-    def read(tally: Tally, column: Any) -> tuple[pa.Array, np.ndarray]:
-        values, rows = cells.distinct(tally.name, column)
-        if tally.categorical:
-            cells.check_exact(tally.name, values, rows)
-        return values, rows
-
-    values, rows = zip(*_each_column(read, tallies, columns), strict=True)
-    _each_column(Tally.add, tallies, rows, values)
-
-
-def _each_column(function: Callable[..., T], fields: Sequence[Any], columns: Sequence[Any], *more: Any) -> list[T]:
-    if len(columns[0]) < _ROWS_WORTH_THREADS:
-        return list(map(function, fields, columns, *more))
-    with ThreadPoolExecutor(min(pa.cpu_count(), 8)) as pool:  # pyarrow and NumPy release the interpreter's lock.
-        return list(pool.map(function, fields, columns, *more))
-
-
-def _columns(frame: Any) -> tuple[list[str], list[pd.Series]]:
+def _names(frame: Any) -> list[str]:
     if not isinstance(frame, pd.DataFrame):
         raise TypeError(f"`X` must be a pandas DataFrame, whose columns name the fields. Received: {type(frame)}")
-    return [str(name) for name in frame.columns], [column for _, column in frame.items()]
+    return [str(name) for name in frame.columns]
+
+
+def _columns(frame: pd.DataFrame, names: list[str]) -> list[cells.Column]:
+    return cells.all_distinct(names, [frame.iloc[:, i] for i in cells.find_columns(names, _names(frame), "`X`")])
 
 
 @contextlib.contextmanager

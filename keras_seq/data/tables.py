@@ -1,8 +1,10 @@
 """Streams raw tables of any size into one HDF5 file of ids."""
 
 import codecs
+import itertools
+import tempfile
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,11 +16,12 @@ from tqdm import tqdm
 from keras_seq import _checks, _files
 from keras_seq.data import _field_values as cells
 from keras_seq.data import _fields, _table_format
-from keras_seq.data._field_tally import NotANumber, Tally
+from keras_seq.data._field_tally import NotANumber, Tally, count
 from keras_seq.data._table_parquet import ParquetTable, is_parquet
 from keras_seq.data._table_rows import Chunk, Labels, Rows, Table, find
+from keras_seq.data._table_spool import Spool
 from keras_seq.data._table_text import TextTable
-from keras_seq.data.field_encoder import FieldEncoder, _count
+from keras_seq.data.field_encoder import FieldEncoder
 
 _ROWS_TO_JUDGE_BY = 100
 
@@ -40,8 +43,8 @@ def encode_table(
 ) -> FieldEncoder:
     """Encodes CSV or TSV files (also gzip) or Parquet files, row for row, into a table for `hdf5_dataset`.
 
-    The files are read once, or twice if the encoder must be fitted. Memory grows only with the vocabulary. `output`
-    appears when it is complete, and an error or an interruption leaves what was there before.
+    The files are read once, and memory grows only with the vocabulary. Fitting takes temporary space beside `output`,
+    which appears when it is complete: an error or an interruption leaves what was there before.
 
     Args:
         paths: A file, a folder, a glob or a list of them. Columns are matched by name.
@@ -97,14 +100,23 @@ def encode_table(
             raise ValueError(
                 f"The encoder was fitted with the column {clash[0]!r}, so it cannot be `label` or in `drop`."
             )
-        _write([Rows(table, fields, labels, []) for table in tables], output, encoder, verbose, reused=True)
+        sources = [Rows(table, fields, labels, []) for table in tables]
+        _write(_with_bar(itertools.chain(*sources), tables, "Encoding", verbose), output, encoder, labels, reused=True)
         return encoder
 
     fields = _feature_names(tables, labels, drop, has_header=names is None)
     sources = [Rows(table, fields, labels, [] if "" in drop else _unnamed(table)) for table in tables]
     fitted = FieldEncoder(**encoder.get_params())
-    _fit(fitted, fields, sources, verbose)
-    _write(sources, output, fitted, verbose, reused=False)
+    output.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryFile(dir=output.parent) as scratch:
+        spool = Spool(scratch)
+        fitted._tallies = fitted._new_tallies(fields, str(files[0]))
+        for chunk in _with_bar(itertools.chain(*sources), tables, "Fitting", verbose):
+            with chunk.located():
+                count(fitted._tallies, chunk.columns)
+            spool.add(chunk)
+        _settle(fitted, fitted._tallies, spool)
+        _write(_with_bar(spool, tables, "Encoding", verbose), output, fitted, labels, reused=False)
     encoder._tallies, encoder._decided = fitted._tallies, fitted._decided
     return encoder
 
@@ -165,42 +177,32 @@ def _unnamed(table: Table) -> list[int]:
     return [i for i, name in enumerate(table.names) if not name]
 
 
-def _fit(encoder: FieldEncoder, fields: list[str], sources: list[Rows], verbose: bool) -> None:
-    tallies = encoder._tallies = encoder._new_tallies(fields, str(sources[0].table.path))
-    _tally(dict(enumerate(tallies)), sources, "Fitting", verbose)
-    # A column of many numbers that turns out to hold ids needs one more pass, to count them as text.
-    again = {i: tally.restarted() for i, tally in enumerate(tallies) if tally.lost_text}
-    if again:
-        _tally(again, sources, "Counting ids", verbose)
-        encoder._tallies = [again.get(i, tally) for i, tally in enumerate(tallies)]
+def _settle(encoder: FieldEncoder, tallies: list[Tally], spool: Spool) -> None:
+    """Ends the fit, with the two things that `partial_fit` cannot do: count a column again, and say where a cell is."""
+    if lost := [i for i, tally in enumerate(tallies) if tally.lost_text]:
+        for i in lost:
+            tallies[i] = tallies[i].restarted()
+        for chunk in spool:
+            count([tallies[i] for i in lost], [chunk.columns[i] for i in lost])
     try:
         encoder._fitted  # noqa: B018
     except NotANumber as error:
-        raise ValueError(_locate(error, fields.index(error.column), sources)) from None
+        advice = " For a decimal comma, pass decimal=','." if "," in error.value else ""
+        for chunk in spool:
+            values, rows = chunk.columns[[tally.name for tally in tallies].index(error.column)]
+            if (i := cells.as_text(error.column, values).index(error.value).as_py()) >= 0:
+                raise ValueError(
+                    f"{chunk.table.place(int(chunk.rows[(rows == i).argmax()]))}: {error}{advice}"
+                ) from None
+        raise
 
 
-def _tally(tallies: dict[int, Tally], sources: list[Rows], title: str, verbose: bool) -> None:
-    for chunk in _chunks(sources, title, verbose):
-        with chunk.located():
-            _count(list(tallies.values()), [chunk.columns[i] for i in tallies])
-
-
-def _locate(error: NotANumber, column: int, sources: list[Rows]) -> str:
-    advice = " For a decimal comma, pass decimal=','." if "," in error.value else ""
-    for chunk in _chunks(sources, "", verbose=False):
-        values, rows = cells.distinct(error.column, chunk.columns[column])
-        if (i := cells.as_text(error.column, values).index(error.value).as_py()) >= 0:
-            return f"{chunk.table.place(int(chunk.rows[(rows == i).argmax()]))}: {error}{advice}"
-    return str(error)
-
-
-def _write(sources: list[Rows], output: Path, encoder: FieldEncoder, verbose: bool, reused: bool) -> None:
-    labels = sources[0].labels
+def _write(chunks: Iterable[Chunk], output: Path, encoder: FieldEncoder, labels: Labels | None, reused: bool) -> None:
     positives = 0
     unseen, present = np.zeros((2, encoder.n_features_in_), np.int64)
     with _files.written_aside(output) as partial, h5py.File(partial, "w") as file:
         _table_format.create(file, encoder.field_sizes_, labelled=labels is not None)
-        for chunk in _chunks(sources, "Encoding", verbose):
+        for chunk in chunks:
             with chunk.located():
                 ids = encoder._encode(chunk.columns, near_misses=reused)
             _table_format.append(file, ids, chunk.labels)
@@ -209,30 +211,28 @@ def _write(sources: list[Rows], output: Path, encoder: FieldEncoder, verbose: bo
                 unseen += (ids == _fields.RARE).sum(axis=0)
                 present += (ids != _fields.MISSING).sum(axis=0)
         _table_format.finish(file)
-    where = f"{sources[0].table.path}{' and the other files' if len(sources) > 1 else ''}"
     if labels and labels.given is not None and not positives:
-        warnings.warn(f"No row of {where} has the label positive={labels.given!r}.", stacklevel=3)
+        warnings.warn(f"No row of {output} has the label positive={labels.given!r}.", stacklevel=3)
     for (name, size), rare, total in zip(encoder.field_sizes_.items(), unseen, present, strict=True):
         if size > _fields.FIRST and rare == total >= _ROWS_TO_JUDGE_BY:
             warnings.warn(
-                f"The encoder knows none of the values of column {name!r} in {where}, so all get the id 0. Are they "
+                f"The encoder knows none of the values of column {name!r} in {output}, so all get the id 0. Are they "
                 "spelled as in the training data, dates included?",
                 stacklevel=3,
             )
 
 
-def _chunks(sources: list[Rows], title: str, verbose: bool) -> Iterator[Chunk]:
-    """One pass over all the files, with a bar that counts their bytes."""
-    sizes = [source.table.path.stat().st_size for source in sources]
-    rows = done = 0
-    with tqdm(desc=title, total=sum(sizes), unit="B", unit_scale=True, disable=not verbose) as bar:
-        for source, size in zip(sources, sizes, strict=True):
-            for chunk in source:
-                yield chunk
-                rows += len(chunk.rows)
-                bar.set_postfix_str(f"{rows:,} rows", refresh=False)
-                bar.update(done + int(size * chunk.progress) - bar.n)
-            done += size
-        bar.update(done - bar.n)
+def _with_bar(chunks: Iterable[Chunk], tables: list[Table], title: str, verbose: bool) -> Iterator[Chunk]:
+    """Passes the chunks on, showing how many of the files' bytes they stand for. Refuses to pass on none."""
+    sizes = {table: table.path.stat().st_size for table in tables}
+    starts = dict(zip(tables, itertools.accumulate(sizes.values(), initial=0), strict=False))
+    rows = 0
+    with tqdm(desc=title, total=sum(sizes.values()), unit="B", unit_scale=True, disable=not verbose) as bar:
+        for chunk in chunks:
+            yield chunk
+            rows += len(chunk.rows)
+            bar.set_postfix_str(f"{rows:,} rows", refresh=False)
+            bar.update(starts[chunk.table] + int(sizes[chunk.table] * chunk.progress) - bar.n)
+        bar.update(sum(sizes.values()) - bar.n)
     if not rows:
-        raise ValueError(f"{sources[0].table.path} has no rows of data.")
+        raise ValueError(f"{tables[0].path} has no rows of data.")

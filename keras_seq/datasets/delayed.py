@@ -15,9 +15,10 @@ def make_delayed_sequences(
     noise: float = 0.0,
     seed: int | None = 0,
 ) -> tuple[list[np.ndarray], list[np.ndarray]]:
-    """Makes white-noise inputs, and targets `tanh(inputs[t + delay] @ mixing)`. Past its end, an input repeats its last frame.
+    """Makes white-noise inputs, and targets `tanh(inputs[t + delay] @ mixing)`.
 
-    A model that sees less than `delay` frames ahead can do no better than predict 0.
+    Past its end, an input repeats its last frame. A model that sees less than `delay` frames ahead can do no better
+    than predict 0.
 
     Args:
         num_sequences: Recordings to make.

@@ -41,11 +41,12 @@ class BatchNorm(keras.Layer):
         if not (training and self.trainable):
             return ops.convert_to_tensor(self.moving_mean), ops.convert_to_tensor(self.moving_variance)
         x = ops.reshape(x, (-1, x.shape[-1]))
-        present = ops.ones_like(x[:, :1]) if present is None else ops.reshape(ops.cast(present, x.dtype), (-1, 1))
+        # Sums down a column are faster as matrix products, and so are their gradients.
+        present = ops.reshape(ops.ones_like(x[:, :1]) if present is None else ops.cast(present, x.dtype), (1, -1))
         count = ops.maximum(sum_over_replicas(ops.sum(present)), 1)
-        mean = sum_over_replicas(ops.sum(x * present, axis=0)) / count
+        mean = sum_over_replicas(ops.matmul(present, x)[0]) / count
         # The variance's derivative with respect to the mean is zero.
-        variance = sum_over_replicas(ops.sum(ops.square(x - ops.stop_gradient(mean)) * present, axis=0)) / count
+        variance = sum_over_replicas(ops.matmul(present, ops.square(x - ops.stop_gradient(mean)))[0]) / count
         self.remember(mean, variance)
         return mean, variance
 

@@ -66,7 +66,7 @@ class Kernels:
                 x, gates, variance, centred, tf.stop_gradient(d)
             )
 
-        return run(x, gates)
+        return run(x, tf.convert_to_tensor(gates))
 
 
 def _column_means(values: Any) -> Any:

@@ -5,13 +5,14 @@ from typing import Any
 
 import tensorflow as tf
 
-from keras_seq.layers._lstm_kernel import kernels
+from keras_seq.layers._lstm_kernel import Layout, kernels_for
 
 # Widths are padded with zero weights to whole vectors, which makes 60 units a fifth faster.
 _LANES = 8
+_MAX_DEFERRED_VALUES = 1 << 22
 _MIN_ROWS_PER_CORE = 8
 _MAX_CORES_FOR_UNKNOWN_BATCH = 8
-# XLA compiles once for each shape, so sizes are rounded up. Spare time steps cost only memory, and spare rows cost time.
+# XLA compiles once for each shape, so sizes are rounded up. Spare steps cost only memory, and spare rows cost time.
 _LENGTHS = [base << power for power in range(4, 29) for base in (2, 3)]
 _ROWS = sorted({base << power for power in range(26) for base in range(1, 32)})
 
@@ -37,6 +38,7 @@ def lstm(
         `h` at every step or None, and the final `h` and `c`, in float32 at least.
     """
     dtype = tf.float64 if x.dtype == tf.float64 else tf.float32
+    product_dtype = tf.bfloat16 if x.dtype == tf.bfloat16 else dtype
     x, h, c, kernel, recurrent, *bias = (tf.cast(value, dtype) for value in (x, *state, *weights))
     units = recurrent.shape[0]
     spare_units = -units % _LANES
@@ -46,16 +48,19 @@ def lstm(
     joined = tf.reshape(joined, (-1, 4 * (units + spare_units)))
     h, c = (tf.pad(value, [[0, 0], [0, spare_units]]) for value in (h, c))
 
-    h, c, *outputs = _differentiable(x, mask, h, c, joined, usual_length, sequences, training)
-    return outputs[0][..., :units] if sequences else None, h[:, :units], c[:, :units]
+    small = x.shape[:2].is_fully_defined() and x.shape[:2].num_elements() * joined.shape[1] <= _MAX_DEFERRED_VALUES
+    layout = Layout(
+        x.shape[2], joined.shape[0], h.shape[1], units * sequences, mask is not None, dtype, product_dtype, small
+    )
+    h, c, *outputs = _differentiable(layout, x, mask, h, c, joined, usual_length, training)
+    return outputs[0] if sequences else None, h[:, :units], c[:, :units]
 
 
 def _differentiable(
-    x: Any, mask: Any, h: Any, c: Any, weights: Any, usual_length: int | None, sequences: bool, training: bool
+    layout: Layout, x: Any, mask: Any, h: Any, c: Any, weights: Any, usual_length: int | None, training: bool
 ) -> list[Any]:
-    units, features = h.shape[1], x.shape[2]
-    width = weights.shape[0] - units
-    plain, recording, backward = kernels(width, units, x.dtype, mask is not None, sequences)
+    kernels = kernels_for(layout)
+    plain, recording, backward = kernels_for(layout._replace(deferred=False)).plain, kernels.recording, kernels.backward
     shares = _Shares(x, usual_length)
     masks = [[] for _ in range(shares.count)] if mask is None else [[m] for m in shares.split(mask[..., None])]
 
@@ -63,7 +68,6 @@ def _differentiable(
     def run(*inputs: Any) -> Any:
         # A gradient tape that saw its tensors enter the loops would have them keep every intermediate value.
         x, h, c, weights = map(tf.stop_gradient, inputs)
-        x = tf.pad(x, [[0, 0], [0, 0], [0, width - features]], constant_values=1)
         calls = list(zip(shares.split(x), masks, shares.split(h), shares.split(c), strict=True))
         results = [(recording if training else plain)(*call, weights, shares.steps) for call in calls]
 
@@ -75,7 +79,7 @@ def _differentiable(
                 for i in range(shares.count)
             ]
             dx, dh, dc, d_weights = zip(*parts, strict=True)
-            return shares.join(dx)[..., :features], shares.join(dh), shares.join(dc), tf.add_n(d_weights)
+            return shares.join(dx), shares.join(dh), shares.join(dc), tf.add_n(d_weights)
 
         hs, cs, outputs, _ = zip(*results, strict=True)
         return [shares.join(part) for part in (hs, cs, *zip(*outputs, strict=True))], gradient
@@ -84,7 +88,7 @@ def _differentiable(
 
 
 class _Shares:
-    """Cuts states and batch-major sequences into equal, padded, time-major shares, and joins them again."""
+    """Cuts states and sequences into equal, padded shares, and joins them again."""
 
     def __init__(self, x: Any, usual_length: int | None) -> None:
         self.shape = x.shape[:2]
@@ -98,15 +102,12 @@ class _Shares:
 
     def split(self, value: Any) -> list[Any]:
         padding = [[0, self.rows * self.count - self.batch], [0, self.spare_steps], [0, 0]]
-        if value.shape.rank == 2:
-            return tf.split(tf.pad(value, padding[::2]), self.count)
-        return [tf.transpose(share, (1, 0, 2)) for share in tf.split(tf.pad(value, padding), self.count)]
+        return tf.split(tf.pad(value, padding if value.shape.rank == 3 else padding[::2]), self.count)
 
     def join(self, shares: Any) -> Any:
         rank, width = shares[0].shape.rank, shares[0].shape[-1]
-        if rank == 3:
-            shares = [tf.transpose(share[: self.length], (1, 0, 2)) for share in shares]
-        return tf.ensure_shape(tf.concat(list(shares), axis=0)[: self.batch], (*self.shape[: rank - 1], width))
+        joined = tf.slice(tf.concat(list(shares), axis=0), [0] * rank, [*(self.batch, self.length)[: rank - 1], width])
+        return tf.ensure_shape(joined, (*self.shape[: rank - 1], width))
 
 
 def _round_up(size: Any, allowed: list[int]) -> Any:

@@ -19,18 +19,22 @@ class MaskedPooling(keras.Layer):
 
     def call(self, x: Any, present: Any) -> Any:
         """`present` is `(batch, time, 1)` booleans. Outputs past a signal's end are arbitrary but finite."""
-        before = max(self.size - self.stride, 0) // 2
-        padding = [[0, 0], [before, self.size - 1 - before], [0, 0]]
-        if self.kind == "max":
-            lowest = -6e4  # Finite in float16 too.
-            x = ops.pad(ops.where(present, x, ops.cast(lowest, x.dtype)), padding, constant_values=lowest)
-            return ops.max_pool(x, self.size, self.stride, "valid", "channels_last")
         weights = ops.cast(present, x.dtype)
-        total, share = (
-            ops.average_pool(ops.pad(value, padding), self.size, self.stride, "valid", "channels_last")
-            for value in (x * weights, weights)
-        )
+        if self.kind == "max":
+            # Adding, unlike `where`, costs nothing in the gradient.
+            lowest = -3e4 if self.compute_dtype == "float16" else -1e30
+            x = self._pooled(ops.max_pool, x + (1 - weights) * lowest, lowest)
+            return x * weights[:, :: self.stride]
+        total, share = (self._pooled(ops.average_pool, value, 0) for value in (x * weights, weights))
         return total / ops.maximum(share, 0.5 / self.size)
+
+    def _pooled(self, pool: Any, x: Any, fill: float) -> Any:
+        before = max(self.size - self.stride, 0) // 2
+        spare = (x.shape[1] - 1) % self.stride if isinstance(x.shape[1], int) else 0
+        after = max(0, self.size - 1 - before - spare)
+        if before or after:
+            x = ops.pad(x, [[0, 0], [before, after], [0, 0]], constant_values=fill)
+        return pool(x, self.size, self.stride, "valid", "channels_last")
 
     def compute_output_shape(self, input_shape: Any) -> Any:
         batch, time, channels = input_shape

@@ -5,7 +5,7 @@ from typing import Any
 import keras
 from keras import ops
 
-from keras_seq.layers import _plain
+from keras_seq._keras_private import is_exporting
 
 
 @keras.saving.register_keras_serializable("keras_seq")
@@ -15,7 +15,8 @@ class FusedLSTM(keras.layers.LSTM):
     On TensorFlow the recurrence and its gradient each run as one compiled loop per core. The stock code serves GPUs,
     the other backends, other activations, `unroll=True`, and training with `recurrent_dropout`.
 
-    The fast path has first derivatives only. It computes in float32 under a 16-bit policy.
+    The fast path has first derivatives only. Under a 16-bit policy it keeps the state in float32, and with bfloat16 it
+    multiplies in bfloat16, which is faster on CPUs that have it.
 
     Example:
 
@@ -29,7 +30,7 @@ class FusedLSTM(keras.layers.LSTM):
 
     def inner_loop(self, sequences: Any, initial_state: Any, mask: Any, training: bool = False) -> Any:
         mask = keras.tree.flatten(mask)[0]
-        if _plain.wanted.get():
+        if is_exporting():
             return keras.layers.RNN.inner_loop(self, sequences, initial_state, mask, training)
         if not self._is_fusable(training):
             return super().inner_loop(sequences, initial_state, mask, training)

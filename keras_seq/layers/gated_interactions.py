@@ -9,14 +9,13 @@ import keras
 from keras import ops
 
 from keras_seq import _checks, _cluster
-from keras_seq.layers import _plain
+from keras_seq._keras_private import is_exporting
 from keras_seq.layers._batch_norm import BatchNorm
 from keras_seq.layers._products import Products
 
 _LIMITS = {2: 200_000, 3: 50_000}
-import os
-
-_EPSILON = float(os.environ.get("EPS", 1e-3))
+# New vectors' products are far below its root, so an interaction weighs little until it has been learned.
+_EPSILON = 1e-3
 
 
 @keras.saving.register_keras_serializable("keras_seq")
@@ -99,7 +98,7 @@ class GatedInteractions(keras.Layer):
 
     def call(self, x: Any, training: bool = False) -> Any:
         x = ops.cast(x, self.variable_dtype)  # Products of small vectors underflow in 16 bits.
-        kernels = None if _plain.wanted.get() or _cluster.replicas() > 1 else self._kernels
+        kernels = None if is_exporting() or _cluster.replicas() > 1 else self._kernels
         if not self.gated:
             return ops.cast(self._plain_sum(x), self.compute_dtype)
         gates = ops.convert_to_tensor(self.gates)

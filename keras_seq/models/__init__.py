@@ -4,5 +4,6 @@ from keras_seq.models.auto_deep_fm import AutoDeepFM
 from keras_seq.models.auto_fm import AutoFM
 from keras_seq.models.conv1d_lstm import Conv1DLSTM
 from keras_seq.models.delayed_lstm import DelayedLSTM
+from keras_seq.models.layer_list import sequential
 
-__all__ = ["AutoDeepFM", "AutoFM", "Conv1DLSTM", "DelayedLSTM"]
+__all__ = ["AutoDeepFM", "AutoFM", "Conv1DLSTM", "DelayedLSTM", "sequential"]

@@ -6,8 +6,6 @@ from typing import Any
 
 import keras
 
-from keras_seq.layers._plain import plain_ops
-
 
 def write(
     model: keras.Model,
@@ -20,7 +18,6 @@ def write(
     archive = keras.export.ExportArchive()
     for resource in (model, *(helper for helper in helpers if helper is not None)):
         archive.track(resource)
-    with plain_ops():
-        for name, (function, signature) in endpoints.items():
-            archive.add_endpoint(name, function, signature)
-        archive.write_out(os.fspath(path), verbose=verbose is not False)
+    for name, (function, signature) in endpoints.items():
+        archive.add_endpoint(name, function, signature)
+    archive.write_out(os.fspath(path), verbose=verbose is not False)

@@ -105,7 +105,8 @@ class Untracked:
 
 def is_dataset(data: Any) -> bool:
     """Whether `data` is a `tf.data.Dataset`, found without importing TensorFlow."""
-    return "tensorflow" in sys.modules and isinstance(data, sys.modules["tensorflow"].data.Dataset)
+    tf = sys.modules.get("tensorflow")
+    return tf is not None and isinstance(data, tf.data.Dataset)
 
 
 def batches_of(dataset: Any) -> Any:
@@ -117,8 +118,11 @@ def batches_of(dataset: Any) -> Any:
         yield from dataset.as_numpy_iterator()
     else:
         next_pass = order.next_pass
-        yield from dataset.take(order.batches).as_numpy_iterator()
-        order.seek(next_pass)
+        try:
+            order.seek(0)
+            yield from dataset.take(order.batches).as_numpy_iterator()
+        finally:
+            order.seek(next_pass)
 
 
 def checked_units(units: int | Sequence[int], name: str = "units") -> list[int]:

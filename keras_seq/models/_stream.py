@@ -83,7 +83,7 @@ def _without_padding(frames: np.ndarray) -> int:
 def numpy_step(
     inputs: list[np.ndarray], lstms: list[list[np.ndarray]], head: list[np.ndarray], targets: list[np.ndarray]
 ) -> Step:
-    """The network in NumPy, from its layers' weights. For one frame, calling a backend costs more than the arithmetic."""
+    """The network in NumPy, from its layers' weights. For one frame, a backend's call costs more than the sums."""
 
     def step(frames: np.ndarray, state: Any) -> tuple[np.ndarray, Any]:
         x = (frames - inputs[0]) / inputs[1]

@@ -102,7 +102,7 @@ class AutoFM(RecipeModel):
     def compile(
         self, optimizer: Any = None, loss: Any = "binary_crossentropy", *, gate_optimizer: Any = None, **kwargs: Any
     ) -> None:
-        """Defaults: `LazyAdam(0.003)`, `GRDA(0.3, c=0.005, mu=0.7)` for the gates of a search, and `PreciseAUC`.
+        """Defaults: `LazyAdam(0.003)`, `GRDA(0.3, c=0.16, mu=0.5)` for the gates of a search, and `PreciseAUC`.
 
         In a search the two are joined in a `MultiOptimizer`, under the names "weights" and "gates".
         `optimizer="adam"` is the paper's Adam: 0.001, with epsilon 1e-8.
@@ -203,7 +203,7 @@ def _with_gates(optimizer: Any, gate_optimizer: Any) -> Any:
         if gate_optimizer is not None:
             raise ValueError("A MultiOptimizer already says what trains the gates. Leave out `gate_optimizer`.")
         return optimizer
-    gate_optimizer = GRDA(0.3, c=0.005, mu=0.7) if gate_optimizer is None else keras.optimizers.get(gate_optimizer)
+    gate_optimizer = GRDA(0.3, c=0.16, mu=0.5) if gate_optimizer is None else keras.optimizers.get(gate_optimizer)
     optimizer.name, gate_optimizer.name = "weights", "gates"
     by_path = keras.optimizers.OptimizerMap(optimizer, {"(.*/)?gates": gate_optimizer})
     return keras.optimizers.MultiOptimizer(by_path, loss_scale_factor=optimizer.loss_scale_factor)

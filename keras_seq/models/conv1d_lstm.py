@@ -1,6 +1,6 @@
 """A classifier of signals."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import keras
@@ -10,13 +10,16 @@ from keras import ops
 from keras_seq import _checks, _labels
 from keras_seq._order import Order
 from keras_seq.layers._batch_norm import BatchNorm
+from keras_seq.layers._long_conv import LongConv1D
 from keras_seq.layers._masked_pooling import MaskedPooling
 from keras_seq.layers._standardize import Standardize, real_steps
+from keras_seq.layers._whiten import Whiten
 from keras_seq.models._recipe import RecipeModel, batches_of, checked_units, is_dataset, lstm_stack
 
 _LOSS = "sparse_categorical_crossentropy"
 # An LSTM learns quickly from this many steps, and slowly from hundreds.
 _LSTM_STEPS = 40
+_WHITEN_STEPS = 100
 
 
 @keras.saving.register_keras_serializable("keras_seq")
@@ -35,8 +38,12 @@ class Conv1DLSTM(RecipeModel):
         l2: Adds `l2 * sum(w**2)` for every kernel, recurrent ones included, and logs it as `penalty`.
         dropout: Rate of dropout before the LSTMs, if there are convolutions, and after them.
         activation: Name of the convolutions' activation, or None.
-        normalization: `"batch"`, `"layer"` or None, after each convolution.
+        normalization: `"batch"`, `"layer"` or None, after each convolution. Where max pooling follows, it
+            comes before the normalisation and the activation, which then have fewer steps to work on.
         readout: `"mean"` of the LSTM's outputs over time, or its `"last"` output.
+        whiten: Whether the network also sees each channel with its spectrum flattened, by a filter that `adapt` fits.
+            That shows it faint frequencies. By default it does with `conv="auto"`, unless signals are known to have
+            under 100 steps.
 
     Shapes:
         `(batch, time, channels)` raw values to `(batch, num_classes)` probabilities.
@@ -63,6 +70,7 @@ class Conv1DLSTM(RecipeModel):
         activation: str | None = "relu",
         normalization: str | None = "batch",
         readout: str = "mean",
+        whiten: bool | None = None,
         **kwargs: Any,
     ) -> None:
         if not isinstance(input_shape, Sequence) or len(input_shape) != 2:
@@ -70,7 +78,10 @@ class Conv1DLSTM(RecipeModel):
         time = None if input_shape[0] is None else _checks.integer("input_shape[0]", input_shape[0])
         channels = _checks.integer("input_shape[1]", input_shape[1])
         # The config holds the derived stack, so that a saved model does not depend on what "auto" means later.
-        stack = _auto_stack(time) if isinstance(conv, str) and conv == "auto" else _checked_stack(conv)
+        automatic = isinstance(conv, str) and conv == "auto"
+        stack = _auto_stack(time) if automatic else _checked_stack(conv)
+        if _checks.choice("whiten", whiten, [None, True, False]) is None:
+            whiten = automatic and (time is None or time >= _WHITEN_STEPS)
         arguments: dict[str, Any] = {
             "input_shape": [time, channels],
             "num_classes": _checks.integer("num_classes", num_classes, 2),
@@ -81,6 +92,7 @@ class Conv1DLSTM(RecipeModel):
             "activation": keras.activations.serialize(keras.activations.get(activation)),
             "normalization": _checks.choice("normalization", normalization, ["batch", "layer", None]),
             "readout": _checks.choice("readout", readout, ["mean", "last"]),
+            "whiten": bool(whiten),
         }
         super().__init__(arguments, penalised=l2 > 0, **kwargs)
         self.num_classes = arguments["num_classes"]
@@ -89,21 +101,24 @@ class Conv1DLSTM(RecipeModel):
         policy = self.dtype_policy
         penalty = keras.regularizers.L2(l2) if l2 else None
         self._scaling = Standardize(channels, name="standardize")
-        shape: tuple[Any, ...] = (None, time, channels)
+        self._whitening = Whiten(channels, name="whiten") if whiten else None
+        shape: tuple[Any, ...] = (None, time, 2 * channels if whiten else channels)
         stages: list[keras.Layer] = []
+        put_off: list[keras.Layer] = []
         for i, entry in enumerate(stack):
             if len(entry) == 3:
-                added = [MaskedPooling(*entry, name=f"pool{i}", dtype=policy)]
+                added = [MaskedPooling(*entry, name=f"pool{i}", dtype=policy), *put_off]
+                put_off = []
             else:
                 options = {"use_bias": normalization != "batch", "kernel_regularizer": penalty, "dtype": policy}
-                added = [
-                    keras.layers.Conv1D(entry[1], entry[0], 1, "same", "channels_last", name=f"conv{i}", **options)
-                ]
+                added = [LongConv1D(entry[1], entry[0], name=f"conv{i}", **options)]
                 if normalization == "batch":
                     added.append(BatchNorm(f"norm{i}"))
                 elif normalization == "layer":
                     added.append(keras.layers.LayerNormalization(name=f"norm{i}", dtype=policy))
                 added.append(keras.layers.Activation(activation, name=f"activation{i}", dtype=policy))
+                if i + 1 < len(stack) and stack[i + 1][0] == "max":
+                    added, put_off = added[:1], added[1:]
             for layer in added:
                 layer.build(shape)
                 shape = layer.compute_output_shape(shape)
@@ -119,17 +134,19 @@ class Conv1DLSTM(RecipeModel):
         self.built = True
 
     def adapt(self, x: Any, *, unscaled: Sequence[int] = ()) -> None:
-        """Stores each channel's mean and deviation in the model. A constant channel is centred but not scaled.
+        """Stores each channel's mean and deviation in the model, and fits the filter of `whiten`.
+
+        A constant channel is centred but not scaled.
 
         Args:
             x: Training signals: an array, a list of `(time, channels)` arrays, or a dataset of batches.
             unscaled: Numbers of the channels to leave as they are.
         """
-        if is_dataset(x):
-            arrays = (keras.tree.flatten(batch)[0] for batch in batches_of(x))
-        else:
-            arrays = (np.asarray(array) for array in (x if isinstance(x, list | tuple) else [x]))
-        self._scaling.adapt("x", arrays, unscaled)
+        self._scaling.adapt("x", _arrays_in(x), unscaled)
+        if self._whitening is not None:
+            mean, scale = (weight.astype("float64") for weight in self._scaling.get_weights())
+            signals = (signal for array in _arrays_in(x) for signal in (array if array.ndim == 3 else [array]))
+            self._whitening.adapt((signal - mean) / scale for signal in signals)
 
     def compile(self, optimizer: Any = None, loss: Any = _LOSS, **kwargs: Any) -> None:
         """Defaults: Adam at 2e-3 with the gradient's norm clipped at 1, cross-entropy on class numbers, accuracy."""
@@ -144,7 +161,7 @@ class Conv1DLSTM(RecipeModel):
         x = ops.cast(x, self._scaling.compute_dtype)
         steps = ops.cumsum(ops.ones_like(x[..., :1], "int32"), axis=1)
         present = steps <= real_steps(x)[:, None, None]
-        x = self._scaling(x)
+        x = self._scaling(x) if self._whitening is None else self._whitening(self._scaling(x), ops.isnan(x))
         for layer in self._stages:
             if isinstance(layer, MaskedPooling):
                 x, present = layer(x, present), present[:, :: layer.stride]
@@ -199,6 +216,12 @@ class Conv1DLSTM(RecipeModel):
         return {**endpoints, "serving_default": (classify, endpoints["serve"][1])}
 
 
+def _arrays_in(x: Any) -> Iterator[np.ndarray]:
+    if is_dataset(x):
+        return (keras.tree.flatten(batch)[0] for batch in batches_of(x))
+    return (np.asarray(array) for array in (x if isinstance(x, list | tuple) else [x]))
+
+
 def _auto_stack(time: int | None) -> list[list[Any]]:
     """Pools until the LSTM has few steps left. An unknown length may be short, so it is only halved."""
     steps = time or 2 * _LSTM_STEPS
@@ -207,7 +230,7 @@ def _auto_stack(time: int | None) -> list[list[Any]]:
         first = not stack
         stack.append([7, 32] if first else [5, 64])
         if steps > _LSTM_STEPS:
-            stride = 4 if steps > 4 * _LSTM_STEPS else 2
+            stride = 4 if steps > 2 * _LSTM_STEPS else 2
             stack.append(["max", stride, stride])
             steps = -(-steps // stride)
     return stack

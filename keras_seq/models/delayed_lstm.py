@@ -92,7 +92,7 @@ class DelayedLSTM(RecipeModel):
         self._input_scaling.adapt("inputs", as_sequences("inputs", inputs), unscaled)
 
     def compile(self, optimizer: Any = None, loss: Any = None, **kwargs: Any) -> None:
-        """Defaults: Adam at 0.005 with the gradient's norm clipped at 10, squared error of standardised targets, `rmse`.
+        """Defaults: Adam at 0.005, the gradient's norm clipped at 10, squared error of standardised targets, `rmse`.
 
         A loss that you pass sees the targets' units.
         """
@@ -193,7 +193,7 @@ class _Stepper(keras.Model):
     """A DelayedLSTM's network with its state in the open, so that Keras compiles it for any backend."""
 
     def __init__(self, model: DelayedLSTM) -> None:
-        super().__init__(autocast=False)
+        super().__init__(autocast=False, name="stepper")
         self.parts = model.layers
         self.network, self.zeros = model._network, np.zeros((1, model._state_size()), "float32")
         self.built = True

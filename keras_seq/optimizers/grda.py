@@ -76,7 +76,7 @@ class GRDA(keras.optimizers.Optimizer):
         # t**mu - (t - 1)**mu, in a form that does not cancel.
         growth = -ops.power(t, self.mu) * ops.expm1(self.mu * ops.log1p(-1 / t))
         threshold, lost = _compensated.add(stored[0], stored[1], self.c * ops.power(rate, 0.5 + self.mu) * growth)
-        start = ops.where(ops.equal(self.iterations, 0), variable, accumulator)
+        start = ops.where(ops.equal(self.iterations, 0), *map(ops.convert_to_tensor, (variable, accumulator)))
         total = start - ops.cast(rate, accumulator.dtype) * ops.cast(gradient, accumulator.dtype)
         self.assign(stored, ops.stack([threshold, lost]))
         self.assign(accumulator, total)

@@ -1,6 +1,5 @@
 """A small stock model and its training run. As a script: `runs.py DIRECTORY [HOW HOOK COUNT]`, which stops there."""
 
-import hashlib
 import os
 import signal
 import sys
@@ -10,6 +9,7 @@ import keras
 import numpy as np
 
 import keras_seq as ks
+from tests.helpers import weights_digest as digest
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(70, 4, 3)).astype("float32")
@@ -77,10 +77,6 @@ def train(directory, *extra, model=None, data=None, reverse=False, epochs=4, pat
     return model
 
 
-def digest(variables):
-    return hashlib.sha256(b"".join(keras.ops.convert_to_numpy(v).tobytes() for v in variables)).hexdigest()
-
-
 def outcome(model, directory=None):
     """All that must be the same, bit for bit."""
     result = {"model": digest(model.variables), "optimizer": digest(model.optimizer.variables)}
@@ -92,6 +88,7 @@ def outcome(model, directory=None):
 
 
 if __name__ == "__main__":
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     directory, *stop = sys.argv[1:]
     extra = [ks.callbacks.TimeLimit(0)] if stop == ["TimeLimit"] else [Stop(*stop)] if stop else []
     trained = train(directory, *extra, model=make_model(recurrent=True), checkpoint={"every_steps": 3})

@@ -70,7 +70,7 @@ def test_groups():
 def test_one_class_and_bad_data():
     with pytest.warns(UserWarning, match="only one class"):
         assert np.isnan(logs_for((np.ones((3, 1)) / 2, [1, 1, 1]))["val_auc"])
-    with pytest.raises(ValueError, match="from 0 to 1. Received: -1"):
+    with pytest.raises(ValueError, match=r"from 0 to 1. Received: -1"):
         logs_for((np.ones((2, 1)) / 2, [-1, 1]))
     with pytest.raises(ValueError, match="must have an end"):
         ks.callbacks.AUC(ks.data.array_dataset(X, Y, repeat=True))

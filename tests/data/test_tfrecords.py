@@ -149,6 +149,7 @@ def test_raw_bytes(tmp_path, dtype):
         (example(a=[0.5], b=[2]), r"'a' changes type: it is int64 in \S+one at offset 0, and float32 in \S+two at"),
         (example({"a": [[1]]}, b=[2]), "'a' is both a feature and a feature list"),
     ],
+    ids=["another type", "a feature list"],
 )
 def test_a_changing_type_is_named_and_can_be_left_out(tmp_path, later, message):
     paths = [write(tmp_path / "one", *[example(a=[1], b=[1])] * 3), write(tmp_path / "two", later)]

@@ -1,3 +1,5 @@
+import copy
+
 import keras
 import numpy as np
 import pytest
@@ -111,21 +113,30 @@ def test_dtype_policies(dtype, tolerance):
 
 
 @tensorflow_only
+@pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 3e-5), ("mixed_bfloat16", 0.08)])
+def test_the_loop_for_large_inputs(monkeypatch, dtype, tolerance):
+    monkeypatch.setattr("keras_seq.layers._lstm_tensorflow._MAX_DEFERRED_VALUES", 0)
+    layers = pair((19, 7, 3), return_sequences=True, return_state=True, dtype=dtype)
+    assert_same(layers, random(19, 7, 3), mask=holes(19, 7), tolerance=tolerance)
+
+
+@tensorflow_only
 def test_many_lengths_share_few_compiled_shapes(monkeypatch):
     from keras_seq.layers import _lstm_tensorflow
 
     shapes = set()
-    kernels = _lstm_tensorflow.kernels
+    kernels_for = _lstm_tensorflow.kernels_for
 
-    def spy(*key):
-        plain, *rest = kernels(*key)
-        return lambda x, *others: shapes.add(tuple(x.shape)) or plain(x, *others), *rest
+    def spy(layout):
+        kernels = copy.copy(kernels_for(layout))
+        kernels.plain = lambda x, *others: shapes.add(tuple(x.shape)) or kernels_for(layout).plain(x, *others)
+        return kernels
 
-    monkeypatch.setattr(_lstm_tensorflow, "kernels", spy)
+    monkeypatch.setattr(_lstm_tensorflow, "kernels_for", spy)
     layer = FusedLSTM(4)
     for length in range(1, 97):
         layer(np.zeros((2, length, 1), "float32"))
-    assert sorted(shape[0] for shape in shapes) == [1, 32, 48, 64, 96]
+    assert sorted(shape[1] for shape in shapes) == [1, 32, 48, 64, 96]
 
 
 @pytest.mark.portable

@@ -1,0 +1,37 @@
+"""The real data sets, from the folder that KERAS_SEQ_DATA names."""
+
+import os
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+ADULT = "age work weight education years marital job relation race sex gain loss hours country y".split()  # noqa: SIM905
+SILVERBOX_TESTS = {
+    "multisine": slice(105712, 127400),
+    "arrow": slice(100, 40575),
+    "arrow, no extrapolation": slice(100, 32100),
+}
+
+
+def folder():
+    if not os.environ.get("KERAS_SEQ_DATA"):
+        raise SystemExit("Set KERAS_SEQ_DATA to the folder of real data sets.")
+    return Path(os.environ["KERAS_SEQ_DATA"])
+
+
+def table(name):
+    """`(frame, labels)` for training, validation and test: 70, 15 and 15% of the rows, in one fixed shuffle."""
+    if name == "bank":
+        frame = pd.read_csv(folder() / "bank_marketing/bank-additional-full.csv", sep=";").drop(columns="duration")
+    else:
+        frame = pd.read_csv(folder() / "adult/adult-uci.csv", names=ADULT, skipinitialspace=True)
+    labels = frame.pop("y").isin(["yes", ">50K"]).to_numpy("int32")
+    order = np.random.default_rng(0).permutation(len(frame))
+    return [(frame.iloc[rows], labels[rows]) for rows in np.split(order, [int(s * len(order)) for s in (0.7, 0.85)])]
+
+
+def silverbox():
+    """Input and output in volts, each `(time, 1)`."""
+    volts = pd.read_csv(folder() / "silverbox/SNLS80mV.csv")
+    return volts[["V1"]].to_numpy("float32"), volts[["V2"]].to_numpy("float32")

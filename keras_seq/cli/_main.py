@@ -1,0 +1,43 @@
+"""Picks the command, and turns a user's mistake into one line."""
+
+import re
+import sys
+import warnings
+from collections.abc import Sequence
+
+from keras_seq.cli import _ctr, _demo, _network, _predict, _regress, _signals
+from keras_seq.cli._flags import Parser
+
+_COMMANDS = {
+    "demo": _demo,
+    "signals": _signals,
+    "regress": _regress,
+    "ctr": _ctr,
+    "network": _network,
+    "predict": _predict,
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Runs `keras-seq` with these arguments, or with the program's, and returns its exit status."""
+    parser = Parser(prog="keras-seq", description="Trains models in runs that resume when started again.")
+    commands = parser.add_subparsers(dest="command", required=True)
+    for name, module in _COMMANDS.items():
+        module.add_flags(commands.add_parser(name, help=module.__doc__, description=module.__doc__))
+    try:
+        flags = parser.parse_args(argv)
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_: _say("warning", message)
+            _COMMANDS[flags.command].run(flags)
+    except (ValueError, OSError, RuntimeError) as error:
+        _say("error", error)
+        return 2
+    except KeyboardInterrupt:
+        return 130
+    return 0
+
+
+def _say(kind: str, message: object) -> None:
+    # Keras wraps an error from inside a layer in several paragraphs, with the cause in bold.
+    bold = re.search(r"\x1b\[1m(.*?)\x1b\[0m", str(message), re.DOTALL)
+    print(f"keras-seq: {kind}: {' '.join((bold[1] if bold else str(message)).split())}", file=sys.stderr)

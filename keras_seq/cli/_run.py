@@ -1,0 +1,127 @@
+"""A run directory: its settings, checkpoints and finished model. docs/formats.md describes it."""
+
+import argparse
+import contextlib
+import hashlib
+import json
+from collections.abc import Collection, Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import filelock
+import keras
+
+from keras_seq import _checks, _files, callbacks
+
+_VERSION = 1
+SETTINGS, MODEL = "settings.json", "model.keras"
+_WRITTEN = (MODEL, "export", "results.json", "encoder.json", "interactions.csv")
+
+
+def digest(paths: Iterable[Path]) -> str:
+    """Of the files' contents in order, since a copy or a restore can change a file and keep its size and time."""
+    total = hashlib.sha256()
+    for path in paths:
+        with path.open("rb") as file:
+            total.update(hashlib.file_digest(file, "sha256").digest())
+    return total.hexdigest()[:16]
+
+
+def read_settings(directory: Path) -> dict[str, Any]:
+    path = directory / SETTINGS
+    if not path.is_file():
+        raise FileNotFoundError(f"{directory} is not a run of keras-seq: it has no {SETTINGS}.")
+    try:
+        record = json.loads(path.read_bytes())
+        version, _, _ = record["version"], record["command"], record["flags"].items()
+    except (ValueError, KeyError, TypeError, AttributeError):
+        raise ValueError(f"{path} is damaged, or keras-seq did not write it. Choose another --run_dir.") from None
+    _checks.format_version(path, version, _VERSION)
+    return record
+
+
+def _write_json(path: Path, content: Any) -> None:
+    with _files.written_aside(path) as partial:
+        partial.write_text(json.dumps(content, indent=1), "utf-8")
+
+
+class Run:
+    """Compares a command with the one that began the run, and trains and saves in its directory.
+
+    Args:
+        free: The flags that may change in the course of a run.
+        data: A digest of the training data.
+    """
+
+    def __init__(self, flags: argparse.Namespace, free: Collection[str], data: str) -> None:
+        self.path, self._every_steps = Path(flags.run_dir).expanduser(), flags.save_every
+        given = {name: value for name, value in vars(flags).items() if name not in ("command", "run_dir")}
+        self._record = {"version": _VERSION, "command": flags.command, "data": data, "flags": given}
+        self._free = {*free, "save_every"}
+        #: What `predict` needs besides the flags.
+        self.facts: dict[str, Any] = {}
+        keras.utils.set_random_seed(flags.seed)
+
+    @contextlib.contextmanager
+    def held(self) -> Iterator["Run"]:
+        """Takes the directory, once the settings prove to suit the run in it."""
+        self.path.mkdir(parents=True, exist_ok=True)
+        try:
+            lock = filelock.FileLock(self.path / ".keras_seq.command.lock").acquire(timeout=0)
+        except filelock.Timeout:
+            raise RuntimeError(f"Another run is using {self.path}. Stop it, or choose another --run_dir.") from None
+        with lock:
+            if (self.path / SETTINGS).exists():
+                self._compare(read_settings(self.path))
+            elif taken := [name for name in _WRITTEN if (self.path / name).exists()]:
+                raise ValueError(f"{self.path} holds a {taken[0]} that is not from a run. Choose another --run_dir.")
+            self._write_settings()
+            yield self
+
+    def _compare(self, saved: dict[str, Any]) -> None:
+        if not any(self.path.glob("checkpoint-*.npz")) and not any(self.path.glob("search/checkpoint-*.npz")):
+            return  # Nothing has been trained, so a mistaken first try does not bind the next.
+        if saved["command"] != self._record["command"]:
+            raise ValueError(f"{self.path} holds a run of `{saved['command']}`. Choose another --run_dir.")
+        self.facts = saved.get("facts", {})
+        now = json.loads(json.dumps(self._record["flags"]))
+        changes = {
+            name: f"--{name} was {old!r} and is now {now[name]!r}"
+            for name, old in saved["flags"].items()
+            if now.get(name, old) != old
+        }
+        if binding := [text for name, text in changes.items() if name not in self._free]:
+            raise ValueError(
+                f"The settings of the run in {self.path} have changed: {'; '.join(binding)}. Resume it with the old "
+                "ones, or choose another --run_dir."
+            )
+        for text in changes.values():
+            print(f"Changed setting: {text}.")
+        if saved.get("data") != self._record["data"]:
+            print("The data has changed since this run was last started. Any further training uses the new data.")
+
+    def _write_settings(self) -> None:
+        _write_json(self.path / SETTINGS, {**self._record, "facts": self.facts})
+
+    def checkpoint(self, monitor: str | None = None, stage: str = "") -> callbacks.Checkpoint:
+        return callbacks.Checkpoint(self.path / stage, every_steps=self._every_steps, monitor=monitor)
+
+    def fit(
+        self, model: keras.Model, train: Any, extra: list[Any], monitor: str | None, stage: str = "", **options: Any
+    ) -> None:
+        self._write_settings()
+        every = [*extra, callbacks.ETA(), self.checkpoint(monitor, stage)]
+        model.fit(train, shuffle=False, verbose=0, callbacks=every, **options)
+
+    def finish(self, model: keras.Model, validation: Any, **export_options: Any) -> dict[str, float]:
+        """Saves, exports and scores the model as it stands."""
+        with _files.written_aside(self.path / MODEL) as partial:
+            model.save(partial)
+        if keras.backend.backend() == "tensorflow":
+            model.export(str(self.path / "export"), verbose=False, **export_options)
+        results = {} if validation is None else model.evaluate(validation, verbose=0, return_dict=True)
+        _write_json(self.path / "results.json", results)
+        if results:
+            print("Held-out " + ", ".join(f"{name} {value:.4g}" for name, value in results.items()))
+        print(f"Saved {self.path / MODEL}.")
+        return results

@@ -1,0 +1,125 @@
+"""Each command on real data: killed, resumed, and asked to predict."""
+
+import json
+
+import keras
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.metrics import roc_auc_score
+
+import keras_seq as ks
+from tests.cli.commands import killed_and_resumed, predictions, refusal, run
+from tests.helpers import run_python
+
+pytestmark = pytest.mark.slow
+
+
+def test_demo(tmp_path):
+    printed = run_python("-m", "keras_seq", "demo", "--epochs", 2, "--run-dir", tmp_path)
+    assert "epoch 2/2" in printed
+    assert float(printed.split("held-out accuracy is ")[1].rstrip(".\n")) > 0.6
+
+
+def test_signals_in_the_classic_layout(real_data, tmp_path, capsys):
+    x, y, _ = ks.data.read_ucr(real_data / "ford_a/FordA_TEST.tsv")
+    x = np.round(128 + 20 * x[:96]).reshape(96, 250, 2)
+    for name, rows in (("train_r1", slice(64)), ("validate_r1", slice(64, 96))):
+        ks.data.write_fixed_length(tmp_path / name, x[rows], y[rows], data_format="channels_first")
+    words = ["signals", 1, "--data_dir", tmp_path, "--shape", 250, 2, "--data-format=channels_first", "--units", 4]
+    words += ["--batch_size", 16, "--epochs_between_evals", 2, "--loss_scale", 128, "--save_every", 3]
+    directory = killed_and_resumed(tmp_path, capsys, 3, *words, "--train_epochs", 9, "--max_train_steps", 10)
+    assert pd.read_csv(directory / "history.csv")["val_accuracy"].notna().tolist() == [False, True]
+
+    run(*words, "--run_dir", directory, "--train_epochs", 5, "--max_train_steps", 10)
+    assert "--train_epochs was 9 and is now 5" in capsys.readouterr().out
+    model = keras.saving.load_model(directory / "model.keras")
+    assert (int(model.optimizer.iterations), model.optimizer.loss_scale_factor) == (10, 128)
+    assert "--units was [4] and is now [5]" in refusal(capsys, *words, "--run_dir", directory, "--units", 5)
+    table = predictions(directory, tmp_path / "validate_r1")
+    np.testing.assert_allclose(table[["probability_0", "probability_1"]], model(x[64:]), atol=1e-5)
+
+
+def test_signals_of_unequal_length_with_names_for_classes(tmp_path):
+    (tmp_path / "train.csv").write_text("=up,1,2,3\ndown,3,2\n" * 4)
+    (tmp_path / "longer.csv").write_text("=up,1,2,3,4,5\n")
+    files = ["--train", tmp_path / "train.csv", "--validation", tmp_path / "longer.csv", "--run_dir", tmp_path]
+    run("signals", *files, "--conv", "[]", "--epochs", 15, "--loss_scale", "dynamic")
+    assert predictions(tmp_path, tmp_path / "train.csv", "--best")["class"].isin(["'=up", "down"]).all()
+    assert predictions(tmp_path, tmp_path / "train.csv")["class"].tolist() == ["'=up", "down"] * 4
+
+
+def test_regress(real_data, tmp_path, capsys):
+    folders = real_data / "arctic/X_acoustic", real_data / "arctic/Y_acoustic"
+    words = ["regress", *folders, "--cache_dir", tmp_path / "cache", "--num_epochs", 4, "--save_every", 3]
+    words += ["--grad_clip", 5, "--learning_rate", 0.01, "--decay_rate", 0.9, "--keep_prob", 0.9, "--seq_length", 50]
+    words += ["--batch_size", 17, "--timedelay", 2, "--rnn_size", 8, "--num_layers", 1, "--normalizeinput"]
+    directory = killed_and_resumed(tmp_path, capsys, 2, *words, "--normalizeoutput", "True")
+    losses = pd.read_csv(directory / "history.csv")["val_loss"]
+    assert losses.iloc[-1] < losses.iloc[0]
+    (cache,) = (tmp_path / "cache").iterdir()
+    expected = keras.saving.load_model(directory / "model.keras").predict(ks.data.load_sequences(cache)["inputs"])
+    for source in folders[0], cache:
+        np.testing.assert_allclose(predictions(directory, source).iloc[:, 2:], np.concatenate(expected), atol=1e-4)
+
+
+def test_ctr(real_data, tmp_path, capsys):
+    frame = pd.read_csv(real_data / "bank_marketing/bank-additional-full.csv", sep=";").sample(3072, random_state=0)
+    frame[:2048].to_csv(tmp_path / "train.csv", sep=";", index=False)
+    frame[2048:].to_parquet(tmp_path / "valid.parquet")
+    words = [
+        "ctr",
+        tmp_path / "train.csv",
+        "--validation",
+        tmp_path / "valid.parquet",
+        "--label",
+        "y",
+        "--positive",
+        "yes",
+    ]
+    words += ["--drop", "duration", "--search_epochs", 2, "--retrain_epochs", 3, "--save_every", 5]
+    directory = killed_and_resumed(tmp_path, capsys, 3, *words)
+    assert pd.read_csv(directory / "interactions.csv")["kept"].mean() == pytest.approx(0.3, abs=0.02)
+    frame[2048:].drop(columns="y").to_csv(tmp_path / "new.csv", index=False)
+    auc = roc_auc_score(frame["y"][2048:], predictions(directory, tmp_path / "new.csv")["probability"])
+    assert auc == pytest.approx(json.loads((directory / "results.json").read_text())["auc"], abs=1e-4)
+    assert auc > 0.7
+
+
+def test_network(real_data, tmp_path, capsys):
+    records, spec = real_data / "tfrecords/mnist.tfrecord", tmp_path / "layers.json"
+    spec.write_text('[["dropout", {"pr": 0.1}], ["dense", {"units": "$classes"}]]')
+    words = [
+        "network",
+        spec,
+        records,
+        "--validation",
+        records,
+        "--label",
+        "image_class",
+        "--variables",
+        '{"classes": 10}',
+    ]
+    words += ["--optimizer", "momentum", "--learning_rate", 0.05, "--decay_rate", 0.5, "--decay_examples", 1500]
+    words += [
+        "--clip_value",
+        1,
+        "--l2",
+        1e-4,
+        "--validate_every",
+        7,
+        "--batch_size",
+        100,
+        "--epochs",
+        3,
+        "--save_every",
+        4,
+    ]
+    directory = killed_and_resumed(tmp_path, capsys, 4, *words)
+    assert "Step 28: val_accuracy" in capsys.readouterr().out
+    assert pd.read_csv(directory / "history.csv")["learning_rate"].tolist() == pytest.approx([0.05, 0.025, 0.0125])
+    _, digits = next(ks.data.tfrecord_dataset(records, "image_class", batch_size=1000).as_numpy_iterator())
+    assert (predictions(directory, records)["class"] == digits).mean() > 0.8
+    assert "from 0 to 4" in refusal(capsys, *words, "--variables", '{"classes": 5}', "--run_dir", tmp_path / "few")
+    spec.write_text('[["dense", {"units": 10}]]')
+    assert "has changed" in refusal(capsys, *words, "--run_dir", directory)

@@ -1,0 +1,84 @@
+import contextlib
+import os
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import keras_seq as ks
+from keras_seq.cli import _recordings, _regress
+from keras_seq.cli._run import digest
+from tests.cli.commands import refusal
+
+
+@pytest.fixture
+def here(tmp_path):
+    for side in ("x", "y"):
+        (tmp_path / side).mkdir()
+    np.save(tmp_path / "x/take.npy", np.ones((9, 2)))
+    ks.data.write_opencv_matrix(tmp_path / "y/take.mat", np.ones((9, 1)))
+    (tmp_path / "log.csv").write_text("site,y\na,1\n")
+    (tmp_path / "train_r1").write_bytes(bytes(2002))
+    with contextlib.chdir(tmp_path):
+        yield tmp_path
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("", "required: command"),
+        ("signals 1 --batch-size 0", "--batch_size: expected a whole number, 1 or more, found '0'"),
+        ("signals 1 --batch 4", "unrecognized arguments: --batch"),
+        ("signals", "Give either a number"),
+        ("signals 2", "No file matches train_r2"),
+        ("signals --train train_r1", "not a whole number of records"),
+        ("regress x", "give the folder of targets"),
+        ("regress x y", "take.npy has 9 frames, fewer than --seq_length"),
+        ("regress x .", "take.npy has no like-named file"),
+        ("regress log.csv", "log.csv is not a whole file from save_sequences"),
+        ("regress x y --normalizeinput maybe", "expected true or false"),
+        ("ctr log.csv --label click", "click"),
+        ("network none.json train_r1 --label y", "train_r1"),
+        ("predict x log.csv", "not a run of keras-seq"),
+    ],
+)
+def test_a_mistake_gets_one_line(here, capsys, command, message):
+    assert message in refusal(capsys, *command.split())
+
+
+@pytest.mark.parametrize("name", ["model.keras", "settings.json"])
+def test_the_users_files_are_not_replaced(here, capsys, name):
+    (here / name).write_text("mine")
+    assert "another --run_dir" in refusal(capsys, "regress", "x", "y", "--run_dir", ".")
+    assert (here / name).read_text() == "mine"
+
+
+def test_the_cache_is_shared_and_never_stale(here, capsys):
+    def first_value(reprocess=False):
+        pairs = _recordings.paired("x", "y")
+        value = _recordings.cached(pairs, digest(pairs[0]), here, reprocess)["inputs"][0][0, 0]
+        return value, capsys.readouterr().out.split()[0]
+
+    assert [first_value(), first_value(), first_value(True)] == [(1, "Cached"), (1, "Using"), (1, "Cached")]
+    before = os.stat("x/take.npy")
+    np.save("x/take.npy", np.full((9, 2), 2.0))
+    os.utime("x/take.npy", ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert first_value() == (2, "Cached")
+    for cache in here.glob("*.h5"):
+        cache.write_bytes(b"torn")
+    assert first_value() == (2, "Cached")
+    np.save("x/take.npy", np.ones((8, 2)))
+    with pytest.raises(ValueError, match=r"take\.npy has 8 frames, but .*take\.mat has 9"):
+        first_value()
+
+
+@given(lengths=st.lists(st.integers(5, 60), min_size=1, max_size=5), share=st.sampled_from([0, 0.1, 0.5, 0.99]))
+def test_the_held_out_frames_are_the_last_and_none_is_lost(lengths, share):
+    frames = np.arange(sum(lengths))
+    train, valid = _regress._split(np.split(frames, np.cumsum(lengths)[:-1]), share, 5)
+    assert np.concatenate(train + valid).tolist() == frames.tolist()
+    assert train
+    assert min(map(len, train + valid)) >= 5
+    if share == 0 or len(lengths) > 1:
+        assert bool(valid) == bool(share)

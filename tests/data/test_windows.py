@@ -1,0 +1,75 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from keras_seq.data import window_dataset
+
+
+def counting(*lengths):
+    """Frame `t` of sequence `i` holds 1000 i + t."""
+    return [1000 * i + np.arange(length, dtype="float32")[:, None] for i, length in enumerate(lengths)]
+
+
+def one_pass(dataset):
+    x, y, weights = (np.concatenate(part) for part in zip(*dataset.as_numpy_iterator(), strict=True))
+    return x[..., 0], y[..., 0], weights
+
+
+def test_every_start_is_drawn_about_equally_often_and_no_window_crosses():
+    inputs = counting(5, 12, 8)
+    dataset = window_dataset(inputs, [-x for x in inputs], 5, stride=1, warmup=2, shuffle=True, seed=0, repeat=True)
+    x, y, weights = one_pass(dataset.take(500))
+    starts, counts = np.unique(x[:, 0], return_counts=True)
+    assert starts.tolist() == [0, *range(1000, 1008), *range(2000, 2004)]
+    np.testing.assert_allclose(counts, 500, rtol=0.15)
+    assert (np.diff(x) == 1).all()
+    assert (y == -x).all()
+    assert (weights == [0, 0, 1, 1, 1]).all()
+
+
+@given(lengths=st.lists(st.integers(4, 30), min_size=1, max_size=3), warmup=st.integers(0, 3), data=st.data())
+def test_fixed_windows_score_every_frame_once(lengths, warmup, data):
+    inputs, stride = counting(*lengths), data.draw(st.none() | st.integers(1, 6 - warmup))
+    dataset = window_dataset(inputs, inputs, 6, stride, warmup, short="pad", batch_size=4)
+    _, y, weights = first = one_pass(dataset)
+    assert y[weights == 1].tolist() == np.concatenate([x[warmup:, 0] for x in inputs]).tolist()
+    assert not weights[:, :warmup].any()
+    np.testing.assert_equal(one_pass(dataset), first)
+
+
+def test_a_shuffled_epoch_is_new_and_about_as_large_as_the_data():
+    inputs = counting(500, 300)
+    dataset = window_dataset(inputs, inputs, 10, shuffle=True, seed=1)
+    first, second = one_pass(dataset)[0], one_pass(dataset)[0]
+    assert first.size == 800
+    assert not np.array_equal(first, second)
+
+
+def test_short_sequences_can_be_skipped():
+    inputs = counting(2, 4)
+    assert one_pass(window_dataset(inputs, inputs, 4, short="skip"))[0].tolist() == [[1000, 1001, 1002, 1003]]
+
+
+def test_overlapping_windows_are_not_copied_and_the_arrays_are_not_changed():
+    frames = np.broadcast_to(np.int8(1), (10**6, 8))  # Its windows would fill 32 GB, and it cannot be written to.
+    dataset = window_dataset(frames, frames, 1000, stride=1, batch_size=2)
+    assert len(dataset) == 499_501
+    assert next(dataset.as_numpy_iterator())[0].shape == (2, 1000, 8)
+
+
+@pytest.mark.parametrize(
+    ("targets", "options", "message"),
+    [
+        (counting(9, 7), {}, "Sequence 1 has 8 frames in `inputs`, but 7"),
+        (counting(9), {}, "2 sequences, but `targets` has 1"),
+        (counting(9, 8), {"length": 9}, "Sequence 1 has 8 frames, fewer than length=9"),
+        ([np.zeros(9), np.r_[np.zeros(7), np.nan]], {}, "Sequence 1 of `targets` must be finite, but frame 7"),
+        ([np.full(9, np.inf), np.zeros(8)], {}, "Sequence 0 of `targets` must be finite"),
+        (counting(9, 8), {"warmup": 4}, "`warmup` must be less"),
+        (counting(9, 8), {"stride": 5}, "frames would be left out"),
+    ],
+)
+def test_bad_input(targets, options, message):
+    with pytest.raises(ValueError, match=message):
+        window_dataset(counting(9, 8), targets, **{"length": 4, **options})

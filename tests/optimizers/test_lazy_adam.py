@@ -1,0 +1,56 @@
+import keras
+import numpy as np
+import pytest
+from keras import ops
+
+from keras_seq.optimizers import LazyAdam
+from tests.helpers import numpy, tensorflow_only
+
+pytestmark = pytest.mark.portable
+
+GRADIENTS = np.random.default_rng(0).normal(size=(4, 3, 2)).astype("float32")
+
+
+def after(optimizer, gradients):
+    table = keras.Variable(np.ones((3, 2), "float32"))
+    for gradient in gradients:
+        optimizer.apply([ops.convert_to_tensor(gradient) if isinstance(gradient, np.ndarray) else gradient], [table])
+    return numpy(table)
+
+
+def rows(values, indices):
+    import tensorflow as tf
+
+    return tf.IndexedSlices(tf.constant(values), tf.constant(indices), tf.constant([3, 2]))
+
+
+def test_equals_adam_on_dense_gradients():
+    np.testing.assert_allclose(after(LazyAdam(0.1), GRADIENTS), after(keras.optimizers.Adam(0.1), GRADIENTS), atol=1e-5)
+
+
+@tensorflow_only
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"clipvalue": 0.5},
+        {"clipnorm": 1.0},
+        {"global_clipnorm": 1.0},
+        {"loss_scale_factor": 4.0},
+        {"gradient_accumulation_steps": 2},
+    ],
+    ids=str,
+)
+def test_repeated_rows_are_summed_first(options):
+    sparse = [rows(gradient, [2, 0, 2]) for gradient in GRADIENTS]
+    dense = [np.stack([gradient[1], 0 * gradient[1], gradient[0] + gradient[2]]) for gradient in GRADIENTS]
+    expected = after(keras.optimizers.Adam(0.1, **options), dense)
+    np.testing.assert_allclose(after(LazyAdam(0.1, **options), sparse), expected, atol=1e-5)
+
+
+@tensorflow_only
+@pytest.mark.parametrize("options", [{}, {"clipvalue": 0.5}, {"clipnorm": 1.0}], ids=str)
+def test_other_rows_stay_as_they_are(options):
+    steps = [rows(GRADIENTS[0, :1], [0]), rows(GRADIENTS[1, :1], [1])]
+    once, twice = after(LazyAdam(0.1, **options), steps[:1]), after(LazyAdam(0.1, **options), steps)
+    assert (once == twice).all(axis=1).tolist() == [True, False, True]

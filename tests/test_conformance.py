@@ -1,0 +1,94 @@
+"""What every public class must do. A new class fails here until it has a case."""
+
+import inspect
+
+import keras
+import numpy as np
+import pytest
+
+import keras_seq as ks
+from tests.helpers import numpy, run_python
+
+pytestmark = pytest.mark.portable
+
+RNG = np.random.default_rng(0)
+SIGNALS, IDS, LABELS = RNG.normal(size=(6, 5, 3)).astype("float32"), RNG.integers(0, 3, (6, 3)), np.arange(6) % 2
+
+
+def around(*layers, x=SIGNALS, optimizer="adam", loss="binary_crossentropy", **options):
+    head = [keras.layers.Flatten(), keras.layers.Dense(1, "sigmoid")]
+    model = keras.Sequential([keras.Input(x.shape[1:], dtype=x.dtype), *layers, *head])
+    model.compile(optimizer, loss, **options)
+    return model, x, LABELS
+
+
+def alone(model, x, y):
+    model.compile()
+    return model, x, y
+
+
+#: How to make one, and how to put it in a compiled model with data.
+CASES = {
+    "FusedLSTM": (lambda: ks.layers.FusedLSTM(2, return_sequences=True), around),
+    "FieldEmbedding": (lambda: ks.layers.FieldEmbedding([3, 3, 3], 2, l2=0.1), lambda it: around(it, x=IDS)),
+    "GatedInteractions": (lambda: ks.layers.GatedInteractions(3, [(0, 1, 4)]), around),
+    "GRDA": (lambda: ks.optimizers.GRDA(0.5, 0.001, 0.6), lambda it: around(optimizer=it)),
+    "LazyAdam": (lambda: ks.optimizers.LazyAdam(0.1, 0.8), lambda it: around(optimizer=it)),
+    "WeightedBinaryCrossentropy": (lambda: ks.losses.WeightedBinaryCrossentropy(3.0), lambda it: around(loss=it)),
+    "PreciseAUC": (lambda: ks.metrics.PreciseAUC(name="area"), lambda it: around(metrics=[it])),
+    "Conv1DLSTM": (
+        lambda: ks.models.Conv1DLSTM((5, 3), 2, [(3, 2), ("max", 2, 2)], 2, 0.1, 0.0),
+        lambda it: alone(it, SIGNALS, LABELS),
+    ),
+    "DelayedLSTM": (lambda: ks.models.DelayedLSTM(3, 3, 2, delay=1), lambda it: alone(it, SIGNALS, SIGNALS)),
+    "AutoFM": (lambda: ks.models.AutoFM({"z": 3, 7: 3, "a": 3}, 2, order=3), lambda it: alone(it, IDS, LABELS)),
+    "AutoDeepFM": (
+        lambda: ks.models.AutoDeepFM([3, 3, 3], interactions=[(2, 0)], search=False, hidden_units=2),
+        lambda it: alone(it, IDS, LABELS),
+    ),
+}
+PARTS = [ks.layers, ks.optimizers, ks.losses, ks.metrics, ks.models]
+
+
+def test_every_class_has_a_case_and_every_name_is_documented():
+    assert set(CASES) == {name for part in PARTS for name in part.__all__ if inspect.isclass(getattr(part, name))}
+    for part in (getattr(ks, name) for name in ks.__all__):
+        assert [name for name in part.__all__ if not getattr(part, name).__doc__] == []
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_conforms(name, tmp_path):
+    make, use = CASES[name]
+    thing = make()
+    copy = keras.saving.deserialize_keras_object(keras.saving.serialize_keras_object(thing))
+    assert (type(copy), copy.get_config()) == (type(thing), thing.get_config())
+
+    model, x, y = use(thing)
+    before = [numpy(weight).copy() for weight in model.trainable_weights]
+    assert np.isfinite(model.fit(x, y, epochs=2, verbose=0).history["loss"]).all()
+    assert all((numpy(new) != old).any() for new, old in zip(model.trainable_weights, before, strict=True))
+    outputs = numpy(model(x))
+    np.testing.assert_allclose(numpy(model(x[:1])), outputs[:1], atol=1e-5)
+
+    model.save(tmp_path / "model.keras")
+    reloaded = keras.saving.load_model(tmp_path / "model.keras")
+    np.testing.assert_array_equal(numpy(reloaded(x)), outputs)
+    np.testing.assert_equal(*([numpy(v) for v in each.optimizer.variables] for each in (reloaded, model)))
+
+
+@pytest.mark.slow
+def test_a_new_process_on_another_backend_loads_and_trains(tmp_path):
+    for name in ("GRDA", "Conv1DLSTM", "DelayedLSTM", "AutoFM"):
+        model, x, y = CASES[name][1](CASES[name][0]())
+        model.optimizer.build(model.trainable_variables)
+        model.save(tmp_path / f"{name}.keras")
+        np.savez(tmp_path / name, x=x, y=y, outputs=numpy(model(x)))
+    code = """
+import pathlib, sys, keras, keras_seq, numpy as np
+for path in sorted(pathlib.Path(sys.argv[1]).glob("*.keras")):
+    model, data = keras.saving.load_model(path), np.load(path.with_suffix(".npz"))
+    np.testing.assert_allclose(model.predict_on_batch(data["x"]), data["outputs"], atol=1e-5)
+    print(np.isfinite(model.train_on_batch(data["x"], data["y"])).all())
+"""
+    other = {"tensorflow": "jax", "jax": "torch", "torch": "tensorflow"}[keras.backend.backend()]
+    assert run_python("-c", code, tmp_path, KERAS_BACKEND=other).split() == ["True"] * 4

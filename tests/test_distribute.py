@@ -1,0 +1,58 @@
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from tests import cluster_jobs as jobs
+from tests.helpers import ROOT, run_python
+
+pytestmark = pytest.mark.slow
+
+
+def start_workers(folder, *arguments):
+    with socket.create_server(("127.0.0.1", 0)) as first, socket.create_server(("127.0.0.1", 0)) as second:
+        cluster = {"worker": [f"127.0.0.1:{each.getsockname()[1]}" for each in (first, second)]}
+    workers = []
+    for i in range(2):
+        config = json.dumps({"cluster": cluster, "task": {"type": "worker", "index": i}})
+        environment = {**os.environ, "PYTHONPATH": str(ROOT), "TF_CONFIG": config, "no_proxy": "127.0.0.1"}
+        with (folder / f"out {i}").open("w") as out, (folder / f"err {i}").open("w") as err:
+            command = [sys.executable, jobs.__file__, "workers", folder, *arguments]
+            workers.append(subprocess.Popen(command, env=environment, stdout=out, stderr=err))
+    return workers
+
+
+def wait(folder, workers, expected):
+    try:
+        for i, status in expected.items():
+            assert workers[i].wait(400) == status, (folder / f"err {i}").read_text()[-4000:]
+    finally:
+        for worker in workers:
+            worker.kill()
+            worker.wait()
+
+
+def test_replicas_and_workers_match_one_process_also_after_a_kill(tmp_path):
+    run_python(jobs.__file__, "mirrored", tmp_path)
+    wait(tmp_path, start_workers(tmp_path, "5"), {1: -signal.SIGKILL})
+    wait(tmp_path, start_workers(tmp_path), {0: 0, 1: 0})
+    assert "at epoch 2, step 1" in (tmp_path / "out 0").read_text()
+    assert (tmp_path / "out 1").read_text() == ""
+
+    results = {
+        name: json.loads((tmp_path / f"{name}.json").read_text()) for name in ("mirrored", "worker 0", "worker 1")
+    }
+    assert results["worker 0"]["resumed"] == results["worker 0"]["clicks"]
+    assert results["worker 1"]["resumed"]["weights"] == results["worker 0"]["clicks"]["weights"]
+    for job in (jobs.signals, jobs.regress, jobs.clicks):
+        for key, expected in jobs.train(job, tf.distribute.get_strategy()).items():
+            for name, result in results.items():
+                np.testing.assert_allclose(
+                    result[job.__name__][key], expected, atol=2e-5, err_msg=f"{name} {job} {key}"
+                )

@@ -1,0 +1,37 @@
+import io
+
+import numpy as np
+import pandas as pd
+import pytest
+from matplotlib import pyplot
+
+import keras_seq as ks
+
+
+@pytest.fixture(autouse=True)
+def closed():
+    yield
+    pyplot.close("all")
+
+
+def test_history_pairs_validation_with_training_and_skips_gaps():
+    figure = ks.plots.history(pd.DataFrame({"epoch": [0, 1], "loss": [3, 2], "val_loss": [np.nan, 4], "auc": [0, 1]}))
+    assert [panel.get_title() for panel in figure.axes] == ["loss", "auc"]
+    assert [line.get_xydata().tolist() for line in figure.axes[0].lines] == [[[1, 3], [2, 2]], [[2, 4]]]
+    with pytest.raises(ValueError, match="must name some of"):
+        ks.plots.history({"loss": [1]}, ["auc"])
+
+
+def test_interactions_are_symmetric_and_names_stay_text():
+    model = ks.models.AutoFM({r"$\nonsense$": 2, "b": 2, "c": 2})
+    model.get_layer("pairs").gates.assign([0, -2, 1])
+    figure = ks.plots.interactions(model)
+    assert figure.axes[0].images[0].get_array().filled(0).tolist() == [[0, 0, 2], [0, 0, 1], [2, 1, 0]]
+    figure.savefig(io.BytesIO())
+
+
+def test_predictions_show_the_error():
+    (panel,) = ks.plots.predictions([1, 2], [1, 5]).axes
+    assert [line.get_ydata().tolist() for line in panel.lines] == [[1, 2], [1, 5], [0, 3]]
+    with pytest.raises(ValueError, match="must both be"):
+        ks.plots.predictions([1, 2], [1])
