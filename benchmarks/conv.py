@@ -31,8 +31,8 @@ def with_keras(ours=False, jit_compile="auto", policy="float32"):
     for size, filters in STAGES:
         stack += [layers.Conv1D(filters, size, padding="same", use_bias=False), layers.MaxPooling1D(4, padding="same")]
         stack += [layers.BatchNormalization(), layers.ReLU()]
-    stack += [layers.Dropout(0.2), layers.LSTM(64, return_sequences=True), layers.GlobalAveragePooling1D()]
-    model = keras.Sequential([*stack, layers.Dropout(0.2), layers.Dense(2, "softmax")])
+    stack += [layers.Dropout(0.3), layers.LSTM(64, return_sequences=True), layers.GlobalAveragePooling1D()]
+    model = keras.Sequential([*stack, layers.Dropout(0.3), layers.Dense(2, "softmax")])
     optimizer = keras.optimizers.Adam(2e-3, global_clipnorm=1.0)
     model.compile(optimizer, "sparse_categorical_crossentropy", metrics=["accuracy"], jit_compile=jit_compile)
     return keras_steps(model, _batch(2))
@@ -50,8 +50,8 @@ def with_torch():
                 stack += [nn.Conv1d(channels, filters, size, padding="same", bias=False)]
                 stack += [nn.MaxPool1d(4, ceil_mode=True), nn.BatchNorm1d(filters), nn.ReLU()]
                 channels = filters
-            self.front, self.lstm = nn.Sequential(*stack, nn.Dropout(0.2)), nn.LSTM(channels, 64, batch_first=True)
-            self.head = nn.Sequential(nn.Dropout(0.2), nn.Linear(64, 2))
+            self.front, self.lstm = nn.Sequential(*stack, nn.Dropout(0.3)), nn.LSTM(channels, 64, batch_first=True)
+            self.head = nn.Sequential(nn.Dropout(0.3), nn.Linear(64, 2))
 
         def forward(self, x):
             return self.head(self.lstm(self.front(x.transpose(1, 2)).transpose(1, 2))[0].mean(1))

@@ -27,7 +27,7 @@ def train(folder, report):
     model = keras.Sequential([keras.Input((6, 2)), *hidden, layers.Dense(3, "softmax")])
     model.compile("adam", "sparse_categorical_crossentropy")
     callbacks = [
-        keras.callbacks.LambdaCallback(on_train_batch_end=lambda *_: report.send("step")),
+        keras.callbacks.LambdaCallback(on_train_batch_end=lambda batch, logs: report.send("step")),
         ks.callbacks.LearningRateDecay(0.99),
         keras.callbacks.EarlyStopping(patience=EPOCHS, restore_best_weights=True),
         keras.callbacks.ReduceLROnPlateau(patience=3, factor=0.9),

@@ -24,6 +24,14 @@ def sum_over_replicas(value: Any) -> Any:
     return value if context is None else context.all_reduce("SUM", value)
 
 
+def share_of_total(amount: Any) -> Any:
+    """Inside a step, this replica's share of the sum of `amount` over all replicas."""
+    if replicas() == 1:
+        return 1.0
+    amount = keras.ops.cast(amount, keras.config.floatx())
+    return keras.ops.divide_no_nan(amount, sum_over_replicas(amount))
+
+
 def _resolver(model: Any) -> Any:
     """The description of the cluster, if `model` is trained by several processes."""
     resolver = model.distribute_strategy.cluster_resolver if replicas(model) > 1 else None

@@ -23,5 +23,5 @@ def check_class_labels(labels: Any, num_classes: int, place: str = "`y`") -> Non
 
 def is_flat(labels: Any) -> bool:
     """Whether `labels` is an array with one value for each example, as opposed to one-hot rows or a nest."""
-    shape = getattr(labels, "shape", ())
+    shape: Any = getattr(labels, "shape", ())
     return len(shape) == 1 or (len(shape) == 2 and shape[1] == 1)

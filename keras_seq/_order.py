@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from keras_seq import _checks
+from keras_seq._keras_private import upstream
 
 _ATTRIBUTE = "_keras_seq_order"
 
@@ -54,6 +55,13 @@ class Order:
 def order_of(dataset: Any) -> Order | None:
     """The order of one of our loaders, or None for anything else."""
     return getattr(dataset, _ATTRIBUTE, None)
+
+
+def orders_in(data: Any) -> list[Order]:
+    """The orders of those of our loaders that `data` is, or is made from."""
+    if order := order_of(data):
+        return [order]
+    return [order for source in upstream(data) for order in orders_in(source)] if hasattr(data, "element_spec") else []
 
 
 def choose_seed(seed: int | None) -> int:

@@ -11,7 +11,7 @@ import tensorflow as tf
 import keras_seq as ks
 from tests.callbacks.runs import Stop
 
-# The last batch is short and odd, so the replicas' shares differ.
+# The last batch is short, so the replicas' shares differ. That of the clicks leaves one replica nothing.
 BATCHES = {"batch_size": 16, "shuffle": True, "seed": 0}
 
 
@@ -31,7 +31,7 @@ def regress():
 
 
 def clicks():
-    x, y, _, _ = ks.datasets.make_clicks(43, 4, 12, 1)
+    x, y, _, _ = ks.datasets.make_clicks(33, 4, 12, 1)
     model = ks.models.AutoDeepFM([12] * 4, 2, order=3, l2=0.01, hidden_units=3)
     return model, ks.data.array_dataset(x, y, **BATCHES), [ks.callbacks.AUC((x, y)), ks.callbacks.Sparsity(0.5)]
 

@@ -5,8 +5,7 @@ from typing import Any
 import keras
 
 from keras_seq._keras_private import FitLoop, keeps_positions, upstream
-from keras_seq._order import Order, order_of
-from keras_seq.callbacks._checkpoint_tracking import orders_in
+from keras_seq._order import Order, order_of, orders_in
 
 
 class DataPosition:

@@ -12,6 +12,7 @@ import keras
 
 from keras_seq import _checks, _cluster
 from keras_seq._keras_private import FitLoop
+from keras_seq._order import orders_in
 from keras_seq.callbacks import _checkpoint_model as models
 from keras_seq.callbacks import _checkpoint_tracking as tracking
 from keras_seq.callbacks._checkpoint_data import DataPosition
@@ -41,11 +42,9 @@ class Run(keras.callbacks.Callback):
         self._options, self._loop = options, loop
         self._chief, self._vote = _cluster.is_chief(loop.model), _cluster.Vote(loop.model)
         self._folder = CheckpointFolder(options.directory)
-        loaders = [order for thing in options.track for order in tracking.orders_in(thing)]
+        loaders = [order for thing in options.track for order in orders_in(thing)]
         self._data = DataPosition(loop, loaders, self.params["steps"])
-        others = [
-            order for order in tracking.orders_in(loop.validation_data) + loaders if order not in self._data.orders
-        ]
+        others = [order for order in orders_in(loop.validation_data) + loaders if order not in self._data.orders]
         self._tracked = tracking.by_name([*filter(tracking.is_trackable, [*options.track, *self.callbacks]), *others])
         self._progress: dict[str, Any] = {
             "epoch": 0,

@@ -6,21 +6,13 @@ from typing import Any
 
 import keras
 
-from keras_seq._keras_private import upstream
-from keras_seq._order import Order, order_of
+from keras_seq._order import Order
 
 _STOCK_STATE = {
     keras.callbacks.EarlyStopping: ("wait", "stopped_epoch", "best", "best_weights", "best_epoch"),
     keras.callbacks.ReduceLROnPlateau: ("wait", "cooldown_counter", "best"),
     keras.callbacks.ModelCheckpoint: ("best",),
 }
-
-
-def orders_in(data: Any) -> list[Order]:
-    """The orders of those of our loaders that `data` is, or is made from."""
-    if order := order_of(data):
-        return [order]
-    return [order for source in upstream(data) for order in orders_in(source)] if hasattr(data, "element_spec") else []
 
 
 def is_trackable(thing: Any) -> bool:
@@ -32,7 +24,8 @@ def by_name(things: Iterable[Any]) -> dict[str, Any]:
     named: dict[str, Any] = {}
     counts: collections.Counter[str] = collections.Counter()
     for thing in {id(thing): thing for thing in things}.values():
-        name = type(thing).__name__ + (f"({thing.monitor})" if isinstance(thing, tuple(_STOCK_STATE)) else "")
+        is_stock = isinstance(thing, tuple(_STOCK_STATE))
+        name = type(thing).__name__ + (f"({thing.monitor})" if is_stock else "")
         counts[name] += 1
         named[name if counts[name] == 1 else f"{name} {counts[name]}"] = thing
     return named

@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 import h5py
-import keras
 import numpy as np
 import pandas as pd
 
@@ -66,7 +65,8 @@ def run(flags: argparse.Namespace) -> None:
         model = models.DelayedLSTM(features, targets[0].shape[1], widths, flags.timedelay, 1 - flags.keep_prob)
         unscaled = () if flags.normalizeinput else range(features)
         model.adapt(inputs, targets if flags.normalizeoutput else None, unscaled=unscaled)
-        model.compile(keras.optimizers.Adam(flags.learning_rate, global_clipnorm=flags.grad_clip or None))
+        model.compile()
+        model.optimizer.learning_rate, model.optimizer.global_clipnorm = flags.learning_rate, flags.grad_clip or None
         extra, monitor = [callbacks.LearningRateDecay(flags.decay_rate)], None if valid is None else "val_loss"
         folder.fit(model, train, extra, monitor, validation_data=valid, epochs=flags.num_epochs)
         folder.finish(model, valid)

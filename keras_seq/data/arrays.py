@@ -55,7 +55,7 @@ def array_dataset(
 def _as_nest(name: str, value: Any) -> Any:
     if isinstance(value, dict):
         return {key: _as_nest(f"{name}[{key!r}]", part) for key, part in value.items()}
-    if isinstance(value, tuple | list) and value and (isinstance(value[0], dict) or getattr(value[0], "ndim", 0)):
+    if isinstance(value, tuple | list) and value and (isinstance(value[0], dict) or getattr(value[0], "ndim", 0) > 0):
         return tuple(_as_nest(f"{name}[{i}]", part) for i, part in enumerate(value))
     array = np.asarray(value)
     if array.ndim == 0:

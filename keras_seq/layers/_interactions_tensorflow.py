@@ -31,8 +31,8 @@ class Kernels:
             return tf.matmul(self._products.values(x), weights[:, None])
         vectors, factors = tf.unstack(x, axis=1), tf.unstack(weights)
         by_rest = collections.defaultdict(list)
-        for (*rest, last), factor in zip(interactions, factors, strict=True):
-            by_rest[tuple(rest)].append(factor * vectors[last])
+        for fields, factor in zip(interactions, factors, strict=True):
+            by_rest[fields[:-1]].append(factor * vectors[fields[-1]])
         terms = []
         for rest, parts in by_rest.items():
             terms.append(tf.add_n(parts))

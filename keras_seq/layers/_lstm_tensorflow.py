@@ -78,8 +78,8 @@ def _differentiable(
                 backward(taped[i][3], masks[i], dh[i], dc[i], [d[i] for d in d_outputs], weights, shares.steps)
                 for i in range(shares.count)
             ]
-            dx, dh, dc, d_weights = zip(*parts, strict=True)
-            return shares.join(dx), shares.join(dh), shares.join(dc), tf.add_n(d_weights)
+            *d_inputs, d_weights = zip(*parts, strict=True)
+            return *map(shares.join, d_inputs), tf.add_n(d_weights)
 
         hs, cs, outputs, _ = zip(*results, strict=True)
         return [shares.join(part) for part in (hs, cs, *zip(*outputs, strict=True))], gradient

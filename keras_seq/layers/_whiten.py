@@ -11,6 +11,8 @@ _TAPS = 17
 _MAX_WINDOWS = 200_000
 # The residual is scaled up at most a thousandfold, which keeps float32's rounding far below it.
 _FLOOR = 1e-6
+# A channel whose residual holds more than this share of its power has nothing faint, and a copy would add only noise.
+_FAINT = 0.01
 _LIMIT = 6.0
 
 
@@ -18,7 +20,8 @@ class Whiten(keras.Layer):
     """Appends, for each standardised channel, the part that its last 16 steps do not predict linearly.
 
     In a smooth signal the high frequencies may be a millionth of the power, and gradient descent takes very long to
-    find them. This residual has a flat spectrum. It is 0 where one of the steps is missing, and until `adapt`.
+    find them. This residual has a flat spectrum. It is 0 where one of the steps is missing, for a channel that
+    is not smooth, and until `adapt`.
     """
 
     def __init__(self, channels: int, name: str) -> None:
@@ -42,8 +45,8 @@ class Whiten(keras.Layer):
         power = np.maximum(covariance[:, -1:, -1:], 1)
         # The last column of the inverse is the filter of the prediction error, over that error's variance.
         column = np.linalg.inv(covariance + _FLOOR * power * np.eye(_TAPS))[..., -1]
-        enough = counts[:, None] >= 10 * _TAPS
-        self.taps.assign((enough * column / np.sqrt(column[:, -1:])).T)
+        useful = (counts[:, None] >= 10 * _TAPS) & (_FAINT * covariance[:, -1:, -1] * column[:, -1:] > 1)
+        self.taps.assign((useful * column / np.sqrt(column[:, -1:])).T)
 
     def call(self, x: Any, missing: Any) -> Any:
         before = [[0, 0], [_TAPS - 1, 0], [0, 0]]

@@ -63,7 +63,8 @@ class FieldEmbedding(keras.Layer):
         )
         vectors = _sparse.take_rows(self.embeddings, rows)
         if self.l2:
-            self.add_loss(self.l2 * ops.mean(ops.sum(ops.square(vectors), axis=(1, 2))))
+            examples = ops.maximum(ops.shape(ids)[0], 1)  # A replica's share of the last batch may be empty.
+            self.add_loss(self.l2 * ops.sum(ops.square(vectors)) / ops.cast(examples, vectors.dtype))
         return ops.cast(vectors, self.compute_dtype)
 
     def compute_output_shape(self, input_shape: Any) -> Any:

@@ -37,7 +37,7 @@ class Signature:
             raise ValueError(f"The options{origin} must be a dict. Received: a {type(options).__name__}")
         spelled: dict[str, Any] = {}
         for key, value in options.items():
-            word = self.aliases.get(key, key)
+            word = self.aliases.get(key) or key
             if word not in self.names and not self.open:
                 near = _checks.suggestion(key, [*self.names, *self.aliases])
                 raise ValueError(f"Unknown option {key!r}{origin}.{near} The options are {self.names}.")

@@ -10,8 +10,8 @@ import keras
 import numpy as np
 from keras import ops
 
-from keras_seq import _checks
-from keras_seq._order import order_of
+from keras_seq import _checks, _cluster
+from keras_seq._order import Order, order_of, orders_in
 from keras_seq.layers import FusedLSTM
 
 
@@ -34,6 +34,8 @@ class RecipeModel(keras.Model):
         given = call.arguments
         if is_dataset(given.get("x")):
             given["shuffle"] = False  # Keras ignores it for a dataset, but warns unless it is False.
+        if (orders := orders_in(given.get("x"))) and isinstance(given.get("callbacks") or [], list | tuple):
+            given["callbacks"] = [_Rewind(orders), *(given.get("callbacks") or [])]
         self._check_data(given.get("x"), given.get("y"), "`y`")
         validation = given.get("validation_data")
         x, y = validation[:2] if isinstance(validation, tuple | list) and len(validation) > 1 else (validation, None)
@@ -54,9 +56,19 @@ class RecipeModel(keras.Model):
     def compute_loss(
         self, x: Any = None, y: Any = None, y_pred: Any = None, sample_weight: Any = None, training: bool = True
     ) -> Any:
+        loss = super().compute_loss(x, y, y_pred, sample_weight, training)
+        penalty = None if self._penalty is None else sum(ops.cast(each, "float32") for each in self.losses)
+        examples = _cluster.share_of_total(ops.shape(y_pred)[0])
         if self._penalty is not None:
-            self._penalty.update_state(sum(ops.cast(loss, "float32") for loss in self.losses))
-        return super().compute_loss(x, y, y_pred, sample_weight, training)
+            self._penalty.update_state(penalty, examples)
+        if _cluster.replicas() == 1:
+            return loss
+        # Keras gives every replica the same weight in the gradient, although their shares of a batch may differ. In the
+        # logs it weighs them by examples.
+        by_weight = sample_weight is not None and getattr(self.loss, "reduction", None) == "mean_with_sample_weight"
+        share = _cluster.share_of_total(ops.sum(sample_weight)) if by_weight else examples
+        trained, logged = loss * share * _cluster.replicas(), loss * ops.divide_no_nan(share, examples)
+        return trained + ops.stop_gradient(logged - trained)
 
     def compile_from_config(self, config: dict[str, Any]) -> None:
         keras.Model.compile(self, **keras.saving.deserialize_keras_object(config))
@@ -94,6 +106,18 @@ class RecipeModel(keras.Model):
     @classmethod
     def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> Any:
         return cls(**config)
+
+
+class _Rewind(keras.callbacks.Callback):
+    """On JAX, on PyTorch and under a strategy, `fit` first reads a batch to build the model, which uses up a pass."""
+
+    def __init__(self, orders: list[Order]) -> None:
+        super().__init__()
+        self._starts = [(order, order.next_pass) for order in orders]
+
+    def on_train_begin(self, logs: Any = None) -> None:
+        for order, start in self._starts:
+            order.seek(start)
 
 
 class Untracked:

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from keras import ops
 
-from keras_seq import _checks, _labels
+from keras_seq import _checks, _cluster, _labels
 from keras_seq._order import Order
 from keras_seq.layers import FieldEmbedding, GatedInteractions
 from keras_seq.metrics import PreciseAUC
@@ -127,6 +127,15 @@ class AutoFM(RecipeModel):
         logits = [ops.sum(self._linear(ids), axis=1), *self._extra_logits(vectors, training)]
         logits += [term(vectors[name], training=training) for name, term in self._terms.items()]
         return keras.activations.sigmoid(sum(ops.cast(logit, self.variable_dtype) for logit in logits) + self._bias)
+
+    def compute_loss(
+        self, x: Any = None, y: Any = None, y_pred: Any = None, sample_weight: Any = None, training: bool = True
+    ) -> Any:
+        if self._penalty is not None and _cluster.replicas() > 1:
+            # Replicas in one process share a layer's list of losses, and overwrite it while one waits for the others.
+            for table in (self._linear, *self._tables.values()):
+                table(x)
+        return super().compute_loss(x, y, y_pred, sample_weight, training)
 
     def compute_output_shape(self, input_shape: Any) -> Any:
         fields = len(self._linear.field_sizes)

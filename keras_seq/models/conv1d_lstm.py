@@ -30,7 +30,8 @@ class Conv1DLSTM(RecipeModel):
     channel's mean.
 
     Args:
-        input_shape: `(time, channels)`. Time may be None.
+        input_shape: `(time, channels)`. Time may be None, for which `conv="auto"` does not pool: give long signals
+            a `conv` of their own, or pad them with NaN to one length.
         num_classes: Labels are the whole numbers below this.
         conv: A list of `(kernel_size, filters)` for a convolution and `("max" | "avg", size, stride)` for pooling.
             `"auto"` derives one from the length, and `[]` gives a plain LSTM.
@@ -41,7 +42,7 @@ class Conv1DLSTM(RecipeModel):
         normalization: `"batch"`, `"layer"` or None, after each convolution. Where max pooling follows, it
             comes before the normalisation and the activation, which then have fewer steps to work on.
         readout: `"mean"` of the LSTM's outputs over time, or its `"last"` output.
-        whiten: Whether the network also sees each channel with its spectrum flattened, by a filter that `adapt` fits.
+        whiten: Whether the network also sees each smooth channel with its spectrum flattened, by a filter that `adapt` fits.
             That shows it faint frequencies. By default it does with `conv="auto"`, unless signals are known to have
             under 100 steps.
 
@@ -65,7 +66,7 @@ class Conv1DLSTM(RecipeModel):
         conv: str | Sequence[Sequence[Any]] = "auto",
         units: int | Sequence[int] = 64,
         l2: float = 0.0,
-        dropout: float = 0.2,
+        dropout: float = 0.3,
         *,
         activation: str | None = "relu",
         normalization: str | None = "batch",
@@ -223,16 +224,16 @@ def _arrays_in(x: Any) -> Iterator[np.ndarray]:
 
 
 def _auto_stack(time: int | None) -> list[list[Any]]:
-    """Pools until the LSTM has few steps left. An unknown length may be short, so it is only halved."""
-    steps = time or 2 * _LSTM_STEPS
+    """Pools until the LSTM has few steps left. Short signals, which an unknown length may be, get width instead."""
+    if time is None or time <= _LSTM_STEPS:
+        return [[3, 128], [3, 128]]
     stack: list[list[Any]] = []
-    while len(stack) < 2 or steps > _LSTM_STEPS:
-        first = not stack
-        stack.append([7, 32] if first else [5, 64])
-        if steps > _LSTM_STEPS:
-            stride = 4 if steps > 2 * _LSTM_STEPS else 2
+    while len(stack) < 3 or time > _LSTM_STEPS:
+        stack.append([5, 64] if stack else [7, 32])
+        if time > _LSTM_STEPS:
+            stride = 4 if time > 2 * _LSTM_STEPS else 2
             stack.append(["max", stride, stride])
-            steps = -(-steps // stride)
+            time = -(-time // stride)
     return stack
 
 

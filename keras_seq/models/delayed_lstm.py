@@ -92,14 +92,14 @@ class DelayedLSTM(RecipeModel):
         self._input_scaling.adapt("inputs", as_sequences("inputs", inputs), unscaled)
 
     def compile(self, optimizer: Any = None, loss: Any = None, **kwargs: Any) -> None:
-        """Defaults: Adam at 0.005, the gradient's norm clipped at 10, squared error of standardised targets, `rmse`.
+        """Defaults: squared error of standardised targets, `rmse`, and Adam at 0.005 with `beta_2=0.99`.
 
-        A loss that you pass sees the targets' units.
+        The gradient's norm is clipped at 10. A loss that you pass sees the targets' units.
         """
         if "metrics" not in kwargs and "weighted_metrics" not in kwargs:
             kwargs["weighted_metrics"] = [keras.metrics.RootMeanSquaredError(name="rmse")]
         if optimizer is None:
-            optimizer = keras.optimizers.Adam(5e-3, global_clipnorm=10.0)
+            optimizer = keras.optimizers.Adam(5e-3, beta_2=0.99, global_clipnorm=10.0)
         super().compile(optimizer, _StandardizedMSE() if loss is None else loss, **kwargs)
 
     def compute_loss(
