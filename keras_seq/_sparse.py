@@ -5,13 +5,13 @@ from typing import Any
 import keras
 
 
-def take_rows(variable: keras.Variable, ids: Any) -> Any:
+def take_rows(variable: Any, ids: Any) -> Any:
     """`variable[ids]`. On TensorFlow this neither copies the variable nor gives it a dense gradient."""
     if keras.backend.backend() != "tensorflow":
         return keras.ops.take(variable, ids, axis=0)
     import tensorflow as tf
 
-    return tf.gather(variable.value, ids)
+    return tf.gather(variable.value if isinstance(variable, keras.Variable) else variable, ids)
 
 
 def is_sparse(gradient: Any) -> bool:

@@ -49,12 +49,10 @@ class Whiten(keras.Layer):
         self.taps.assign((useful * column / np.sqrt(column[:, -1:])).T)
 
     def call(self, x: Any, missing: Any) -> Any:
-        before = [[0, 0], [_TAPS - 1, 0], [0, 0]]
-        residual = ops.depthwise_conv(ops.pad(x, before), self.taps[..., None], data_format="channels_last")
-        gaps = ops.max_pool(
-            ops.pad(ops.cast(missing, x.dtype), before, constant_values=1), _TAPS, 1, "valid", "channels_last"
-        )
-        return ops.concatenate([x, ops.clip(residual, -_LIMIT, _LIMIT) * (1 - ops.stop_gradient(gaps))], axis=-1)
+        padded = ops.pad(ops.where(missing, np.nan, x), [[0, 0], [_TAPS - 1, 0], [0, 0]], constant_values=np.nan)
+        residual = ops.depthwise_conv(padded, self.taps[..., None], data_format="channels_last")
+        residual = ops.where(ops.isnan(residual), ops.zeros_like(residual), residual)
+        return ops.concatenate([x, ops.clip(residual, -_LIMIT, _LIMIT)], axis=-1)
 
     def compute_output_shape(self, input_shape: Any) -> Any:
         return (*input_shape[:2], 2 * input_shape[2])

@@ -4,6 +4,8 @@ from typing import Any
 
 import tensorflow as tf
 
+_MIN_COMPILED_ROWS = 4096
+
 
 class Rows(tf.IndexedSlices):
     """A sparse gradient that survives the division by `loss_scale_factor`, which Keras writes with `/`."""
@@ -12,12 +14,21 @@ class Rows(tf.IndexedSlices):
         return tf.IndexedSlices(self.values / divisor, self.indices, self.dense_shape)
 
 
+@tf.function(jit_compile=True, autograph=False)
+def _compiled_sums(values: Any, positions: Any) -> Any:
+    return tf.math.unsorted_segment_sum(values, positions, values.shape[0])
+
+
 def summed(gradient: tf.IndexedSlices) -> Rows:
     """The same gradient with each row once."""
     indices, positions = tf.unique(gradient.indices)
-    return Rows(
-        tf.math.unsorted_segment_sum(gradient.values, positions, tf.size(indices)), indices, gradient.dense_shape
-    )
+    values = gradient.values
+    # XLA's sum is several times as fast, but is compiled for each shape. A graph of known shape has just the one.
+    if not tf.executing_eagerly() and values.shape.is_fully_defined() and values.shape[0] >= _MIN_COMPILED_ROWS:
+        sums = _compiled_sums(values, positions)[: tf.size(indices)]
+    else:
+        sums = tf.math.unsorted_segment_sum(values, positions, tf.size(indices))
+    return Rows(sums, indices, gradient.dense_shape)
 
 
 def only(values: Any, indices: Any) -> tf.IndexedSlices:

@@ -62,8 +62,8 @@ class LazyAdam(SparseValueClipping, keras.optimizers.Optimizer):
 
     def update_step(self, gradient: Any, variable: Any, learning_rate: Any) -> None:
         index = self._get_variable_index(variable)
-        momentum, velocity = self._momentums[index], self._velocities[index]
-        dtype = momentum.dtype
+        state = self._momentums[index], self._velocities[index], variable
+        dtype = state[0].dtype
         t = ops.cast(self.iterations + 1, dtype)
         first, second = (1 - ops.power(ops.cast(beta, dtype), t) for beta in (self.beta_1, self.beta_2))
         rate = ops.cast(learning_rate, dtype) * ops.sqrt(second) / first
@@ -71,20 +71,20 @@ class LazyAdam(SparseValueClipping, keras.optimizers.Optimizer):
             from keras_seq.optimizers import _rows_tensorflow as rows
 
             gradient = rows.summed(gradient)  # Replicas' gradients arrive joined end to end.
-            old = (_sparse.take_rows(moment, gradient.indices) for moment in (momentum, velocity))
+            old = (_sparse.take_rows(each, gradient.indices) for each in state)
             new = [rows.only(value, gradient.indices) for value in self._moved(gradient.values, rate, *old)]
         else:
-            new = self._moved(ops.cast(gradient, dtype), rate, momentum, velocity)
-        self.assign(momentum, new[0])
-        self.assign(velocity, new[1])
-        self.assign_sub(variable, new[2])
+            new = self._moved(ops.cast(gradient, dtype), rate, *state)
+        # Reading and replacing rows takes half the time of TensorFlow's subtraction from them.
+        for each, value in zip(state, new, strict=True):
+            self.assign(each, value)
 
-    def _moved(self, gradient: Any, rate: Any, *moments: Any) -> list[Any]:
-        """The new momentum and velocity, and the amount to take off the weights."""
-        momentum, velocity = map(ops.convert_to_tensor, moments)
+    def _moved(self, gradient: Any, rate: Any, *state: Any) -> list[Any]:
+        """The new momentum, velocity and weights."""
+        momentum, velocity, weights = map(ops.convert_to_tensor, state)
         momentum = momentum + (gradient - momentum) * (1 - self.beta_1)
         velocity = velocity + (ops.square(gradient) - velocity) * (1 - self.beta_2)
-        return [momentum, velocity, momentum * rate / (ops.sqrt(velocity) + self.epsilon)]
+        return [momentum, velocity, weights - momentum * rate / (ops.sqrt(velocity) + self.epsilon)]
 
     def get_config(self) -> dict[str, Any]:
         return {**super().get_config(), "beta_1": self.beta_1, "beta_2": self.beta_2, "epsilon": self.epsilon}

@@ -49,6 +49,19 @@ def test_repeated_rows_are_summed_first(options):
 
 
 @tensorflow_only
+def test_many_rows_in_a_graph():
+    import tensorflow as tf
+
+    rng = np.random.default_rng(0)
+    values, indices = rng.normal(size=(5000, 2)).astype("float32"), rng.integers(2, size=5000)
+    table, optimizer = keras.Variable(np.ones((3, 2), "float32")), LazyAdam(0.1, epsilon=1.0)
+    optimizer.build([table])
+    tf.function(lambda: optimizer.apply([rows(values, indices)], [table]), autograph=False)()
+    dense = np.stack([values[indices == row].sum(axis=0) for row in range(3)])
+    np.testing.assert_allclose(numpy(table), after(keras.optimizers.Adam(0.1, epsilon=1.0), [dense]), atol=1e-5)
+
+
+@tensorflow_only
 @pytest.mark.parametrize("options", [{}, {"clipvalue": 0.5}, {"clipnorm": 1.0}], ids=str)
 def test_other_rows_stay_as_they_are(options):
     steps = [rows(GRADIENTS[0, :1], [0]), rows(GRADIENTS[1, :1], [1])]
