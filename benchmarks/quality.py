@@ -50,12 +50,14 @@ def signals():
 
 
 def regress(seed):
-    (inputs, outputs), rows, epochs = _real_data.silverbox(), slice(40650, 105712), 100
+    (inputs, outputs), rows, epochs = _real_data.silverbox(), slice(40650, 105712), 40
     start = time.perf_counter()
     model = ks.models.DelayedLSTM(1, 1, units=32)
     model.adapt(inputs[rows], outputs[rows])
     model.compile()
-    train = ks.data.window_dataset(inputs[rows], outputs[rows], 200, warmup=50, shuffle=True, seed=seed)
+    model.optimizer.learning_rate = 0.01
+    windows = {"length": 400, "stride": 25, "warmup": 150, "batch_size": 16, "drop_remainder": True}
+    train = ks.data.window_dataset(inputs[rows], outputs[rows], **windows, shuffle=True, seed=seed)
     model.fit(train, epochs=epochs, verbose=0, callbacks=[ks.callbacks.LearningRateDecay(0.01 ** (1 / epochs))])
     yield "seconds", time.perf_counter() - start
     for name, test in _real_data.SILVERBOX_TESTS.items():

@@ -77,6 +77,19 @@ def test_conforms(name, tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("policy", ["mixed_bfloat16", "mixed_float16"])
+@pytest.mark.parametrize("name", ["Conv1DLSTM", "DelayedLSTM", "AutoDeepFM"])
+def test_mixed_precision_is_near_float32(name, policy):
+    full, x, y = CASES[name][1](CASES[name][0]())
+    mixed = type(full).from_config({**full.get_config(), "dtype": policy})
+    mixed.set_weights(full.get_weights())
+    for training in (True, False):
+        np.testing.assert_allclose(numpy(mixed(x, training=training)), numpy(full(x, training=training)), atol=0.03)
+    mixed.compile()
+    assert np.isfinite(mixed.train_on_batch(x, y)).all()
+
+
+@pytest.mark.slow
 def test_a_new_process_on_another_backend_loads_and_trains(tmp_path):
     for name in ("GRDA", "Conv1DLSTM", "DelayedLSTM", "AutoFM"):
         model, x, y = CASES[name][1](CASES[name][0]())

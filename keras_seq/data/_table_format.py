@@ -1,4 +1,4 @@
-"""The HDF5 file that `encode_table` writes and `hdf5_dataset` reads. docs/click-logs.md describes it."""
+"""The HDF5 file that `encode_table` writes and `hdf5_dataset` reads. docs/formats.md describes it."""
 
 from pathlib import Path
 

@@ -24,7 +24,7 @@ class BatchNorm(keras.Layer):
         if self.affine:
             self.gamma = self.add_weight(shape=shape, initializer="ones", name="gamma")
             self.beta = self.add_weight(shape=shape, initializer="zeros", name="beta")
-        state = {"trainable": False, "aggregation": "only_first_replica"}
+        state = {"trainable": False, "autocast": False, "aggregation": "only_first_replica"}
         self.moving_mean = self.add_weight(shape=shape, initializer="zeros", name="moving_mean", **state)
         self.moving_variance = self.add_weight(shape=shape, initializer="ones", name="moving_variance", **state)
         self.updates = self.add_weight(shape=(), initializer="zeros", name="updates", **state)

@@ -19,8 +19,8 @@ class Standardize(keras.Layer):
     def __init__(self, features: int, name: str) -> None:
         # Raw values may need all of float32's digits, whatever the policy.
         super().__init__(name=name, dtype=keras.config.floatx())
-        self.mean = self.add_weight(shape=(features,), initializer="zeros", trainable=False, name="mean")
-        self.scale = self.add_weight(shape=(features,), initializer="ones", trainable=False, name="scale")
+        self.mean = self.add_weight((features,), "zeros", trainable=False, autocast=False, name="mean")
+        self.scale = self.add_weight((features,), "ones", trainable=False, autocast=False, name="scale")
         self.build((None, None, features))
 
     def adapt(self, name: str, sequences: Iterable[Any], unscaled: Sequence[int] = ()) -> None:

@@ -169,13 +169,14 @@ class Conv1DLSTM(RecipeModel):
             elif isinstance(layer, BatchNorm):
                 x = layer(x, present, training=training)
             elif isinstance(layer, keras.layers.Conv1D):
-                x = layer(x * ops.cast(present, x.dtype))
+                x = layer(x if layer is self._stages[0] else x * ops.cast(present, x.dtype))
             else:
                 x = layer(x)
         if self._stages:
-            x = self._dropout(x * ops.cast(present, x.dtype), training=training)
+            x = self._dropout(x, training=training)
         for lstm in self._lstms:
-            x = lstm(x, mask=present[..., 0], training=training)
+            # Padding comes last, so only a final state can depend on it.
+            x = lstm(x, mask=None if lstm.return_sequences else present[..., 0], training=training)
         if self._readout == "mean":
             x, weights = (ops.cast(value, self._head.compute_dtype) for value in (x, present))
             x = ops.sum(x * weights, axis=1) / ops.sum(weights, axis=1)
