@@ -15,7 +15,7 @@ from keras_seq import _checks, _files, callbacks
 
 _VERSION = 1
 SETTINGS, MODEL = "settings.json", "model.keras"
-_WRITTEN = (MODEL, "export", "results.json", "encoder.json", "interactions.csv")
+_WRITTEN = (MODEL, "export", "results.json", "encoder.json", "interactions.csv", "train.h5", "validation.h5")
 
 
 def digest(paths: Iterable[Path]) -> str:
@@ -79,7 +79,7 @@ class Run:
             yield self
 
     def _compare(self, saved: dict[str, Any]) -> None:
-        if not any(self.path.glob("checkpoint-*.npz")) and not any(self.path.glob("search/checkpoint-*.npz")):
+        if not any(any(self.path.glob(name)) for name in ("checkpoint-*.npz", "search/checkpoint-*.npz", MODEL)):
             return  # Nothing has been trained, so a mistaken first try does not bind the next.
         if saved["command"] != self._record["command"]:
             raise ValueError(f"{self.path} holds a run of `{saved['command']}`. Choose another --run_dir.")
