@@ -41,6 +41,16 @@ class SparseValueClipping:
         return [tf.clip_by_value(gradient, -self.clipvalue, self.clipvalue) for gradient in grads]
 
 
+def with_public_optimizers(config: Any) -> Any:
+    """On PyTorch, Keras records its optimizers under private modules, whose classes work on no other backend."""
+    if isinstance(config, list):
+        return [with_public_optimizers(each) for each in config]
+    if not isinstance(config, dict):
+        return config
+    public = {"module": "keras.optimizers"} if ".backend.torch.optimizers." in str(config.get("module")) else {}
+    return {key: with_public_optimizers(value) for key, value in config.items()} | public
+
+
 def _stack(frame: FrameType | None) -> Iterator[FrameType]:
     while frame is not None:
         yield frame

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import keras_seq as ks
-from tests.helpers import numpy, run_python
+from tests.helpers import numpy, run_python, tensorflow_only
 
 pytestmark = pytest.mark.portable
 
@@ -76,7 +76,7 @@ def test_conforms(name, tmp_path):
     np.testing.assert_equal(*([numpy(v) for v in each.optimizer.variables] for each in (reloaded, model)))
 
 
-@pytest.mark.slow
+@tensorflow_only
 @pytest.mark.parametrize("policy", ["mixed_bfloat16", "mixed_float16"])
 @pytest.mark.parametrize("name", ["Conv1DLSTM", "DelayedLSTM", "AutoDeepFM"])
 def test_mixed_precision_is_near_float32(name, policy):

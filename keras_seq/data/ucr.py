@@ -105,7 +105,9 @@ def _value(path: Path, number: int, column: int, cell: str) -> float:
         return np.nan if cell.lower() in _MISSING else float(cell)
     except ValueError:
         hint = (
-            "Use a decimal point and one separator." if re.search(r"\d[,;\s]", cell) else "Write numbers like -1234.5, with no header or title."
+            "Use a decimal point and one separator."
+            if re.search(r"\d[,;\s]", cell)
+            else "Write numbers like -1234.5, with no header or title."
         )
         raise ValueError(
             f"{path}, line {number}, value {column}: expected a number, found {cell[:30]!r}. {hint}"

@@ -11,6 +11,7 @@ import numpy as np
 from keras import ops
 
 from keras_seq import _checks, _cluster
+from keras_seq._keras_private import with_public_optimizers
 from keras_seq._order import Order, order_of, orders_in
 from keras_seq.layers import FusedLSTM
 
@@ -71,7 +72,7 @@ class RecipeModel(keras.Model):
         return trained + ops.stop_gradient(logged - trained)
 
     def compile_from_config(self, config: dict[str, Any]) -> None:
-        keras.Model.compile(self, **keras.saving.deserialize_keras_object(config))
+        keras.Model.compile(self, **keras.saving.deserialize_keras_object(with_public_optimizers(config)))
         if self.optimizer is not None:
             self.optimizer.build(self.trainable_variables)
 

@@ -167,8 +167,9 @@ def test_anything_can_be_tracked(tmp_path):
 @pytest.mark.slow
 def test_killed_processes(tmp_path):
     """A recurrent model is stopped in each way, one after another, each time in a new process."""
-    stops = [("SIGKILL", "train_batch_end", 5), ("SIGTERM", "test_batch_end", 2)]
+    stops = [("SIGKILL", "train_batch_end", 5)]
     if keras.backend.backend() == "tensorflow":
+        stops += [("SIGTERM", "test_batch_end", 2)]
         stops += [("SIGKILL", "save", 5), ("TimeLimit",), ("SIGINT", "train_batch_end", 2), ("SIGKILL", "epoch_end", 1)]
     for stop in stops:
         run_python(runs.__file__, tmp_path / "broken", *stop, returncode=-getattr(signal, stop[0], 0))

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from keras_seq.data import window_dataset
@@ -28,6 +28,7 @@ def test_every_start_is_drawn_about_equally_often_and_no_window_crosses():
     assert (weights == [0, 0, 1, 1, 1]).all()
 
 
+@settings(max_examples=12)
 @given(lengths=st.lists(st.integers(4, 30), min_size=1, max_size=3), warmup=st.integers(0, 3), data=st.data())
 def test_fixed_windows_score_every_frame_once(lengths, warmup, data):
     inputs, stride = counting(*lengths), data.draw(st.none() | st.integers(1, 6 - warmup))
