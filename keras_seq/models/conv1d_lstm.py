@@ -42,9 +42,9 @@ class Conv1DLSTM(RecipeModel):
         normalization: `"batch"`, `"layer"` or None, after each convolution. Where max pooling follows, it
             comes before the normalisation and the activation, which then have fewer steps to work on.
         readout: `"mean"` of the LSTM's outputs over time, or its `"last"` output.
-        whiten: Whether the network also sees each smooth channel with its spectrum flattened, by a filter that `adapt` fits.
-            That shows it faint frequencies. By default it does with `conv="auto"`, unless signals are known to have
-            under 100 steps.
+        whiten: Whether the network also sees each smooth channel with its spectrum flattened, by a filter that
+            `adapt` fits. That shows it faint frequencies. By default it does with `conv="auto"`, unless signals are
+            known to have under 100 steps.
 
     Shapes:
         `(batch, time, channels)` raw values to `(batch, num_classes)` probabilities.
