@@ -3,18 +3,23 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PYTEST := $(BIN)/python -m pytest -q -n 2 --dist worksteal --durations 10
 
-.PHONY: demo test quick lint bench notebooks
+.PHONY: demo test thorough quick lint bench notebooks
 
 demo: $(VENV)/.package
 	$(BIN)/keras-seq demo
 
 test: $(VENV)/.dev
-	KERAS_BACKEND=tensorflow $(PYTEST)
-	KERAS_BACKEND=jax $(PYTEST) -m portable
-	KERAS_BACKEND=torch $(PYTEST) -m portable
+	KERAS_BACKEND=tensorflow $(PYTEST) -m "not thorough"
+	KERAS_BACKEND=jax $(PYTEST) -m "portable and not slow and not thorough"
+	KERAS_BACKEND=torch $(PYTEST) -m "portable and not slow and not thorough"
+
+thorough: $(VENV)/.dev
+	KERAS_BACKEND=tensorflow $(PYTEST) -m thorough
+	KERAS_BACKEND=jax $(PYTEST) -m "portable and (slow or thorough)"
+	KERAS_BACKEND=torch $(PYTEST) -m "portable and (slow or thorough)"
 
 quick: $(VENV)/.dev
-	KERAS_BACKEND=tensorflow $(PYTEST) -m "not slow"
+	KERAS_BACKEND=tensorflow $(PYTEST) -m "not slow and not thorough"
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

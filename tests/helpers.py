@@ -15,6 +15,11 @@ ROOT = Path(__file__).parent.parent
 tensorflow_only = pytest.mark.skipif(keras.backend.backend() != "tensorflow", reason="needs the TensorFlow backend")
 
 
+def thorough(*values):
+    """A case of a parametrized test that only `make thorough` runs."""
+    return pytest.param(*values, marks=pytest.mark.thorough)
+
+
 def numpy(tensor):
     return keras.ops.convert_to_numpy(tensor)
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import keras_seq as ks
-from tests.helpers import numpy, run_python, tensorflow_only
+from tests.helpers import numpy, run_python, tensorflow_only, thorough
 
 pytestmark = pytest.mark.portable
 
@@ -77,7 +77,7 @@ def test_conforms(name, tmp_path):
 
 
 @tensorflow_only
-@pytest.mark.parametrize("policy", ["mixed_bfloat16", "mixed_float16"])
+@pytest.mark.parametrize("policy", ["mixed_bfloat16", thorough("mixed_float16")])
 @pytest.mark.parametrize("name", ["Conv1DLSTM", "DelayedLSTM", "AutoDeepFM"])
 def test_mixed_precision_is_near_float32(name, policy):
     full, x, y = CASES[name][1](CASES[name][0]())

@@ -48,8 +48,10 @@ def test_replicas_and_workers_match_one_process_also_after_a_kill(tmp_path):
     results = {
         name: json.loads((tmp_path / f"{name}.json").read_text()) for name in ("mirrored", "worker 0", "worker 1")
     }
-    assert results["worker 0"]["resumed"] == results["worker 0"]["clicks"]
-    assert results["worker 1"]["resumed"]["weights"] == results["worker 0"]["clicks"]["weights"]
+    unbroken = results["worker 0"]["clicks"]
+    assert results["worker 0"]["resumed"]["weights"] == results["worker 1"]["resumed"]["weights"] == unbroken["weights"]
+    for key, values in unbroken.items():  # A checkpoint adds up the workers' running metrics, which may round them.
+        np.testing.assert_allclose(results["worker 0"]["resumed"][key], values, rtol=3e-7)
     for job in (jobs.signals, jobs.regress, jobs.clicks):
         for key, expected in jobs.train(job, tf.distribute.get_strategy()).items():
             for name, result in results.items():

@@ -18,6 +18,11 @@ def test_clipping_has_the_hook_that_is_overridden():
     assert callable(keras.optimizers.Optimizer._clip_gradients)
 
 
+def test_an_optimizer_is_recorded_under_its_public_name():
+    config = private.with_public_optimizers([keras.optimizers.serialize(keras.optimizers.Adam())])
+    assert config[0]["module"] == "keras.optimizers"
+
+
 def test_a_pipeline_can_be_walked_back():
     import tensorflow as tf
 

@@ -7,7 +7,7 @@ import pytest
 
 import keras_seq as ks
 from tests.callbacks.runs import Stop
-from tests.helpers import weights_digest
+from tests.helpers import thorough, weights_digest
 
 OPTIONS = {"batch_size": 16, "shuffle": True, "seed": 3}
 X, Y = ks.datasets.make_signals(70, length=12)
@@ -38,7 +38,7 @@ def gzipped_tfrecords(folder):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("job", [records, windows, table, gzipped_tfrecords])
+@pytest.mark.parametrize("job", [windows, table, thorough(records), thorough(gzipped_tfrecords)])
 def test_resumes_exactly(tmp_path, job):
     def train(name, run, *stop):
         keras.utils.set_random_seed(int(name == "resumed"))

@@ -10,7 +10,7 @@ import pytest
 import keras_seq as ks
 from tests.callbacks import runs
 from tests.callbacks.runs import Stop, X, Y, make_model, outcome, train
-from tests.helpers import run_python, tensorflow_only
+from tests.helpers import run_python, tensorflow_only, thorough
 
 pytestmark = pytest.mark.portable
 
@@ -37,12 +37,12 @@ def test_checkpoint_does_not_change_a_run(unbroken):
     ("stop", "reverse"),
     [
         (("stop", "train_batch_end", 10), False),
-        (("stop", "train_batch_end", 13), True),
+        thorough(("stop", "train_batch_end", 13), True),
         (("stop", "train_batch_end", 14), False),
-        (("stop", "epoch_end", 2), True),
+        thorough(("stop", "epoch_end", 2), True),
         (("SIGINT", "train_batch_begin", 3), True),
         (("SIGINT", "test_batch_end", 5), False),
-        (("raise", "train_batch_end", 17), True),
+        thorough(("raise", "train_batch_end", 17), True),
         (("crash", "epoch_end", 3), False),
     ],
     ids=str,
@@ -74,7 +74,7 @@ def test_the_same_objects_run_again_and_again(tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("per_execution", "options"), [(1, {"steps_per_epoch": 5}), (3, {}), (2, {"steps_per_epoch": 5})]
+    ("per_execution", "options"), [thorough(1, {"steps_per_epoch": 5}), thorough(3, {}), (2, {"steps_per_epoch": 5})]
 )
 def test_steps_per_epoch_and_per_execution(tmp_path, per_execution, options):
     def model():
@@ -91,7 +91,7 @@ def test_steps_per_epoch_and_per_execution(tmp_path, per_execution, options):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("kind", ["arrays", "rebatched", "unknown length", "loss scaling"])
+@pytest.mark.parametrize("kind", ["arrays", "unknown length", thorough("rebatched"), thorough("loss scaling")])
 def test_other_data_and_optimizers(tmp_path, capsys, kind):
     def options():
         loader = ks.data.array_dataset(X, Y, batch_size=8, shuffle=True, seed=0)
@@ -165,12 +165,23 @@ def test_anything_can_be_tracked(tmp_path):
 
 
 @pytest.mark.slow
-def test_killed_processes(tmp_path):
+@pytest.mark.parametrize(
+    "stops",
+    [
+        [("SIGKILL", "save", 5), ("SIGTERM", "test_batch_end", 2)],
+        thorough(
+            [
+                ("SIGKILL", "train_batch_end", 5),
+                ("TimeLimit",),
+                ("SIGINT", "train_batch_end", 2),
+                ("SIGKILL", "epoch_end", 1),
+            ]
+        ),
+    ],
+    ids=["save and validation", "steps and epochs"],
+)
+def test_killed_processes(tmp_path, stops):
     """A recurrent model is stopped in each way, one after another, each time in a new process."""
-    stops = [("SIGKILL", "train_batch_end", 5)]
-    if keras.backend.backend() == "tensorflow":
-        stops += [("SIGTERM", "test_batch_end", 2)]
-        stops += [("SIGKILL", "save", 5), ("TimeLimit",), ("SIGINT", "train_batch_end", 2), ("SIGKILL", "epoch_end", 1)]
     for stop in stops:
         run_python(runs.__file__, tmp_path / "broken", *stop, returncode=-getattr(signal, stop[0], 0))
     resumed = run_python(runs.__file__, tmp_path / "broken")

@@ -10,9 +10,22 @@ from sklearn.metrics import roc_auc_score
 
 import keras_seq as ks
 from tests.cli.commands import killed_and_resumed, predictions, refusal, run
-from tests.helpers import run_python
+from tests.helpers import run_python, thorough
 
 pytestmark = pytest.mark.slow
+
+
+@pytest.fixture(params=["unbroken", thorough("killed")])
+def train(request, tmp_path, capsys):
+    """Runs a command to its end, in one go or by way of a kill after some checkpoints."""
+
+    def train(saves, *words):
+        if request.param == "killed":
+            return killed_and_resumed(tmp_path, capsys, saves, *words)
+        run(*words, "--run_dir", tmp_path / "run")
+        return tmp_path / "run"
+
+    return train
 
 
 def test_demo(tmp_path):
@@ -21,14 +34,14 @@ def test_demo(tmp_path):
     assert float(printed.split("held-out accuracy is ")[1].rstrip(".\n")) > 0.6
 
 
-def test_signals_in_the_classic_layout(real_data, tmp_path, capsys):
+def test_signals_in_the_classic_layout(real_data, tmp_path, capsys, train):
     x, y, _ = ks.data.read_ucr(real_data / "ford_a/FordA_TEST.tsv")
     x = np.round(128 + 20 * x[:96]).reshape(96, 250, 2)
     for name, rows in (("train_r1", slice(64)), ("validate_r1", slice(64, 96))):
         ks.data.write_fixed_length(tmp_path / name, x[rows], y[rows], data_format="channels_first")
     words = ["signals", 1, "--data_dir", tmp_path, "--shape", 250, 2, "--data-format=channels_first", "--units", 4]
     words += ["--batch_size", 16, "--epochs_between_evals", 2, "--loss_scale", 128, "--save_every", 3]
-    directory = killed_and_resumed(tmp_path, capsys, 3, *words, "--train_epochs", 9, "--max_train_steps", 10)
+    directory = train(3, *words, "--train_epochs", 9, "--max_train_steps", 10)
     assert pd.read_csv(directory / "history.csv")["val_accuracy"].notna().tolist() == [False, True]
 
     run(*words, "--run_dir", directory, "--train_epochs", 5, "--max_train_steps", 10)
@@ -49,12 +62,12 @@ def test_signals_of_unequal_length_with_names_for_classes(tmp_path):
     assert predictions(tmp_path, tmp_path / "train.csv")["class"].tolist() == ["'=up", "down"] * 4
 
 
-def test_regress(real_data, tmp_path, capsys):
+def test_regress(real_data, tmp_path, train):
     folders = real_data / "arctic/X_acoustic", real_data / "arctic/Y_acoustic"
     words = ["regress", *folders, "--cache_dir", tmp_path / "cache", "--num_epochs", 4, "--save_every", 3]
     words += ["--grad_clip", 5, "--learning_rate", 0.01, "--decay_rate", 0.9, "--keep_prob", 0.9, "--seq_length", 50]
     words += ["--batch_size", 17, "--timedelay", 2, "--rnn_size", 8, "--num_layers", 1, "--normalizeinput"]
-    directory = killed_and_resumed(tmp_path, capsys, 2, *words, "--normalizeoutput", "True")
+    directory = train(2, *words, "--normalizeoutput", "True")
     losses = pd.read_csv(directory / "history.csv")["val_loss"]
     assert losses.iloc[-1] < losses.iloc[0]
     (cache,) = (tmp_path / "cache").iterdir()
@@ -86,7 +99,7 @@ def test_ctr(real_data, tmp_path, capsys):
     assert auc > 0.7
 
 
-def test_network(real_data, tmp_path, capsys):
+def test_network(real_data, tmp_path, capsys, train):
     records, spec = real_data / "tfrecords/mnist.tfrecord", tmp_path / "layers.json"
     spec.write_text('[["dropout", {"pr": 0.1}], ["dense", {"units": "$classes"}]]')
     words = [
@@ -115,7 +128,7 @@ def test_network(real_data, tmp_path, capsys):
         "--save_every",
         4,
     ]
-    directory = killed_and_resumed(tmp_path, capsys, 4, *words)
+    directory = train(4, *words)
     assert "Step 28: val_accuracy" in capsys.readouterr().out
     assert pd.read_csv(directory / "history.csv")["learning_rate"].tolist() == pytest.approx([0.05, 0.025, 0.0125])
     _, digits = next(ks.data.tfrecord_dataset(records, "image_class", batch_size=1000).as_numpy_iterator())

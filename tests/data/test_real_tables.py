@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 import keras_seq as ks
+from tests.helpers import thorough
 
 CRITEO = ["y", *(f"I{i}" for i in range(13)), *(f"C{i}" for i in range(26))]
 TABLES = {
@@ -16,7 +17,7 @@ TABLES = {
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", TABLES)
+@pytest.mark.parametrize("name", [name if name.startswith(("criteo", "adult")) else thorough(name) for name in TABLES])
 def test_raw_gzip_and_parquet_give_one_table_that_trains(real_data, tmp_path, name):
     (sep, options), raw = TABLES[name], real_data / name
     (tmp_path / f"{raw.name}.gz").write_bytes(gzip.compress(raw.read_bytes(), 1))

@@ -173,7 +173,9 @@ def test_fuzzed_frames(tmp_path_factory, data, original):
     found, damage = scanned(path)
     assert set(found) <= set(PAYLOADS)
     assert damage or found == PAYLOADS[: len(found)]
-    if original is WHOLE:
+    if original is WHOLE and mutated.startswith(b"\x1f\x8b\x08"):  # Nothing tells this from a broken gzip file.
+        assert damage
+    elif original is WHOLE:
         assert found == [payload for payload in PAYLOADS if frame(payload) in mutated]
 
 

@@ -5,7 +5,7 @@ from sklearn.metrics import roc_auc_score
 
 import keras_seq as ks
 from keras_seq.models import AutoDeepFM, AutoFM
-from tests.helpers import numpy, tensorflow_only
+from tests.helpers import numpy, tensorflow_only, thorough
 
 pytestmark = pytest.mark.portable
 
@@ -82,7 +82,7 @@ def test_gradients_stay_sparse_under_a_penalty():
 
 @pytest.mark.slow
 @tensorflow_only
-@pytest.mark.parametrize(("order", "fields", "pairs", "triples"), [(2, 10, 5, 0), (3, 6, 2, 2)])
+@pytest.mark.parametrize(("order", "fields", "pairs", "triples"), [(2, 10, 5, 0), thorough(3, 6, 2, 2)])
 def test_finds_the_planted_interactions(order, fields, pairs, triples):
     x, y, planted, truth = ks.datasets.make_clicks(200_000, fields, 30 if order == 2 else 10, pairs, triples)
     train = ks.data.array_dataset(x[20_000:], y[20_000:], batch_size=500, shuffle=True)
