@@ -54,6 +54,7 @@ def run(flags: argparse.Namespace) -> None:
             if flags.short == "error" and len(frames) < flags.seq_length:
                 raise ValueError(f"{path} has {len(frames)} frames, fewer than --seq_length. Lower it, or see --short.")
         windows = {"length": flags.seq_length, "warmup": flags.warmup, "batch_size": flags.batch_size}
+        windows["lookahead"] = max(0, min(flags.timedelay, (flags.seq_length - flags.warmup) // 2))
         data.window_dataset(inputs, targets, short=flags.short, **windows)  # Errors then count the user's sequences.
         (inputs, later_inputs), (targets, later_targets) = (
             _split(side, flags.validation_share, flags.seq_length) for side in (inputs, targets)

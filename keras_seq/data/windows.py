@@ -21,6 +21,7 @@ def window_dataset(
     warmup: int = 0,
     short: str = "error",
     *,
+    lookahead: int = 0,
     batch_size: int = 32,
     shuffle: bool = False,
     seed: int | None = None,
@@ -37,10 +38,13 @@ def window_dataset(
             NaN is passed on as missing.
         targets: Likewise, with the same lengths, and finite.
         length: Frames in a window.
-        stride: Frames between fixed windows: at most, and by default, `length - warmup`. Less gives more windows.
+        stride: Frames between fixed windows: at most, and by default, the number that a window scores. Less gives
+            more windows.
         warmup: Frames at the start of each window that weigh nothing in the loss, while the model's state settles.
         short: What to do with a sequence shorter than `length`: `"error"`, `"skip"`, or `"pad"` with copies of its
             last frame, which weigh nothing.
+        lookahead: Frames at the end of each window that weigh nothing, unless the sequence ends there. Set it to the
+            model's `delay`, because the input that those frames need lies outside the window.
         batch_size, shuffle, seed, drop_remainder, repeat: As in `array_dataset`.
 
     Returns:
@@ -53,12 +57,16 @@ def window_dataset(
     ([[0.0, 1.0, 2.0, 3.0], [3.0, 4.0, 5.0, 6.0]], [[0.0, 1.0, 1.0, 1.0], [0.0, 1.0, 1.0, 1.0]])
     """
     length = _checks.integer("length", length)
-    if _checks.integer("warmup", warmup, 0) >= length:
-        raise ValueError(f"`warmup` must be less than `length`. Received: warmup={warmup}, length={length}")
-    stride = length - warmup if stride is None else _checks.integer("stride", stride)
-    if stride > length - warmup:
+    scored = length - _checks.integer("warmup", warmup, 0) - _checks.integer("lookahead", lookahead, 0)
+    if scored < 1:
         raise ValueError(
-            f"`stride` must be at most length - warmup = {length - warmup}, or frames would be left out. "
+            "`warmup` must be less than length - lookahead, or no frame would be scored. "
+            f"Received: warmup={warmup}, length={length}, lookahead={lookahead}"
+        )
+    stride = scored if stride is None else _checks.integer("stride", stride)
+    if stride > scored:
+        raise ValueError(
+            f"`stride` must be at most length - warmup - lookahead = {scored}, or frames would be left out. "
             f"Received: stride={stride}"
         )
     _checks.choice("short", short, ["error", "skip", "pad"])
@@ -79,12 +87,15 @@ def window_dataset(
     pairs = [(x, y) for x, y in zip(inputs, targets, strict=True) if len(x) >= fewest]
     if not pairs:
         raise ValueError(f"Every sequence is shorter than {fewest} frames, so there is no window.")
-    return make_dataset(_Windows(pairs, length, stride, warmup), batch_size, shuffle, seed, drop_remainder, repeat)
+    source = _Windows(pairs, length, stride, warmup, length - lookahead)
+    return make_dataset(source, batch_size, shuffle, seed, drop_remainder, repeat)
 
 
 class _Windows(Source):
-    def __init__(self, pairs: list[tuple[np.ndarray, np.ndarray]], length: int, stride: int, warmup: int) -> None:
-        self.pairs, self.length, self.stride, self.warmup = pairs, length, stride, warmup
+    """Windows that score their frames from `warmup` up to `end`, or up to the last one of their sequence."""
+
+    def __init__(self, pairs: list[tuple[Any, Any]], length: int, stride: int, warmup: int, end: int) -> None:
+        self.pairs, self.length, self.stride, self.warmup, self.end = pairs, length, stride, warmup, end
         self.frames = np.array([len(x) for x, _ in pairs])
         self.last_start = np.maximum(self.frames - length, 0)
         # Running totals over the sequences, of valid starts and of fixed windows.
@@ -101,12 +112,13 @@ class _Windows(Source):
                 owners, ranks = _locate(self.windows, numbers)
                 starts = np.minimum(ranks * self.stride, self.last_start[owners])
                 # Frames that the window before has scored weigh nothing.
-                unscored = np.where(ranks == 0, self.warmup, (ranks - 1) * self.stride + self.length - starts)
+                unscored = np.where(ranks == 0, self.warmup, (ranks - 1) * self.stride + self.end - starts)
             else:
                 owners, starts = _locate(self.starts, drawn[numbers])
                 unscored = np.full(len(numbers), self.warmup)
             steps = np.arange(self.length)
-            weights = (steps >= unscored[:, None]) & (steps < self.frames[owners, None])
+            ends = np.where(starts == self.last_start[owners], self.frames[owners], self.end)
+            weights = (steps >= unscored[:, None]) & (steps < ends[:, None])
             yield [self._cut(0, owners, starts), self._cut(1, owners, starts), weights.astype("float32")]
 
     def _cut(self, side: int, owners: np.ndarray, starts: np.ndarray) -> np.ndarray:

@@ -31,12 +31,21 @@ def test_every_start_is_drawn_about_equally_often_and_no_window_crosses():
 @settings(max_examples=12)
 @given(lengths=st.lists(st.integers(4, 30), min_size=1, max_size=3), warmup=st.integers(0, 3), data=st.data())
 def test_fixed_windows_score_every_frame_once(lengths, warmup, data):
-    inputs, stride = counting(*lengths), data.draw(st.none() | st.integers(1, 6 - warmup))
-    dataset = window_dataset(inputs, inputs, 6, stride, warmup, short="pad", batch_size=4)
+    inputs, lookahead = counting(*lengths), data.draw(st.integers(0, 2))
+    stride = data.draw(st.none() | st.integers(1, 6 - warmup - lookahead))
+    dataset = window_dataset(inputs, inputs, 6, stride, warmup, short="pad", lookahead=lookahead, batch_size=4)
     _, y, weights = first = one_pass(dataset)
     assert y[weights == 1].tolist() == np.concatenate([x[warmup:, 0] for x in inputs]).tolist()
     assert not weights[:, :warmup].any()
     np.testing.assert_equal(one_pass(dataset), first)
+
+
+@pytest.mark.parametrize("shuffle", [False, True])
+def test_lookahead_leaves_the_end_unscored_except_where_the_sequence_ends(shuffle):
+    inputs = counting(8)
+    x, _, weights = one_pass(window_dataset(inputs, inputs, 5, lookahead=2, shuffle=shuffle, repeat=True).take(20))
+    assert weights[:, :3].all()
+    assert set(zip(x[:, -1] == 7, weights[:, 3], weights[:, 4], strict=True)) == {(True, 1, 1), (False, 0, 0)}
 
 
 def test_a_shuffled_epoch_is_new_and_about_as_large_as_the_data():
@@ -68,6 +77,7 @@ def test_overlapping_windows_are_not_copied_and_the_arrays_are_not_changed():
         ([np.zeros(9), np.r_[np.zeros(7), np.nan]], {}, "Sequence 1 of `targets` must be finite, but frame 7"),
         ([np.full(9, np.inf), np.zeros(8)], {}, "Sequence 0 of `targets` must be finite"),
         (counting(9, 8), {"warmup": 4}, "`warmup` must be less"),
+        (counting(9, 8), {"warmup": 2, "lookahead": 2}, "no frame would be scored"),
         (counting(9, 8), {"stride": 5}, "frames would be left out"),
     ],
 )

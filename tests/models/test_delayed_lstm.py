@@ -37,7 +37,7 @@ def test_only_a_delay_can_learn_from_input_ahead(delay, low, high):
     model.adapt(inputs[1:], targets[1:])
     model.compile()
     model.fit(
-        ks.data.window_dataset(inputs[1:], targets[1:], 100, 10, shuffle=True, drop_remainder=True),
+        ks.data.window_dataset(inputs[1:], targets[1:], 100, 10, lookahead=delay, shuffle=True, drop_remainder=True),
         epochs=30,
         verbose=0,
     )
