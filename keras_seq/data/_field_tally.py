@@ -27,6 +27,10 @@ _DISPLAYED = (
 )
 _MOSTLY = 0.9
 
+# A hash table is several times the size of its text, so a large vocabulary is merged a part at a time.
+_VALUES_PER_PART = 1 << 18
+_MAX_PARTS = 16
+
 
 class Tally:
     """What is known of a column so far. While it may be numeric, it is counted both as numbers and as text."""
@@ -176,11 +180,34 @@ class _TextCounts:
             self.merge()
 
     def merge(self) -> None:
-        if self.waiting:
-            values, counts = zip((self.values, self.counts), *self.waiting, strict=True)
-            merged = pa.concat_arrays(values).dictionary_encode()
-            self.values, self.waiting = merged.dictionary, []
-            self.counts = np.bincount(merged.indices.to_numpy(), np.concatenate(counts)).astype(np.int64)
+        if not self.waiting:
+            return
+        batches = [(self.values, self.counts), *self.waiting]
+        parts = min(_MAX_PARTS, 1 + sum(len(counts) for _, counts in batches) // _VALUES_PER_PART)
+        keys = [_byte_sums(values) % parts for values, _ in batches]
+        merged = []
+        for part in range(parts):
+            chosen = [key == part for key in keys]
+            merged.append(_totals([(v.filter(here), c[here]) for (v, c), here in zip(batches, chosen, strict=True)]))
+        del batches
+        self.values, self.counts, self.waiting = *_joined(merged), []
+
+
+def _joined(batches: list[tuple[pa.Array, np.ndarray]]) -> tuple[pa.Array, np.ndarray]:
+    values, counts = zip(*batches, strict=True)
+    return pa.concat_arrays(values), np.concatenate(counts)
+
+
+def _totals(batches: list[tuple[pa.Array, np.ndarray]]) -> tuple[pa.Array, np.ndarray]:
+    values, counts = _joined(batches)
+    encoded = values.dictionary_encode()
+    return encoded.dictionary, np.bincount(encoded.indices.to_numpy(), counts).astype(np.int64)
+
+
+def _byte_sums(text: pa.Array) -> np.ndarray:
+    """A cheap hash of strings that are not empty."""
+    data, starts = cells.characters(text)
+    return np.add.reduceat(data, starts[:-1], dtype=np.uint8)
 
 
 class _NumberCounts:

@@ -127,6 +127,10 @@ class _Records(Source):
 
     def read(self, rng: np.random.RandomState | None, start: int, step: int) -> Iterator[list[np.ndarray]]:
         for rows in index_blocks(self.size, rng, start, step):
+            if len(self.files) == 1:  # One copy, where several files need two.
+                fields = zip(("signal", "label"), self.columns, strict=True)
+                yield [self.mapped(0)[name][rows].astype(dtype, copy=False) for name, (dtype, _) in fields]
+                continue
             signals, labels = (np.empty((len(rows), *shape), dtype) for dtype, shape in self.columns)  # type: ignore
             owners = np.searchsorted(self.firsts, rows, side="right") - 1
             for i in np.unique(owners).tolist():

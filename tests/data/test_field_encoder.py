@@ -14,6 +14,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
 
+from keras_seq.data import _field_tally
 from keras_seq.data.field_encoder import FieldEncoder
 
 
@@ -123,6 +124,16 @@ def test_partial_fit_in_any_order_equals_fit(frame, hash_buckets):
     for start in 30_000, 0, 15_000, 45_000:
         pieces.partial_fit(frame.iloc[start : start + 15_000])
     np.testing.assert_array_equal(pieces.transform(frame), FieldEncoder(hash_buckets=hash_buckets).fit_transform(frame))
+
+
+def test_a_vocabulary_merged_in_parts_gives_the_same_ids(frame, monkeypatch):
+    frame = frame.assign(late=[None] * 500 + ["é", " ", "日本", ""] * 25)
+    whole = FieldEncoder(min_count=2).fit_transform(frame)
+    monkeypatch.setattr(_field_tally, "_VALUES_PER_PART", 3)
+    pieces = FieldEncoder(min_count=2)
+    for start in range(0, 600, 100):
+        pieces.partial_fit(frame.iloc[start : start + 100])
+    np.testing.assert_array_equal(pieces.transform(frame), whole)
 
 
 def test_partial_fit_follows_digits_that_turn_into_hex():
