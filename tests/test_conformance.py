@@ -30,7 +30,10 @@ def alone(model, x, y):
 #: How to make one, and how to put it in a compiled model with data.
 CASES = {
     "FusedLSTM": (lambda: ks.layers.FusedLSTM(2, return_sequences=True), around),
-    "FieldEmbedding": (lambda: ks.layers.FieldEmbedding([3, 3, 3], 2, l2=0.1), lambda it: around(it, x=IDS)),
+    "FieldEmbedding": (
+        lambda: ks.layers.FieldEmbedding([3, 3, 3], 2, l2=0.1),
+        lambda it: around(it, x=IDS.astype("int32")),
+    ),
     "GatedInteractions": (lambda: ks.layers.GatedInteractions(3, [(0, 1, 4)]), around),
     "GRDA": (lambda: ks.optimizers.GRDA(0.5, 0.001, 0.6), lambda it: around(optimizer=it)),
     "LazyAdam": (lambda: ks.optimizers.LazyAdam(0.1, 0.8), lambda it: around(optimizer=it)),
