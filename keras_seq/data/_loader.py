@@ -126,17 +126,20 @@ def make_dataset(
 
     options = tf.data.Options()
     options.experimental_warm_start = False  # It would claim a pass for an iterator that is never read.
+    # Closing an iterator often waits for the autotuner's thread to wake, which can take as long as the epoch did.
+    options.autotune.enabled = False
     options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.DATA
-    dataset = _apply(dataset.map, source.decode).prefetch(2).with_options(options)
+    dataset = _apply(dataset.map, source.decode, num_parallel_calls=2, deterministic=True)
+    dataset = dataset.prefetch(2).with_options(options)
     order.attach(dataset)
     return dataset
 
 
-def _apply(transformation: Callable[..., Any], function: Callable[..., Any]) -> Any:
+def _apply(transformation: Callable[..., Any], function: Callable[..., Any], **options: Any) -> Any:
     """Traces `function` as it is: AutoGraph is slow, and warns about lambdas."""
     import tensorflow as tf
 
-    return transformation(tf.autograph.experimental.do_not_convert(function))
+    return transformation(tf.autograph.experimental.do_not_convert(function), **options)
 
 
 def _batches_per_block(source: Source, batch_size: int) -> int:

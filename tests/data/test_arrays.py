@@ -99,3 +99,7 @@ def test_nests_strings_frames_and_memory_maps(tmp_path):
 def test_bad_arguments(arguments, message):
     with pytest.raises(ValueError, match=message):
         array_dataset(**arguments)
+
+
+def test_the_autotuner_stays_off_after_a_users_own_steps():
+    assert array_dataset(np.arange(4)).take(1).options().autotune.enabled is False
