@@ -134,11 +134,12 @@ class Kernels:
         layout = self._layout
         dx, dh, dc, d_weights = self._backward(tape, masks, dh, dc, d_outputs, weights, steps)
         if layout.deferred:
-            shape, dz = tf.shape(dx), tf.reshape(dx, (-1, 4 * layout.units))
-            d_weights = tf.matmul(tf.reshape(tape[2], (-1, layout.joined)), dz, transpose_a=True)
-            kernel = tf.cast(weights[layout.units : layout.units + layout.features], dz.dtype)
+            # Outside XLA, a bfloat16 product is over 100 times slower on a CPU that lacks the instructions.
+            shape, dz = tf.shape(dx), tf.cast(tf.reshape(dx, (-1, 4 * layout.units)), layout.dtype)
+            d_weights = tf.matmul(tf.cast(tf.reshape(tape[2], (-1, layout.joined)), layout.dtype), dz, transpose_a=True)
+            kernel = weights[layout.units : layout.units + layout.features]
             dx = tf.reshape(tf.matmul(dz, kernel, transpose_b=True), (shape[0], shape[1], layout.features))
-        return tf.cast(tf.transpose(dx, (1, 0, 2)), layout.dtype), dh, dc, tf.cast(d_weights, layout.dtype)
+        return tf.cast(tf.transpose(dx, (1, 0, 2)), layout.dtype), dh, dc, d_weights
 
 
 kernels_for = functools.cache(Kernels)
