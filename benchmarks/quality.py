@@ -1,6 +1,6 @@
 """Every figure of quality in the docs, as the mean of three seeds. The recipes were chosen on validation data alone.
 
-`python -m benchmarks.quality [signals] [silverbox] [planted] [tables] [sparsity] [adam]`
+`python -m benchmarks.quality [signals] [silverbox] [planted] [tables] [folds] [sparsity] [adam]`
 """
 
 import collections
@@ -9,8 +9,10 @@ import time
 
 import keras
 import numpy as np
+import pandas as pd
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
+from sklearn.model_selection import StratifiedKFold
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
 
@@ -94,8 +96,7 @@ def encoded(name):
     return encoder.field_sizes_, *((encoder.transform(frame), labels) for frame, labels in parts)
 
 
-def compare_models(seed, name):
-    sizes, train, _, test = encoded(name)
+def compare_models(seed, sizes, train, test):
     linear = make_pipeline(OneHotEncoder(handle_unknown="ignore"), LogisticRegression(max_iter=1000)).fit(*train)
     yield "logistic regression", roc_auc_score(test[1], linear.decision_function(test[0]))
     for kind in ks.models.AutoFM, ks.models.AutoDeepFM:
@@ -103,6 +104,20 @@ def compare_models(seed, name):
         search = trained(kind(sizes), *train, seed)
         yield f"{kind.__name__}, search", auc(search, *test)
         yield f"{kind.__name__}, retrained", auc(trained(search.pruned(), *train, seed), *test)
+
+
+def on_test(seed, name):
+    sizes, train, _, test = encoded(name)
+    return compare_models(seed, sizes, train, test)
+
+
+def on_folds(seed, name):
+    """Five folds of the training and validation rows, which tell close models apart better than one small split."""
+    sizes, train, valid, _ = encoded(name)
+    x, y = map(np.concatenate, zip(train, valid, strict=True))
+    folds = StratifiedKFold(5, shuffle=True, random_state=seed).split(x, y)
+    scores = [dict(compare_models(seed, sizes, (x[seen], y[seen]), (x[held], y[held]))) for seen, held in folds]
+    return pd.DataFrame(scores).mean().items()
 
 
 def sparsity(seed, name):
@@ -125,7 +140,8 @@ PARTS = {
     "signals": signals,
     "silverbox": lambda: over_seeds("Silverbox", regress),
     "planted": lambda: over_seeds("200,000 generated rows", planted),
-    "tables": lambda: [over_seeds(f"Test AUC, {name}", compare_models, name) for name in ("bank", "adult")],
+    "tables": lambda: [over_seeds(f"Test AUC, {name}", on_test, name) for name in ("bank", "adult")],
+    "folds": lambda: [over_seeds(f"Cross-validated AUC, {name}", on_folds, name) for name in ("bank", "adult")],
     "sparsity": lambda: [over_seeds(f"Final sparsity, {name}", sparsity, name) for name in ("generated", "bank")],
     "adam": lambda: [over_seeds(f"Validation AUC, {name}", adam, name) for name in ("bank", "adult")],
 }
