@@ -31,6 +31,8 @@ class Order:
     seed: int
     # Raises, naming the place, unless every label is a whole number below its argument.
     check_labels: Callable[[int], None]
+    # For an encoded table, the number of ids of each field, by name.
+    field_sizes: dict[str, int] | None = None
     next_pass: int = 0
     _next_batch: int = 0
     _lock: threading.Lock = dataclasses.field(default_factory=threading.Lock)

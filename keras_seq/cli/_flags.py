@@ -15,9 +15,11 @@ class Parser(argparse.ArgumentParser):
     def __init__(self, **options: Any) -> None:
         # An abbreviation that works today would become ambiguous when a flag is added.
         super().__init__(**options, allow_abbrev=False)
+        self.names: list[str] = []
 
     def flag(self, names: str, kind: Callable[[str], Any], default: Any, text: str, **options: Any) -> None:
         """`names` are a flag's name and its aliases, with spaces between them."""
+        self.names += names.split()
         if default is not None and not options.get("nargs"):
             text += " (default: %(default)s)"
         self.add_argument(*(f"--{name}" for name in names.split()), type=kind, default=default, help=text, **options)
@@ -33,6 +35,14 @@ class Parser(argparse.ArgumentParser):
             name, equals, value = word.partition("=")
             words.append(f"--{name[2:].replace('-', '_')}{equals}{value}" if word.startswith("--") else word)
         return super().parse_args(words, namespace)
+
+    def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
+        """Refuses what is left over here, where the command's own flags and help can be named."""
+        flags, unknown = super().parse_known_args(args, namespace)
+        if unknown:
+            near = _checks.suggestion(unknown[0].partition("=")[0], [f"--{name}" for name in self.names])
+            raise ValueError(f"unrecognized arguments: {' '.join(unknown)}.{near} See `{self.prog} --help`.")
+        return flags, unknown
 
     def error(self, message: str) -> NoReturn:
         raise ValueError(f"{message}. See `{self.prog} --help`.")

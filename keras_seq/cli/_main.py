@@ -24,20 +24,25 @@ def main(argv: Sequence[str] | None = None) -> int:
     commands = parser.add_subparsers(dest="command", required=True)
     for name, module in _COMMANDS.items():
         module.add_flags(commands.add_parser(name, help=module.__doc__, description=module.__doc__))
+    names: list[str] = []
     try:
         flags = parser.parse_args(argv)
+        names = commands.choices[flags.command].names
         with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_: _say("warning", message)
+            warnings.showwarning = lambda message, *_: _say("warning", message, names)
             _COMMANDS[flags.command].run(flags)
     except (ValueError, OSError, RuntimeError) as error:
-        _say("error", error)
+        _say("error", error, names)
         return 2
     except KeyboardInterrupt:
         return 130
     return 0
 
 
-def _say(kind: str, message: object) -> None:
+def _say(kind: str, message: object, flags: list[str]) -> None:
+    """Prints one line, in which an argument of the library that is also one of `flags` is spelled as the flag."""
     # Keras wraps an error from inside a layer in several paragraphs, with the cause in bold.
     bold = re.search(r"\x1b\[1m(.*?)\x1b\[0m", str(message), re.DOTALL)
-    print(f"keras-seq: {kind}: {' '.join((bold[1] if bold else str(message)).split())}", file=sys.stderr)
+    line = " ".join((bold[1] if bold else str(message)).split())
+    line = re.sub(r"`(\w+)`", lambda word: f"--{word[1]}" if word[1] in flags else word[0], line)
+    print(f"keras-seq: {kind}: {line}", file=sys.stderr)

@@ -54,7 +54,10 @@ def run(flags: argparse.Namespace) -> None:
     x, y = train.element_spec
     for name, spec in ((feature, x), (flags.label, y)):
         if spec.dtype.name == "string":
-            raise ValueError(f"The feature {name!r} holds bytes. Give its dtype and shape in --features.")
+            raise ValueError(
+                f"The feature {name!r} holds bytes, and a network needs numbers. If they are an array's raw bytes, "
+                "give its dtype and shape in --features. If they are text, write the records again with numbers."
+            )
     with Run(flags, _FREE, digest(_files.find_files(flags.train))).held() as folder:
         layers = digest([_files.existing_file(flags.spec)])
         if folder.facts.setdefault("spec", layers) != layers:
@@ -62,12 +65,9 @@ def run(flags: argparse.Namespace) -> None:
         folder.facts["feature"] = feature
         model = models.sequential(flags.spec, list(x.shape[1:]), _defaults(flags), flags.variables)
         folder.facts["loss"] = _compile(model, flags, y)
-        if folder.facts["loss"] in (_CLASSES, _BINARY):
-            classes = model.output_shape[-1] if folder.facts["loss"] == _CLASSES else 2
-            for paths in filter(None, (flags.train, flags.validation)):
-                batches = _records(paths, flags, flags.label, None).as_numpy_iterator()
-                labels = np.concatenate([batch[flags.label].ravel() for batch in batches])
-                _labels.check_class_labels(labels, classes, " ".join(paths))
+        classes = {_CLASSES: model.output_shape[-1], _BINARY: 2}.get(folder.facts["loss"])
+        for paths in filter(None, (flags.train, flags.validation)):
+            _check_values(paths, flags, feature, classes)
         period = {"every_examples": flags.decay_examples, "batch_size": flags.decay_examples and flags.batch_size}
         extra: list[Any] = [callbacks.LearningRateDecay(flags.decay_rate, **period)]
         extra += [_ShownValidate(valid, flags.validate_every)] if flags.validate_every else []
@@ -101,6 +101,25 @@ def _only_feature(flags: argparse.Namespace) -> str:
 def _records(paths: list[str], flags: argparse.Namespace, feature: str, label: str | None, **order: Any) -> Any:
     features = {name: (flags.features or {}).get(name) for name in (feature, label) if name is not None}
     return data.tfrecord_dataset(paths, label, features, flags.pad_value, batch_size=flags.batch_size, **order)
+
+
+def _finite(name: str, values: np.ndarray) -> np.ndarray:
+    if not np.isfinite(values).all():
+        raise ValueError(
+            f"The feature {name!r} holds NaN or infinity, which a layer list cannot take. NaN also fills short and "
+            "absent values, unless the run is trained with another fill, such as --pad_value 0."
+        )
+    return values
+
+
+def _check_values(paths: list[str], flags: argparse.Namespace, feature: str, classes: int | None) -> None:
+    labels = []
+    for x, y in _records(paths, flags, feature, flags.label).as_numpy_iterator():
+        _finite(feature, x)
+        _finite(flags.label, y)
+        labels += [y.ravel()] if classes else []
+    if classes:
+        _labels.check_class_labels(np.concatenate(labels), classes, " ".join(paths))
 
 
 def _defaults(flags: argparse.Namespace) -> dict[str, Any]:
@@ -142,7 +161,7 @@ def _compile(model: keras.Model, flags: argparse.Namespace, y: Any) -> str:
 
 def predict(model: Any, flags: argparse.Namespace, facts: dict[str, Any], paths: list[str]) -> Iterator[pd.DataFrame]:
     for batch in _records(paths, flags, facts["feature"], None).as_numpy_iterator():
-        outputs = model.predict_on_batch(batch[facts["feature"]].astype(model.input.dtype))
+        outputs = model.predict_on_batch(_finite(facts["feature"], batch[facts["feature"]]).astype(model.input.dtype))
         table = pd.DataFrame(outputs.reshape(len(outputs), -1)).add_prefix("output_")
         if facts["loss"] == _CLASSES and outputs.ndim == 2:
             table.insert(0, "class", outputs.argmax(axis=1))

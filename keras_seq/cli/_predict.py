@@ -17,6 +17,7 @@ def add_flags(parser: _flags.Parser) -> None:
     parser.add_argument("input", metavar="INPUT", nargs="+", help="files of the kind that the run trained on")
     parser.flag("output", str, None, "the file to write (default: predictions.csv in the run)")
     parser.switch("best", False, "use the model of the best validation, and not the last")
+    parser.switch("labelled", True, "for signals in text: whether each line has a label")
     parser.flag(
         "names", str, None, "for ctr: the columns of a file with no header, if not the training file's", nargs="+"
     )
@@ -34,7 +35,7 @@ def run(flags: argparse.Namespace) -> None:
     output = Path(flags.output or directory / "predictions.csv").expanduser()
     if output.exists() and any(output.samefile(file) for file in _files.find_files(flags.input)):
         raise ValueError(f"--output must not be one of the inputs. Received: {output}")
-    trained = argparse.Namespace(**saved["flags"], run_dir=directory)
+    trained = argparse.Namespace(**saved["flags"], run_dir=directory, labelled=flags.labelled)
     trained.names = flags.names or saved["flags"].get("names")
     model, rows = keras.saving.load_model(path, compile=False), 0
     with _files.written_aside(output) as partial, partial.open("w", encoding="utf-8", newline="") as file:

@@ -10,6 +10,7 @@ from typing import Any
 
 import filelock
 import keras
+import numpy as np
 
 from keras_seq import _checks, _files, callbacks
 
@@ -115,6 +116,11 @@ class Run:
 
     def finish(self, model: keras.Model, validation: Any, **export_options: Any) -> dict[str, float]:
         """Saves, exports and scores the model as it stands."""
+        if not all(np.isfinite(weight).all() for weight in model.get_weights()):
+            raise RuntimeError(
+                "Training has diverged: some weights are not finite, so no model is saved. Check the data for extreme "
+                "values, or lower the learning rate, in another --run_dir."
+            )
         with _files.written_aside(self.path / MODEL) as partial:
             model.save(partial)
         if keras.backend.backend() == "tensorflow":

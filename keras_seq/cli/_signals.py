@@ -143,7 +143,15 @@ def _load(files: list[Path], flags: argparse.Namespace, classes: Any, **batching
 def predict(model: Any, flags: argparse.Namespace, facts: dict[str, Any], paths: list[str]) -> Iterator[pd.DataFrame]:
     classes = np.array(facts["classes"], object)
     for path in _files.find_files(paths):
-        for x, _ in _load([path], flags, None, batch_size=256)[0].as_numpy_iterator():
+        if _is_text(path, flags):
+            # Labels are checked although they are not used: a line without one would lose its first value.
+            signals, labels, _ = data.read_ucr(path, facts["classes"], labelled=flags.labelled)
+            batches = data.array_dataset(signals, labels, batch_size=256)
+        elif flags.labelled:
+            batches = _records([path], flags, batch_size=256)
+        else:
+            raise ValueError("--labelled false is for text. A record always starts with a label byte, of any value.")
+        for x, _ in batches.as_numpy_iterator():
             chances = model.predict_on_batch(x)
             table = pd.DataFrame(chances, columns=[f"probability_{label}" for label in classes])
             table.insert(0, "class", classes[chances.argmax(axis=1)])

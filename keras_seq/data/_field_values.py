@@ -64,6 +64,8 @@ def distinct(name: str, column: Any) -> Column:
         column = column.cast(column.type.value_type)
     if pa.types.is_nested(column.type):
         raise ValueError(f"Column {name!r} must hold one number or text in each cell. Received: {column.type}")
+    if pa.types.is_duration(column.type):  # Its numbers would depend on the unit that happens to store it.
+        raise ValueError(f"Column {name!r} holds durations. Turn them into numbers, as with `.dt.total_seconds()`.")
     if pa.types.is_null(column.type):
         column = column.cast(TEXT)
     elif pa.types.is_float16(column.type):
@@ -89,7 +91,7 @@ def as_text(name: str, values: pa.Array) -> pa.Array:
         text = pc.ascii_trim_whitespace(values.cast(TEXT).fill_null(""))
     except pa.ArrowException as error:
         raise ValueError(f"Column {name!r} must hold numbers or UTF-8 text. Received: {values.type}") from error
-    if pa.types.is_timestamp(values.type):  # The same instant must not depend on the unit that stores it.
+    if pa.types.is_timestamp(values.type) or pa.types.is_time(values.type):  # Whatever the unit that stores it.
         return pc.replace_substring_regex(text, r"( 00:00:00(\.0+)?|\.0+)(Z|[-+][0-9]{4})?$", r"\3")
     if (characters(text)[0] == ord(".")).any():
         text = pc.replace_substring_regex(text, WHOLE_WITH_POINT, r"\1")

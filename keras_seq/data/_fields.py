@@ -74,11 +74,13 @@ class Numbers(Numeric):
     def __init__(self, name: str, values: Iterable[float]) -> None:
         self.name, self.values = name, _rising(values)
         self.size = FIRST + len(self.values)
+        # Of equal points `unique` keeps the first, so a twin never takes the place of a value.
+        points, places = np.unique(np.append(self.values, _float32_twins(self.values)), return_index=True)
         # Parsers disagree about a float's last bits. The floor is for TensorFlow, which reads a subnormal as 0.
-        slack = np.maximum(4 * np.spacing(np.abs(self.values)), 1e-300)
-        self.edges = np.maximum.accumulate(np.stack([self.values - slack, self.values + slack], 1).ravel())
+        slack = np.maximum(4 * np.spacing(np.abs(points)), 1e-300)
+        self.edges = np.maximum.accumulate(np.stack([points - slack, points + slack], 1).ravel())
         self.ids = np.full(len(self.edges) + 1, RARE, np.int32)
-        self.ids[1::2] = np.arange(FIRST, self.size)
+        self.ids[1::2] = FIRST + places % max(1, len(self.values))
 
     def get_config(self) -> dict[str, Any]:
         return {"values": self.values.tolist()}
@@ -193,6 +195,14 @@ def warn_of_lookalikes(name: str, known: pa.Array, others: pa.Array) -> None:
 def _has_other_spellings(text: pa.Array) -> np.ndarray:
     boolean = pc.is_in(text, pa.array([*_BOOLEANS, "true", "false"], cells.TEXT))
     return pc.or_(boolean, pc.invert(pc.string_is_ascii(text))).to_numpy(zero_copy_only=False)
+
+
+def _float32_twins(values: np.ndarray) -> np.ndarray:
+    """For 0.1, what a float32 0.1 becomes as a float64, and the reverse. Other values stand for themselves."""
+    fractions = values != np.round(values)
+    narrow = np.where(fractions, values, 0).astype(np.float32)
+    widened, digits = narrow.astype(np.float64), narrow.astype(str).astype(np.float64)
+    return np.select([~fractions, values == digits, values == widened], [values, widened, digits], values)
 
 
 def _rising(numbers: Any) -> np.ndarray:

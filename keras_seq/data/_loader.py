@@ -29,6 +29,8 @@ class Source:
     columns: list[tuple[Any, tuple[int | None, ...]]]
     #: Roughly the size of one example, where `columns` does not tell.
     example_bytes: int | None = None
+    #: For encoded ids, how many each field has, by name.
+    field_sizes: dict[str, int] | None = None
 
     def read(self, rng: np.random.RandomState | None, start: int, step: int) -> Iterator[list[np.ndarray]]:
         """Yields one pass from its example number `start`, `step` examples at a time, and then what remains.
@@ -93,9 +95,8 @@ def make_dataset(
             f"There is no batch to yield. Received: {source.size} examples, batch_size={batch_size}, "
             f"drop_remainder={drop_remainder}"
         )
-    order = Order(
-        source.size, batch_size, math.ceil(stop / batch_size), bool(shuffle), choose_seed(seed), source.check_labels
-    )
+    batches, seed = math.ceil(stop / batch_size), choose_seed(seed)
+    order = Order(source.size, batch_size, batches, bool(shuffle), seed, source.check_labels, source.field_sizes)
     step = batch_size * _batches_per_block(source, batch_size)
     readers = _Readers(source, order.shuffle, step, stop)
     dtypes = [tf.as_dtype(dtype) for dtype, _ in source.columns]

@@ -35,8 +35,8 @@ def finish(file: h5py.File) -> None:
     file.attrs.update(format=_FORMAT, version=_VERSION)
 
 
-def open_table(path: Path) -> list[h5py.Dataset]:
-    """The ids and, if there are any, the labels. The file stays open for as long as they are in use."""
+def open_table(path: Path) -> tuple[list[h5py.Dataset], dict[str, int]]:
+    """The ids and any labels, and the fields' sizes. The file stays open for as long as the arrays are in use."""
     try:
         # No chunk cache: a pass reads each block once.
         file = h5py.File(path, "r", rdcc_nbytes=0)
@@ -52,4 +52,11 @@ def open_table(path: Path) -> list[h5py.Dataset]:
         raise ValueError(f"{path} is damaged. Expected {len(ids)} `labels`, found {labels}.")
     if 4 * ids.shape[0] * ids.shape[1] > (size := path.stat().st_size):
         raise ValueError(f"{path} is damaged. It declares `ids` of shape {ids.shape}, but has only {size} bytes.")
-    return [ids] if labels is None else [ids, labels]
+    return [ids] if labels is None else [ids, labels], _field_sizes(path, file, ids.shape[1])
+
+
+def _field_sizes(path: Path, file: h5py.File, width: int) -> dict[str, int]:
+    try:
+        return dict(zip(file["field_names"].asstr()[:width], file["field_sizes"][:width].tolist(), strict=True))
+    except (OSError, KeyError, TypeError, ValueError) as error:
+        raise ValueError(f"{path} is damaged. Its `field_names` and `field_sizes` cannot be read: {error}") from error

@@ -121,6 +121,8 @@ class _Encoder:
             raise ValueError(
                 f"Feature {name!r} must keep its type and shape, though the length of its first axis may vary. It is "
                 f"{known_dtype} {known_shape} from example {first}, and {dtype} {shape} in example {number}."
+                + " Write a missing string as None, not NaN."
+                * ({dtype, known_dtype} == {"string", "float64"})
             )
         self.features[name] = dtype, joint, first
 

@@ -69,7 +69,11 @@ class _Arrays(Source):
     def __init__(self, parts: dict[str, Any]) -> None:
         lengths = {name: [len(array) for array in keras.tree.flatten(part)] for name, part in parts.items()}
         if len({length for part in lengths.values() for length in part}) != 1:
-            raise ValueError(f"All arrays must hold the same number of examples. Received lengths: {lengths}")
+            hint = " A list of arrays is several inputs: stack signals into one array, padded with NaN to one length."
+            raise ValueError(
+                f"All arrays must hold the same number of examples. Received lengths: {str(lengths)[:200]}."
+                + hint * isinstance(parts["x"], tuple)
+            )
         self.labels = parts.get("y")
         self.structure = tuple(parts.values()) if len(parts) > 1 else parts["x"]
         self.arrays = keras.tree.flatten(self.structure)

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Self
 
@@ -20,6 +21,7 @@ from keras_seq.data._field_tally import Tally, count
 _FORMAT = "keras_seq.FieldEncoder"
 _VERSION = 1
 _MAX_BINS = 10_000
+_ROWS_TO_JUDGE_BY = 100
 
 
 class FieldEncoder(TransformerMixin, BaseEstimator):
@@ -83,7 +85,9 @@ class FieldEncoder(TransformerMixin, BaseEstimator):
     def transform(self, X: pd.DataFrame) -> np.ndarray:
         """Returns the ids of `X`, as int32 of shape `(rows, fields)`."""
         with _rows_of(X):
-            return self._encode(_columns(X, list(self.field_sizes_)), near_misses=True)
+            ids = self._encode(_columns(X, list(self.field_sizes_)), near_misses=True)
+        self._warn_if_all_unseen((ids == _fields.RARE).sum(axis=0), (ids != _fields.MISSING).sum(axis=0), "`X`")
+        return ids
 
     @property
     def field_sizes_(self) -> dict[str, int]:
@@ -196,6 +200,16 @@ class FieldEncoder(TransformerMixin, BaseEstimator):
         if ids.size:
             cells.each_column(encode, self._fitted, columns, ids, rows=ids.shape[1])
         return np.ascontiguousarray(ids.T)
+
+    def _warn_if_all_unseen(self, unseen: np.ndarray, present: np.ndarray, owner: Any) -> None:
+        """Takes each field's number of rows with the id 0, and with a value."""
+        for field, rare, total in zip(self._fitted, unseen, present, strict=True):
+            if field.size > _fields.FIRST and rare == total >= _ROWS_TO_JUDGE_BY:
+                warnings.warn(
+                    f"The encoder knows none of the values of column {field.name!r} in {owner}, so all get the id 0. "
+                    "Are they spelled as in the training data, dates included?",
+                    stacklevel=4,
+                )
 
 
 def _names(frame: Any) -> list[str]:

@@ -46,7 +46,8 @@ def hdf5_dataset(
 
 class _Table(Source):
     def __init__(self, path: Path) -> None:
-        self.path, self.arrays = path, open_table(path)
+        self.path = path
+        self.arrays, self.field_sizes = open_table(path)
         self.size, fields = self.arrays[0].shape
         self.columns = [("int32", array.shape[1:]) for array in self.arrays]
         self.window_blocks = max(1, min(_WINDOW_BLOCKS, _WINDOW_BYTES // (4 * fields * BLOCK_ROWS)))

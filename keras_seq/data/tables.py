@@ -23,8 +23,6 @@ from keras_seq.data._table_spool import Spool
 from keras_seq.data._table_text import TextTable
 from keras_seq.data.field_encoder import FieldEncoder
 
-_ROWS_TO_JUDGE_BY = 100
-
 
 def encode_table(
     paths: _files.Paths,
@@ -213,13 +211,7 @@ def _write(chunks: Iterable[Chunk], output: Path, encoder: FieldEncoder, labels:
         _table_format.finish(file)
     if labels and labels.given is not None and not positives:
         warnings.warn(f"No row of {output} has the label positive={labels.given!r}.", stacklevel=3)
-    for (name, size), rare, total in zip(encoder.field_sizes_.items(), unseen, present, strict=True):
-        if size > _fields.FIRST and rare == total >= _ROWS_TO_JUDGE_BY:
-            warnings.warn(
-                f"The encoder knows none of the values of column {name!r} in {output}, so all get the id 0. Are they "
-                "spelled as in the training data, dates included?",
-                stacklevel=3,
-            )
+    encoder._warn_if_all_unseen(unseen, present, output)
 
 
 def _with_bar(chunks: Iterable[Chunk], tables: list[Table], title: str, verbose: bool) -> Iterator[Chunk]:

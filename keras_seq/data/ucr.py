@@ -7,58 +7,65 @@ from typing import Any
 
 import numpy as np
 
-from keras_seq import _files
+from keras_seq import _checks, _files
 
 _MISSING = {"", "?", "na", "n/a", "#n/a", "null"}
 # Padding to the longest signal may make the array this many times the size of the values read, or this many bytes.
 _MAX_PADDING, _FREE_BYTES = 100, 1 << 30
+_UNLABELLED = " For lines that hold values alone, set `labelled` to false."
 
 _Row = tuple[int, str, list[np.ndarray]]
 
 
-def read_ucr(path: _files.PathLike, classes: Sequence[Any] | None = None) -> tuple[np.ndarray, np.ndarray, list[Any]]:
-    """Reads labelled signals from UCR text or from a `.ts` file.
+def read_ucr(
+    path: _files.PathLike, classes: Sequence[Any] | None = None, *, labelled: bool = True
+) -> tuple[np.ndarray, np.ndarray, list[Any]]:
+    """Reads signals from UCR text or from a `.ts` file.
 
     UCR text has one signal a line, label first, separated by tabs, commas, semicolons or spaces.
 
     Args:
         path: A UTF-8 file. It is read as `.ts` if it starts with `@` lines.
         classes: The training file's `classes`, when reading a test file, so that `y` means the same in both.
+        labelled: If False, the lines hold values alone, and every `y` is -1.
 
     Returns:
         `x`: float32 `(examples, time, channels)`, with NaN for missing values and after a shorter signal's end.
         `y`: int32 positions in `classes`.
         `classes`: The sorted labels: numbers if all are numbers, and otherwise strings.
     """
-    path = _files.existing_file(path)
+    path, labelled = _files.existing_file(path), _checks.choice("labelled", labelled, [True, False])
     try:
         text = path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as error:
         raise ValueError(f"{path} is not UTF-8 text: byte {error.start} is invalid. Save it as UTF-8.") from None
     lines = [(n, line) for n, line in enumerate(text.split("\n"), 1) if line.strip(' \t,;"') and line[0] not in "#%"]
     is_ts = bool(lines) and lines[0][1].lstrip().startswith("@")
-    rows = list((_ts_rows if is_ts else _text_rows)(path, lines))
+    rows = list((_ts_rows if is_ts else _text_rows)(path, lines, labelled))
     if not rows:
         raise ValueError(f"{path} is empty: it holds no signals.")
+    if not labelled:
+        return _padded(path, rows), np.full(len(rows), -1, "int32"), [] if classes is None else list(classes)
     return _padded(path, rows), *_class_numbers(path, rows, classes)
 
 
-def _text_rows(path: Path, lines: list[tuple[int, str]]) -> Iterator[_Row]:
+def _text_rows(path: Path, lines: list[tuple[int, str]], labelled: bool) -> Iterator[_Row]:
     first = lines[0][1].strip() if lines else ""
     separator = next((candidate for candidate in "\t;," if candidate in first), None)
     for number, line in lines:
         label, *cells = line.split(separator)
         if number == lines[0][0] and not label.strip(' "'):
-            raise ValueError(f"{path}, line {number}: expected a label first, found an empty cell. Remove any header.")
-        values = _values(path, number, cells)
+            what = "label" if labelled else "value"
+            raise ValueError(f"{path}, line {number}: expected a {what} first, found an empty cell. Remove any header.")
+        values = _values(path, number, cells if labelled else [label, *cells])
         if number == lines[0][0] and len(values) > 3 and (np.diff(values) == 1).all() and values[0] in (0, 1):
             others = [_label(other.split(separator)[0]) for _, other in lines[1:]]
-            if len(set(others)) < len(others) and _label(label) not in others:
+            if not labelled or (len(set(others)) < len(others) and _label(label) not in others):
                 raise ValueError(f"{path}, line {number} looks like a header of column numbers. Remove it.")
         yield number, label, [values]
 
 
-def _ts_rows(path: Path, lines: list[tuple[int, str]]) -> Iterator[_Row]:
+def _ts_rows(path: Path, lines: list[tuple[int, str]], labelled: bool) -> Iterator[_Row]:
     header: dict[str, list[str]] = {}
     for number, line in lines:
         if "@data" not in header:
@@ -67,11 +74,15 @@ def _ts_rows(path: Path, lines: list[tuple[int, str]]) -> Iterator[_Row]:
                 raise ValueError(f"{path}, line {number}: expected `@data` before the first signal.")
             header[key.lower()] = words
             setting = " ".join([key, *words[:1]]).lower()
-            if setting in ("@timestamps true", "@classlabel false", "@targetlabel true") or key.lower() == "@relation":
+            refused = ("@timestamps true", f"@classlabel {str(not labelled).lower()}", "@targetlabel true")
+            if setting in refused or key.lower() == "@relation":
                 raise ValueError(
-                    f"{path}, line {number}: expected a .ts file with class labels and without time stamps, "
-                    f"found {line.strip()[:40]!r}."
+                    f"{path}, line {number}: expected a .ts file {'with' if labelled else 'without'} class labels and "
+                    f"without time stamps, found {line.strip()[:40]!r}.{_UNLABELLED * (setting == '@classlabel false')}"
                 )
+            continue
+        if not labelled:
+            yield number, "", [_values(path, number, channel.split(",")) for channel in line.split(":")]
             continue
         *channels, label = line.split(":")
         declared = header.get("@classlabel", [])[1:]
@@ -92,7 +103,7 @@ def _values(path: Path, number: int, cells: list[str]) -> np.ndarray:
             cells.pop()
         values = np.array([_value(path, number, column, cell) for column, cell in enumerate(cells, 1)], "float64")
     if np.isnan(values).all():
-        raise ValueError(f"{path}, line {number}: expected a label and values, found no values. Remove any title.")
+        raise ValueError(f"{path}, line {number}: expected a signal, found no values. Remove any title.")
     too_large = np.abs(values) > np.finfo("float32").max
     if too_large.any():
         column = int(np.argmax(too_large))
@@ -129,7 +140,7 @@ def _class_numbers(path: Path, rows: list[_Row], classes: Sequence[Any] | None) 
     spellings: dict[str, Any] = {}
     for (number, _, _), label in zip(rows, labels, strict=True):
         if str(label).lower() in ("", "?", "nan"):
-            raise ValueError(f"{path}, line {number}: the label is missing.")
+            raise ValueError(f"{path}, line {number}: the label is missing.{_UNLABELLED}")
         if (
             spellings.setdefault(str(label).lower(), label) != label and len(label) > 1
         ):  # "a" and "A" may be two letters.
@@ -145,7 +156,9 @@ def _class_numbers(path: Path, rows: list[_Row], classes: Sequence[Any] | None) 
         raise ValueError(f"`classes` must not repeat a label. Received: classes={classes}")
     for (number, _, _), label in zip(rows, labels, strict=True):
         if label not in positions:
-            raise ValueError(f"{path}, line {number}: the label {label!r} is not one of the classes {list(classes)}.")
+            raise ValueError(
+                f"{path}, line {number}: the label {label!r} is not one of the classes {list(classes)}.{_UNLABELLED}"
+            )
     return np.array([positions[label] for label in labels], "int32"), list(classes)
 
 

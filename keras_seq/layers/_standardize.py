@@ -21,6 +21,7 @@ class Standardize(keras.Layer):
         super().__init__(name=name, dtype=keras.config.floatx())
         self.mean = self.add_weight((features,), "zeros", trainable=False, autocast=False, name="mean")
         self.scale = self.add_weight((features,), "ones", trainable=False, autocast=False, name="scale")
+        self._adapted = False
         self.build((None, None, features))
 
     def adapt(self, name: str, sequences: Iterable[Any], unscaled: Sequence[int] = ()) -> None:
@@ -35,6 +36,12 @@ class Standardize(keras.Layer):
         mean[unscaled], scale[unscaled] = 0, 1
         self.mean.assign(mean)
         self.scale.assign(scale)
+        self._adapted = True
+
+    def is_adapted(self) -> bool:
+        """Whether `adapt` was called, or its statistics were loaded."""
+        mean, scale = self.get_weights()
+        return self._adapted or bool(mean.any() or (scale != 1).any())
 
     def call(self, x: Any) -> Any:
         x = (ops.cast(x, self.compute_dtype) - self.mean) / self.scale

@@ -1,5 +1,6 @@
-"""Names of fields, and interactions given by name."""
+"""A model's fields: their names, interactions given by name, and whether data suits them."""
 
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -7,6 +8,9 @@ import numpy as np
 import pandas as pd
 
 from keras_seq import _checks
+from keras_seq._order import order_of
+
+_ROWS_TO_JUDGE_BY = 1000
 
 
 def named_sizes(field_sizes: Any) -> dict[Any, int]:
@@ -35,3 +39,37 @@ def numbered(interactions: Any, names: list[Any]) -> list[tuple[int, ...]]:
                 raise ValueError(f"`interactions` names the unknown field {name!r}.{hint} The fields are {names}.")
         found.add(tuple(sorted(position[name] for name in each)))
     return sorted(found)
+
+
+def check_ids(x: Any, sizes: dict[Any, int]) -> None:
+    """Catches data that has not been through the encoder that `sizes` came from."""
+    order = order_of(x)
+    if order and order.field_sizes:
+        _check_order(list(order.field_sizes), sizes)
+        for (name, found), size in zip(order.field_sizes.items(), sizes.values(), strict=False):
+            if found != size:
+                raise ValueError(
+                    f"The field {name!r} has {found} ids in the table and {size} in the model, so they mean other "
+                    "things. Pass the training `encoder` to `encode_table`, and its `field_sizes_` to the model."
+                )
+    if not isinstance(x, np.ndarray | pd.DataFrame) or x.shape[1:] != (len(sizes),):
+        return
+    if isinstance(x, pd.DataFrame):
+        _check_order(list(x.columns), sizes)
+    advice = "Raw columns go through `FieldEncoder.transform` first."
+    for (name, size), (_, column) in zip(sizes.items(), pd.DataFrame(x[:_ROWS_TO_JUDGE_BY]).items(), strict=True):
+        if not pd.api.types.is_numeric_dtype(column) or not (column.astype("float64") % 1 == 0).all():
+            raise ValueError(f"Ids must be whole numbers, and those of the field {name!r} are not. {advice}")
+        if (~column.between(0, size - 1)).sum() > len(column) / 2:
+            warnings.warn(
+                f"Most ids of the field {name!r} are outside 0 to {size - 1}, and so count as 0. {advice}", stacklevel=4
+            )
+
+
+def _check_order(names: list[Any], sizes: dict[Any, int]) -> None:
+    # Fields that are only numbered say nothing about the columns' order.
+    if names != list(sizes) and set(names) == set(sizes) and any(isinstance(name, str) for name in names):
+        raise ValueError(
+            f"The data's fields are in another order than the model's, {list(sizes)}. Encode it with the training "
+            "`encoder`."
+        )

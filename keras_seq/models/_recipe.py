@@ -2,7 +2,6 @@
 
 import functools
 import inspect
-import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -14,6 +13,7 @@ from keras_seq import _checks, _cluster
 from keras_seq._keras_private import with_public_optimizers
 from keras_seq._order import Order, order_of, orders_in
 from keras_seq.layers import FusedLSTM
+from keras_seq.models._inputs import is_dataset
 
 
 class RecipeModel(keras.Model):
@@ -25,6 +25,12 @@ class RecipeModel(keras.Model):
         super().__init__(autocast=False, **kwargs)
         self._arguments = Untracked(arguments)
         self._penalty = keras.metrics.Mean(name="penalty") if penalised else None
+
+    def _check_inputs(self, x: Any) -> None:
+        """Raises at a likely mistake in `x`, as it was passed, that Keras would miss or explain badly."""
+
+    def _check_scale(self, x: Any) -> None:
+        """Warns if the training data needs an `adapt` that has not been called."""
 
     def _check_targets(self, y: Any, name: str) -> None:
         """Raises if the targets, an array or one of our loaders' `Order`, cannot be trained on."""
@@ -41,6 +47,7 @@ class RecipeModel(keras.Model):
         validation = given.get("validation_data")
         x, y = validation[:2] if isinstance(validation, tuple | list) and len(validation) > 1 else (validation, None)
         self._check_data(x, y, "`validation_data`")
+        self._check_scale(given.get("x"))
         return super().fit(*call.args, **call.kwargs)
 
     @functools.wraps(keras.Model.evaluate)
@@ -49,7 +56,20 @@ class RecipeModel(keras.Model):
             self._check_data(x, y, "`y`")
         return super().evaluate(x, y, *args, **kwargs)
 
+    @functools.wraps(keras.Model.predict)
+    def predict(self, x: Any, *args: Any, **kwargs: Any) -> Any:
+        self._check_inputs(x)
+        return super().predict(x, *args, **kwargs)
+
     def _check_data(self, x: Any, y: Any, name: str) -> None:
+        self._check_inputs(x)
+        spec = x.element_spec if is_dataset(x) else None
+        if hasattr(spec, "shape") or (isinstance(x, np.ndarray) and y is None):
+            raise ValueError("The data has inputs but no targets. Pass both, to this call or to the loader.")
+        # Inside the step, a wrong size shows as None once another size has been traced.
+        shape = getattr(spec[0] if isinstance(spec, tuple) else x, "shape", None)
+        if shape and shape[-1] is not None:
+            self.compute_output_shape(tuple(shape))
         targets = order_of(x) or (None if y is None else ops.convert_to_numpy(y) if ops.is_tensor(y) else np.asarray(y))
         if targets is not None and self.compiled:
             self._check_targets(targets, name)
@@ -126,28 +146,6 @@ class Untracked:
 
     def __init__(self, value: dict[str, Any]) -> None:
         self.value = value
-
-
-def is_dataset(data: Any) -> bool:
-    """Whether `data` is a `tf.data.Dataset`, found without importing TensorFlow."""
-    tf = sys.modules.get("tensorflow")
-    return tf is not None and isinstance(data, tf.data.Dataset)
-
-
-def batches_of(dataset: Any) -> Any:
-    """One pass of a dataset as NumPy batches, leaving one of our loaders at the pass where it was."""
-    order = order_of(dataset)
-    if order is None and dataset.cardinality() == -1:
-        raise ValueError("Cannot adapt to a dataset that repeats without end. Pass `dataset.take(n)`.")
-    if order is None:
-        yield from dataset.as_numpy_iterator()
-    else:
-        next_pass = order.next_pass
-        try:
-            order.seek(0)
-            yield from dataset.take(order.batches).as_numpy_iterator()
-        finally:
-            order.seek(next_pass)
 
 
 def checked_units(units: int | Sequence[int], name: str = "units") -> list[int]:

@@ -174,6 +174,9 @@ class AutoFM(RecipeModel):
                     layer.set_weights(self.get_layer(layer.name).get_weights())
         return model
 
+    def _check_inputs(self, x: Any) -> None:
+        _fields.check_ids(x, self._arguments.value["field_sizes"])
+
     def _check_targets(self, y: Any, name: str) -> None:
         if isinstance(y, Order):
             y.check_labels(2)
@@ -188,6 +191,8 @@ class AutoFM(RecipeModel):
     def _endpoints(self, input_signature: Any, preprocessing: Any = None) -> dict[str, tuple[Callable[..., Any], Any]]:
         if preprocessing is None:
             return super()._endpoints(input_signature)
+        if hasattr(preprocessing, "to_keras"):
+            raise TypeError("`preprocessing` must be a layer. Pass `encoder.to_keras()`.")
         return {
             "serve": (lambda columns: self(preprocessing(columns)), input_signature or [preprocessing.input_signature])
         }

@@ -14,7 +14,8 @@ from keras_seq.layers._long_conv import LongConv1D
 from keras_seq.layers._masked_pooling import MaskedPooling
 from keras_seq.layers._standardize import Standardize, real_steps
 from keras_seq.layers._whiten import Whiten
-from keras_seq.models._recipe import RecipeModel, batches_of, checked_units, is_dataset, lstm_stack
+from keras_seq.models._inputs import batches_of, is_dataset, refuse_sequence_list, warn_if_unscaled
+from keras_seq.models._recipe import RecipeModel, checked_units, lstm_stack
 
 _LOSS = "sparse_categorical_crossentropy"
 # An LSTM learns quickly from this many steps, and slowly from hundreds.
@@ -188,10 +189,17 @@ class Conv1DLSTM(RecipeModel):
 
     def _check_shape(self, shape: tuple[Any, ...]) -> None:
         if len(shape) != 3 or shape[2] != self._channels or (self._time and shape[1] not in (self._time, None)):
+            hint = f" For signals of any length, build the model with input_shape=(None, {self._channels})."
             raise ValueError(
                 f"Signals must have the shape (batch, {self._time or 'time'}, {self._channels}). Received: shape "
-                f"{shape}. For signals of any length, build the model with input_shape=(None, {self._channels})."
+                f"{shape}.{hint * (shape[2:] == (self._channels,))}"
             )
+
+    def _check_inputs(self, x: Any) -> None:
+        refuse_sequence_list(x, "Stack them into one array, with NaN after the end of a shorter one.")
+
+    def _check_scale(self, x: Any) -> None:
+        warn_if_unscaled(self._scaling, x)
 
     def _check_targets(self, y: Any, name: str) -> None:
         if self.loss != _LOSS and not isinstance(self.loss, keras.losses.SparseCategoricalCrossentropy):

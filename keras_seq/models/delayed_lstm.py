@@ -5,12 +5,14 @@ from typing import Any
 
 import keras
 import numpy as np
+import pandas as pd
 from keras import ops
 
 from keras_seq import _checks
 from keras_seq._sequences import as_sequences, check_finite
 from keras_seq.layers._standardize import Standardize, real_steps
 from keras_seq.models import _stream
+from keras_seq.models._inputs import refuse_sequence_list, warn_if_unscaled
 from keras_seq.models._recipe import RecipeModel, Untracked, checked_units, lstm_stack
 
 
@@ -142,10 +144,10 @@ class DelayedLSTM(RecipeModel):
 
         Recordings, and batches of very long sequences, are predicted in pieces, in memory that does not grow with them.
         """
-        if isinstance(x, list) and x and all(isinstance(each, np.ndarray) and each.ndim == 2 for each in x):
-            return [self._predict_recording(each) for each in x]
-        if isinstance(x, np.ndarray) and x.ndim == 2:
-            return self._predict_recording(x)
+        if isinstance(x, list | tuple) and x and all(map(_is_recording, x)):
+            return [self._predict_recording(np.asarray(each)) for each in x]
+        if _is_recording(x):
+            return self._predict_recording(np.asarray(x))
         if isinstance(x, np.ndarray) and x.ndim == 3 and len(x) and x.shape[1] > _stream.CHUNK:
             outputs = [self._predict_recording(each) for each in x]
             return outputs[0][None] if len(x) == 1 else np.stack(outputs)
@@ -171,6 +173,12 @@ class DelayedLSTM(RecipeModel):
         )
         return _stream.Stream(_stream.numpy_step(*weights), self.input_dim, self.output_dim, self.delay)
 
+    def _check_inputs(self, x: Any) -> None:
+        refuse_sequence_list(x, "Each is (time, features), and to train or evaluate they go through `window_dataset`.")
+
+    def _check_scale(self, x: Any) -> None:
+        warn_if_unscaled(self._input_scaling, x)
+
     def _check_targets(self, y: Any, name: str) -> None:
         if isinstance(y, np.ndarray) and y.ndim == 3:
             check_finite(name.strip("`"), list(y))
@@ -187,6 +195,10 @@ class DelayedLSTM(RecipeModel):
 
         state = keras.InputSpec(shape=(None, self._state_size()), dtype="float32", name="state")
         return {**super()._endpoints(input_signature), "step": (step, [self._signature(), state])}
+
+
+def _is_recording(x: Any) -> bool:
+    return isinstance(x, np.ndarray | pd.DataFrame) and x.ndim == 2
 
 
 class _Stepper(keras.Model):

@@ -53,13 +53,17 @@ def test_signals_in_the_classic_layout(real_data, tmp_path, capsys, train):
     np.testing.assert_allclose(table[["probability_0", "probability_1"]], model(x[64:]), atol=1e-5)
 
 
-def test_signals_of_unequal_length_with_names_for_classes(tmp_path):
+def test_signals_of_unequal_length_with_names_for_classes(tmp_path, capsys):
     (tmp_path / "train.csv").write_text("=up,1,2,3\ndown,3,2\n" * 4)
     (tmp_path / "longer.csv").write_text("=up,1,2,3,4,5\n")
     files = ["--train", tmp_path / "train.csv", "--validation", tmp_path / "longer.csv", "--run_dir", tmp_path]
     run("signals", *files, "--conv", "[]", "--epochs", 15, "--loss_scale", "dynamic")
     assert predictions(tmp_path, tmp_path / "train.csv", "--best")["class"].isin(["'=up", "down"]).all()
     assert predictions(tmp_path, tmp_path / "train.csv")["class"].tolist() == ["'=up", "down"] * 4
+    (tmp_path / "new.csv").write_text("1,2,3\n3,2\n" * 4)
+    assert "set --labelled to false" in refusal(capsys, "predict", tmp_path, tmp_path / "new.csv")
+    unlabelled = predictions(tmp_path, tmp_path / "new.csv", "--labelled", "false")
+    assert unlabelled.equals(predictions(tmp_path, tmp_path / "train.csv"))
 
 
 def test_regress(real_data, tmp_path, train):

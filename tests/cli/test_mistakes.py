@@ -1,5 +1,7 @@
 import contextlib
 import os
+import re
+import warnings
 
 import numpy as np
 import pytest
@@ -30,6 +32,7 @@ def here(tmp_path):
         ("", "required: command"),
         ("signals 1 --batch-size 0", "--batch_size: expected a whole number, 1 or more, found '0'"),
         ("signals 1 --batch 4", "unrecognized arguments: --batch"),
+        ("demo --epoks 4", "Did you mean '--epochs'? See `keras-seq demo --help`"),
         ("signals", "Give either a number"),
         ("signals 2", "No file matches train_r2"),
         ("signals --train train_r1", "not a whole number of records"),
@@ -52,6 +55,29 @@ def test_the_users_files_are_not_replaced(here, capsys, name):
     (here / name).write_text("mine")
     assert "another --run_dir" in refusal(capsys, "regress", "x", "y", "--run_dir", ".")
     assert (here / name).read_text() == "mine"
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("--label k", "'wave' holds NaN.*--pad_value 0"),
+        ("--label gaps --pad_value nan --feature level", "'gaps' holds NaN"),
+        ("--label kind", "If they are text"),
+        ("--label k --pad_value 1e30 --loss mse", "diverged"),
+    ],
+)
+def test_a_network_never_ends_as_nan(here, capsys, words, message):
+    examples = [
+        {"wave": np.ones((2 + i, 1), "float32"), "level": [1.0], "k": i, "gaps": np.nan, "kind": "a"} for i in (0, 1)
+    ]
+    ks.data.write_tfrecords("records", examples)
+    (here / "list.json").write_text('[["GlobalAveragePooling1D"], ["dense", {"units": 1}]]')
+    if "level" in words:
+        (here / "list.json").write_text('[["dense", {"units": 1}]]')
+    with warnings.catch_warnings(action="ignore"):  # Checkpoint warns that it does not save.
+        line = refusal(capsys, "network", "list.json", "records", "--feature", "wave", "--epochs", 2, *words.split())
+    assert re.search(message, line)
+    assert not list(here.rglob("*.keras"))
 
 
 def test_the_cache_is_shared_and_never_stale(here, capsys):

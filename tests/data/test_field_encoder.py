@@ -283,3 +283,23 @@ def test_bad_files_are_refused(tmp_path, text, message):
     (tmp_path / "e.json").write_text(text)
     with pytest.raises(ValueError, match=f"e.json.*{message}"):
         FieldEncoder.load(tmp_path / "e.json")
+
+
+@given(st.lists(st.integers(-9999, 9999), min_size=1, max_size=8, unique=True), st.integers(0, 2))
+def test_a_float32_is_one_value_before_and_after_it_is_widened(numbers, fitted_on):
+    digits = np.sort(numbers) / 1000
+    forms = [column(form) for form in (digits, digits.astype("float32"), digits.astype("float32").astype("float64"))]
+    encoder = FieldEncoder(min_count=1).fit(forms[fitted_on])
+    assert [encoder.transform(form)[:, 0].tolist() for form in forms] == [list(range(2, 2 + len(digits)))] * 3
+
+
+def test_durations_are_refused_and_times_of_day_are_their_text():
+    with pytest.raises(ValueError, match="'x' holds durations"):
+        FieldEncoder().fit(column(pd.to_timedelta([1, 2], "s")))
+    encoder = FieldEncoder(min_count=1).fit(column([datetime.time(0), datetime.time(9, 30)]))
+    assert encoder.transform(column(["09:30:00", "00:00:00"])).tolist() == [[3], [2]]
+
+
+def test_a_column_of_unknown_values_is_pointed_out():
+    with pytest.warns(UserWarning, match="none of the values of column 'x'"):
+        FieldEncoder().fit(column(["2020-01-02"] * 5)).transform(column(["2/1/2020"] * 100))

@@ -88,3 +88,21 @@ def test_the_archives_files(real_data):
     assert (x.shape, classes) == ((1320, 500, 1), [-1, 1])
     x, y, classes = read_ucr(real_data / "japanese_vowels/JapaneseVowels_TRAIN.ts")
     assert (x.shape, np.bincount(y).tolist(), classes) == ((270, 26, 12), [30] * 9, list(range(1, 10)))
+
+
+@pytest.mark.parametrize("text", ["-0.5,2,7\n4,1\n", "@classLabel false\n@data\n-0.5,2,7\n4,1\n"])
+def test_signals_without_labels(read, text):
+    x, y, classes = read(text, classes=["up", "down"], labelled=False)
+    np.testing.assert_array_equal(x[..., 0], [[-0.5, 2, 7], [4, 1, NAN]])
+    assert (y.tolist(), classes) == ([-1, -1], ["up", "down"])
+    with pytest.raises(ValueError, match="set `labelled` to false"):
+        read(text, classes=["up", "down"])
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [("0,1,2,3,4\n5,3,1,2,2\n", "header"), ("up,1,2\n", "found 'up'"), (TS + "1,2:up\n", "without class labels")],
+)
+def test_a_header_or_a_label_is_not_taken_for_values(read, text, message):
+    with pytest.raises(ValueError, match=message):
+        read(text, labelled=False)
