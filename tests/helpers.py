@@ -1,5 +1,6 @@
 """What tests in several folders share."""
 
+import contextlib
 import hashlib
 import os
 import subprocess
@@ -18,6 +19,13 @@ tensorflow_only = pytest.mark.skipif(keras.backend.backend() != "tensorflow", re
 def thorough(*values):
     """A case of a parametrized test that only `make thorough` runs."""
     return pytest.param(*values, marks=pytest.mark.thorough)
+
+
+def data_of_unknown_length():
+    """Wraps a `fit` on such data, at whose end Keras 3.15 warns, with or without our callbacks."""
+    if keras.__version__.startswith("3.15."):
+        return pytest.warns(UserWarning, match="Your input ran out of data")
+    return contextlib.nullcontext()
 
 
 def numpy(tensor):

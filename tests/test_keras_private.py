@@ -34,7 +34,7 @@ def test_a_pipeline_can_be_walked_back():
 
 
 def test_fit_can_be_found_and_started_in_mid_epoch():
-    x, seen = np.zeros((4, 1), "float32"), []
+    x, y, seen = np.zeros((4, 1), "float32"), np.array([0, 1, 2, 6], "float32"), []
 
     class Probe(keras.callbacks.Callback):
         def on_train_begin(self, logs=None):
@@ -46,12 +46,13 @@ def test_fit_can_be_found_and_started_in_mid_epoch():
             self.loop.skip_steps(0, 0, 1)
 
         def on_epoch_end(self, epoch, logs=None):
-            seen.append(epoch)
+            seen.append((epoch, logs["loss"]))
 
     model, probe = keras.Sequential([keras.Input((1,)), keras.layers.Dense(1)]), Probe()
-    model.compile("sgd", "mse")
-    model.fit(x, x, batch_size=1, epochs=3, verbose=0, callbacks=[probe])
-    assert (seen, int(model.optimizer.iterations.numpy()), probe.loop.is_running()) == ([2], 3, False)
+    model.compile(keras.optimizers.SGD(0.0), "mae")
+    model.fit(x, y, batch_size=1, epochs=3, steps_per_epoch=2, shuffle=False, verbose=0, callbacks=[probe])
+    assert seen == [(2, y[1:3].mean())]
+    assert (int(model.optimizer.iterations.numpy()), probe.loop.is_running()) == (2, False)
     assert private.FitLoop.current() is None
 
 
