@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 
 ROOT = Path(__file__).parent.parent
 
+KERAS_3_15 = keras.__version__.startswith("3.15.")
 tensorflow_only = pytest.mark.skipif(keras.backend.backend() != "tensorflow", reason="needs the TensorFlow backend")
 
 
@@ -23,7 +24,7 @@ def thorough(*values):
 
 def data_of_unknown_length():
     """Wraps a `fit` on such data, at whose end Keras 3.15 warns, with or without our callbacks."""
-    if keras.__version__.startswith("3.15."):
+    if KERAS_3_15:
         return pytest.warns(UserWarning, match="Your input ran out of data")
     return contextlib.nullcontext()
 
