@@ -2,6 +2,12 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 PYTEST := $(BIN)/python -m pytest -q -n 2 --dist worksteal --durations 10
+# Many tests compile the same programs.
+ON_JAX := KERAS_BACKEND=jax JAX_COMPILATION_CACHE_DIR=$(abspath $(VENV))/jax-cache JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS=0
+
+# Most of the dependencies' modules are never imported, so bytecode is written on first use and not on install.
+INSTALL := $(BIN)/pip install -q --no-compile
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test thorough quick lint bench notebooks
 
@@ -10,12 +16,12 @@ demo: $(VENV)/.package
 
 test: $(VENV)/.dev
 	KERAS_BACKEND=tensorflow $(PYTEST) -m "not thorough"
-	KERAS_BACKEND=jax $(PYTEST) -m "portable and not slow and not thorough"
+	$(ON_JAX) $(PYTEST) -m "portable and not slow and not thorough"
 	KERAS_BACKEND=torch $(PYTEST) -m "portable and not slow and not thorough"
 
 thorough: $(VENV)/.dev
 	KERAS_BACKEND=tensorflow $(PYTEST) -m thorough
-	KERAS_BACKEND=jax $(PYTEST) -m "portable and (slow or thorough)"
+	$(ON_JAX) $(PYTEST) -m "portable and (slow or thorough)"
 	KERAS_BACKEND=torch $(PYTEST) -m "portable and (slow or thorough)"
 
 quick: $(VENV)/.dev
@@ -36,9 +42,9 @@ $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/.package: setup.cfg | $(BIN)/python
-	$(BIN)/pip install -q -e .
+	$(INSTALL) -e .
 	touch $@
 
 $(VENV)/.dev: setup.cfg | $(BIN)/python
-	$(BIN)/pip install -q -e ".[dev]"
+	$(INSTALL) -e ".[dev]"
 	touch $@ $(VENV)/.package

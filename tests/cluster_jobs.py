@@ -1,4 +1,4 @@
-"""Trains every model under a strategy. As a script: `cluster_jobs.py STRATEGY FOLDER [STEP_TO_DIE_AT]`."""
+"""Trains models under a strategy. As a script: `cluster_jobs.py STRATEGY FOLDER JOB...`."""
 
 import json
 import sys
@@ -36,6 +36,9 @@ def clicks():
     return model, ks.data.array_dataset(x, y, **BATCHES), [ks.callbacks.AUC((x, y)), ks.callbacks.Sparsity(0.5)]
 
 
+JOBS = {job.__name__: job for job in (signals, regress, clicks)}
+
+
 def train(job, strategy, *callbacks):
     keras.utils.set_random_seed(0)
     with strategy.scope():
@@ -45,7 +48,8 @@ def train(job, strategy, *callbacks):
     return {"weights": np.concatenate([w.ravel() for w in model.get_weights()]).tolist(), **model.history.history}
 
 
-def main(kind, folder, die_at=None):
+def main(kind, folder, *jobs):
+    """Besides those in JOBS, the jobs "killed" and "resumed" train on clicks with a checkpoint."""
     if kind == "mirrored":
         (cpu,) = tf.config.list_physical_devices("CPU")
         tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
@@ -53,9 +57,9 @@ def main(kind, folder, die_at=None):
     else:
         strategy = ks.distribute.MultiWorkerStrategy()
         name = f"worker {strategy.cluster_resolver.task_id}"
-    results = {job.__name__: train(job, strategy) for job in ((signals, regress, clicks) if not die_at else ())}
-    if kind == "workers":
-        stop = [Stop("SIGKILL", "train_batch_end", die_at)] if die_at and name == "worker 1" else []
+    results = {job: train(JOBS[job], strategy) for job in jobs if job in JOBS}
+    if {"killed", "resumed"} & set(jobs):
+        stop = [Stop("SIGKILL", "train_batch_end", 5)] if "killed" in jobs and name == "worker 1" else []
         checkpoint = ks.callbacks.Checkpoint(Path(folder, "run"), every_steps=1, monitor="loss")
         results["resumed"] = train(clicks, strategy, *stop, ks.callbacks.ETA(), checkpoint)
     Path(folder, f"{name}.json").write_text(json.dumps(results))

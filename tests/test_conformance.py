@@ -93,6 +93,7 @@ def test_mixed_precision_is_near_float32(name, policy):
 
 
 @pytest.mark.slow
+@pytest.mark.thorough
 def test_a_new_process_on_another_backend_loads_and_trains(tmp_path):
     for name in ("GRDA", "Conv1DLSTM", "DelayedLSTM", "AutoFM"):
         model, x, y = CASES[name][1](CASES[name][0]())

@@ -38,23 +38,35 @@ def wait(folder, workers, expected):
             worker.wait()
 
 
-def test_replicas_and_workers_match_one_process_also_after_a_kill(tmp_path):
-    run_python(jobs.__file__, "mirrored", tmp_path)
-    wait(tmp_path, start_workers(tmp_path, "5"), {1: -signal.SIGKILL})
-    wait(tmp_path, start_workers(tmp_path), {0: 0, 1: 0})
+def read_results(folder):
+    return {path.stem: json.loads(path.read_text()) for path in folder.glob("*.json")}
+
+
+def assert_match_one_process(results, *names):
+    for job in names:
+        for key, expected in jobs.train(jobs.JOBS[job], tf.distribute.get_strategy()).items():
+            for name, result in results.items():
+                np.testing.assert_allclose(result[job][key], expected, atol=2e-5, err_msg=f"{name} {job} {key}")
+
+
+def test_workers_match_one_process_also_after_a_kill(tmp_path):
+    wait(tmp_path, start_workers(tmp_path, "killed"), {1: -signal.SIGKILL})
+    wait(tmp_path, start_workers(tmp_path, "clicks", "resumed"), {0: 0, 1: 0})
     assert "at epoch 2, step 1" in (tmp_path / "out 0").read_text()
     assert (tmp_path / "out 1").read_text() == ""
 
-    results = {
-        name: json.loads((tmp_path / f"{name}.json").read_text()) for name in ("mirrored", "worker 0", "worker 1")
-    }
+    results = read_results(tmp_path)
     unbroken = results["worker 0"]["clicks"]
     assert results["worker 0"]["resumed"]["weights"] == results["worker 1"]["resumed"]["weights"] == unbroken["weights"]
     for key, values in unbroken.items():  # A checkpoint adds up the workers' running metrics, which may round them.
         np.testing.assert_allclose(results["worker 0"]["resumed"][key], values, rtol=3e-7)
-    for job in (jobs.signals, jobs.regress, jobs.clicks):
-        for key, expected in jobs.train(job, tf.distribute.get_strategy()).items():
-            for name, result in results.items():
-                np.testing.assert_allclose(
-                    result[job.__name__][key], expected, atol=2e-5, err_msg=f"{name} {job} {key}"
-                )
+    assert_match_one_process(results, "clicks")
+
+
+@pytest.mark.thorough
+def test_every_model_on_replicas_and_workers_matches_one_process(tmp_path):
+    run_python(jobs.__file__, "mirrored", tmp_path, *jobs.JOBS)
+    wait(tmp_path, start_workers(tmp_path, *jobs.JOBS), {0: 0, 1: 0})
+    results = read_results(tmp_path)
+    assert set(results) == {"mirrored", "worker 0", "worker 1"}
+    assert_match_one_process(results, *jobs.JOBS)

@@ -44,7 +44,7 @@ def test_links_lead_somewhere(page):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "path",
-    [path if path.stem in ("ford_a", "callbacks") else thorough(path) for path in NOTEBOOKS],
+    [path if path.stem == "ford_a" else thorough(path) for path in NOTEBOOKS],
     ids=lambda path: path.stem,
 )
 def test_notebooks(path, real_data):

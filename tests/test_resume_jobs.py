@@ -38,7 +38,7 @@ def gzipped_tfrecords(folder):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("job", [windows, table, thorough(records), thorough(gzipped_tfrecords)])
+@pytest.mark.parametrize("job", [table, thorough(windows), thorough(records), thorough(gzipped_tfrecords)])
 def test_resumes_exactly(tmp_path, job):
     def train(name, run, *stop):
         keras.utils.set_random_seed(int(name == "resumed"))

@@ -91,7 +91,9 @@ def test_steps_per_epoch_and_per_execution(tmp_path, per_execution, options):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("kind", ["arrays", "unknown length", thorough("rebatched"), thorough("loss scaling")])
+@pytest.mark.parametrize(
+    "kind", ["unknown length", thorough("arrays"), thorough("rebatched"), thorough("loss scaling")]
+)
 def test_other_data_and_optimizers(tmp_path, capsys, kind):
     def options():
         loader = ks.data.array_dataset(X, Y, batch_size=8, shuffle=True, seed=0)

@@ -34,6 +34,7 @@ def test_demo(tmp_path):
     assert float(printed.split("held-out accuracy is ")[1].rstrip(".\n")) > 0.6
 
 
+@pytest.mark.thorough
 def test_signals_in_the_classic_layout(real_data, tmp_path, capsys, train):
     x, y, _ = ks.data.read_ucr(real_data / "ford_a/FordA_TEST.tsv")
     x = np.round(128 + 20 * x[:96]).reshape(96, 250, 2)

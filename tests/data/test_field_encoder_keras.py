@@ -122,6 +122,7 @@ print(json.dumps([loaded.serve(columns).numpy().tolist(), *(x.numpy().tolist() f
 
 
 @pytest.mark.slow
+@pytest.mark.thorough
 def test_serves_from_a_saved_model_with_tensorflow_alone(encoder, tmp_path):
     layer, model = encoder.to_keras(), keras.Sequential([keras.Input((5,), dtype="int32"), keras.layers.Identity()])
     archive = keras.export.ExportArchive()

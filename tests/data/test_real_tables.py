@@ -17,7 +17,7 @@ TABLES = {
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", [name if name.startswith(("criteo", "adult")) else thorough(name) for name in TABLES])
+@pytest.mark.parametrize("name", [name if name.startswith("criteo") else thorough(name) for name in TABLES])
 def test_raw_gzip_and_parquet_give_one_table_that_trains(real_data, tmp_path, name):
     (sep, options), raw = TABLES[name], real_data / name
     (tmp_path / f"{raw.name}.gz").write_bytes(gzip.compress(raw.read_bytes(), 1))

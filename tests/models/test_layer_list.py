@@ -311,6 +311,7 @@ def test_every_type_trains_and_reloads(tmp_path):
 
 @pytest.mark.slow
 @tensorflow_only
+@pytest.mark.thorough
 def test_mnist_is_learned_and_reloads_in_a_new_process(real_data, tmp_path):
     from keras_seq.data.tfrecords import tfrecord_dataset
 
