@@ -10,9 +10,9 @@ from typing import Any
 
 import filelock
 import keras
-import numpy as np
 
 from keras_seq import _checks, _files, callbacks
+from keras_seq.callbacks._checkpoint_model import is_finite
 
 _VERSION = 1
 SETTINGS, MODEL = "settings.json", "model.keras"
@@ -116,7 +116,7 @@ class Run:
 
     def finish(self, model: keras.Model, validation: Any, **export_options: Any) -> dict[str, float]:
         """Saves, exports and scores the model as it stands."""
-        if not all(np.isfinite(weight).all() for weight in model.get_weights()):
+        if not is_finite(model.get_weights()):
             raise RuntimeError(
                 "Training has diverged: some weights are not finite, so no model is saved. Check the data for extreme "
                 "values, or lower the learning rate, in another --run_dir."

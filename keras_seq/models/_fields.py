@@ -58,9 +58,11 @@ def check_ids(x: Any, sizes: dict[Any, int]) -> None:
         _check_order(list(x.columns), sizes)
     advice = "Raw columns go through `FieldEncoder.transform` first."
     for (name, size), (_, column) in zip(sizes.items(), pd.DataFrame(x[:_ROWS_TO_JUDGE_BY]).items(), strict=True):
-        if not pd.api.types.is_numeric_dtype(column) or not (column.astype("float64") % 1 == 0).all():
+        # In NumPy, since pandas's operators would take longer than predicting a batch does.
+        ids = column.to_numpy("float64", na_value=np.nan) if pd.api.types.is_numeric_dtype(column) else None
+        if ids is None or not (np.isfinite(ids) & (ids == np.floor(ids))).all():
             raise ValueError(f"Ids must be whole numbers, and those of the field {name!r} are not. {advice}")
-        if (~column.between(0, size - 1)).sum() > len(column) / 2:
+        if ((ids < 0) | (ids >= size)).sum() > len(ids) / 2:
             warnings.warn(
                 f"Most ids of the field {name!r} are outside 0 to {size - 1}, and so count as 0. {advice}", stacklevel=4
             )
