@@ -39,7 +39,7 @@ def read_ucr(
         text = path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as error:
         raise ValueError(f"{path} is not UTF-8 text: byte {error.start} is invalid. Save it as UTF-8.") from None
-    lines = [(n, line) for n, line in enumerate(text.split("\n"), 1) if line.strip(' \t,;"') and line[0] not in "#%"]
+    lines = _without_comments(path, [(n, line) for n, line in enumerate(text.split("\n"), 1) if line.strip(' \t,;"')])
     is_ts = bool(lines) and lines[0][1].lstrip().startswith("@")
     rows = list((_ts_rows if is_ts else _text_rows)(path, lines, labelled))
     if not rows:
@@ -47,6 +47,18 @@ def read_ucr(
     if not labelled:
         return _padded(path, rows), np.full(len(rows), -1, "int32"), [] if classes is None else list(classes)
     return _padded(path, rows), *_class_numbers(path, rows, classes)
+
+
+def _without_comments(path: Path, lines: list[tuple[int, str]]) -> list[tuple[int, str]]:
+    """Refuses a line such as `#N/A,1,2`, which may be a signal. Above a `.ts` file's `@data` none can be."""
+    start = next((number for number, line in lines if line.lstrip()[:5].lower() == "@data"), 0)
+    for number, line in lines:
+        if number > start and re.match(r'[#%](?! ).*[\t,;: ]"?[-+]?\.?\d', line):
+            raise ValueError(
+                f"{path}, line {number}: {line[:20]!r} may be a comment or a signal. Mend its first cell, or put a "
+                f"space after the {line[0]} to make it a comment."
+            )
+    return [(number, line) for number, line in lines if line[0] not in "#%"]
 
 
 def _text_rows(path: Path, lines: list[tuple[int, str]], labelled: bool) -> Iterator[_Row]:

@@ -106,3 +106,18 @@ def test_signals_without_labels(read, text):
 def test_a_header_or_a_label_is_not_taken_for_values(read, text, message):
     with pytest.raises(ValueError, match=message):
         read(text, labelled=False)
+
+
+@pytest.mark.parametrize("labelled", [True, False])
+@pytest.mark.parametrize("line", ["#DIV/0!,4,5", "#N/A,-.4,5", "#1\t4\t5", "%,4,5", "#####;4;5"])
+def test_a_signal_is_not_dropped_as_a_comment(read, line, labelled):
+    with pytest.raises(ValueError, match=r"line 2: .* may be a comment or a signal"):
+        read(f"1,7,3\n{line}\n", labelled=labelled)
+    with pytest.raises(ValueError, match=r"line 3: .* may be a comment or a signal"):
+        read(f"@data\n7,3:1\n{line}:1\n", labelled=labelled)
+
+
+@pytest.mark.parametrize("text", ["#label,a,b\n1,7,3\n# 2,4,5\n", "#Made in 1999\n@data\n7,3:1\n% 4,5:2\n"])
+def test_comments_are_skipped(read, text):
+    x, _, classes = read(text)
+    assert (x[..., 0].tolist(), classes) == ([[7, 3]], [1])
