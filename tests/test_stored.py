@@ -1,6 +1,9 @@
 """Files that a release stored open whole, on every backend. They were written on TensorFlow, and never change."""
 
+import functools
+import importlib
 import json
+import pickle
 import shutil
 
 import keras
@@ -11,11 +14,13 @@ import pytest
 import keras_seq as ks
 from keras_seq.cli._run import read_settings
 from tests.helpers import ROOT, numpy, tensorflow_only
+from tests.stored import pins
 
 pytestmark = pytest.mark.portable
 
 STORED = ROOT / "tests/stored/version_1"
 EXPECTED = json.loads((STORED / "expected.json").read_text())
+PINNED = json.loads((STORED / "pins.json").read_text())
 
 
 @pytest.mark.parametrize("name", ["Conv1DLSTM", "DelayedLSTM", "AutoDeepFM", "sequential"])
@@ -43,3 +48,58 @@ def test_a_checkpoint_resumes_to_the_same_end(tmp_path):
     shutil.copytree(STORED / "run", tmp_path / "run")
     model = runs.train(tmp_path / "run", model=runs.make_model(seed=5))
     np.testing.assert_allclose(model.history.history["val_loss"], EXPECTED["val_loss"], atol=1e-4)
+
+
+def test_every_public_name_takes_what_it_took():
+    for path, promised in PINNED["interface"].items():
+        module, _, name = path.partition(":")
+        thing = functools.reduce(getattr, name.split("."), importlib.import_module(module))
+        assert set(promised.get("bases", ())) <= {base.__name__ for base in getattr(thing, "__mro__", ())}, path
+        if "parameters" in promised:
+            old, now = promised["parameters"], pins.parameters(thing)
+            added = [each for each in now if each[0] not in [name for name, _, _ in old]]
+            assert [each for each in now if each not in added] == old, path
+            assert all(kind == "KEYWORD_ONLY" and default is not None for _, kind, default in added), path
+
+
+def test_every_flag_means_what_it_meant():
+    now = pins.flags()
+    for name, promised in PINNED["flags"].items():
+        assert set(promised["choices"]) <= set(now[name]["choices"]), name
+        assert {**now[name], "choices": promised["choices"]} == promised, name
+
+
+@pytest.mark.parametrize("name", pins.MODELS)
+def test_weights_load_into_a_default_model(name):
+    make, x = pins.MODELS[name]
+    model = make()
+    model.load_weights(STORED / f"{name}.weights.h5")
+    np.testing.assert_allclose(numpy(model(x)), PINNED["outputs"][name], atol=1e-5)
+
+
+def test_encoders_give_the_same_ids():
+    stored = pickle.loads((STORED / "encoders.pickle").read_bytes())
+    for encoder in ks.data.FieldEncoder().fit(pins.LOG), stored["fitted"], stored["half"].partial_fit(pins.LOG[80:]):
+        assert encoder.transform(pins.LOG).tolist() == PINNED["ids"]
+    assert stored["hashed"].transform(pins.LOG).tolist() == PINNED["hashed ids"]
+
+
+@tensorflow_only
+def test_the_encoding_layer_gives_the_same_ids():
+    layer = keras.saving.deserialize_keras_object(PINNED["encoding layer"])
+    columns = {name: keras.ops.convert_to_tensor(column.tolist()) for name, column in pins.LOG.items()}
+    assert numpy(layer({**columns, "price": pins.LOG["price"].to_numpy()})).tolist() == PINNED["ids"]
+
+
+@tensorflow_only
+def test_loaders_keep_their_order(tmp_path):
+    assert pins.orders(tmp_path) == PINNED["orders"]
+
+
+@pytest.mark.slow
+@tensorflow_only
+def test_an_unfinished_command_resumes_to_the_same_end(tmp_path, monkeypatch, capsys):
+    shutil.copytree(STORED / "ctr", tmp_path / "ctr")
+    monkeypatch.chdir(tmp_path)
+    np.testing.assert_allclose(pins.ctr_predictions(), PINNED["ctr"], atol=1e-5)
+    assert "resuming ctr at epoch 1, step 4" in capsys.readouterr().out
