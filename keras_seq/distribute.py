@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from keras_seq._multi_worker import MultiWorkerStrategy
+    from keras_seq._backend.multi_worker import MultiWorkerStrategy
 
 __all__ = ["MultiWorkerStrategy"]
 
@@ -11,7 +11,7 @@ __all__ = ["MultiWorkerStrategy"]
 def __getattr__(name: str) -> Any:
     # Imported on first use, so that the package imports without TensorFlow.
     if name == "MultiWorkerStrategy":
-        from keras_seq._multi_worker import MultiWorkerStrategy
+        from keras_seq._backend.multi_worker import MultiWorkerStrategy
 
         return MultiWorkerStrategy
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,11 +1,10 @@
 """Losses for any Keras model."""
 
-from typing import Any
-
 import keras
 from keras import ops
 
-from keras_seq import _checks
+from keras_seq._core import checks
+from keras_seq._core.types import Config, Tensor
 
 __all__ = ["WeightedBinaryCrossentropy"]
 
@@ -35,13 +34,13 @@ class WeightedBinaryCrossentropy(keras.Loss):
         *,
         reduction: str | None = "sum_over_batch_size",
         name: str = "weighted_binary_crossentropy",
-        dtype: Any = None,
+        dtype: str | None = None,
     ) -> None:
         super().__init__(name=name, reduction=reduction, dtype=dtype)
-        self.pos_weight = _checks.number("pos_weight", pos_weight)
+        self.pos_weight = checks.number("pos_weight", pos_weight)
         self.from_logits = from_logits
 
-    def call(self, y_true: Any, y_pred: Any) -> Any:
+    def call(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
         # `y_pred` stays untouched, because Keras recovers the logits from the very tensor that the sigmoid returned.
         if len(y_true.shape) != len(y_pred.shape):
             y_true = ops.reshape(y_true, ops.shape(y_pred))
@@ -50,5 +49,5 @@ class WeightedBinaryCrossentropy(keras.Loss):
         losses = self.pos_weight * y_true * positive + (1 - y_true) * negative
         return ops.mean(losses, axis=-1) if len(losses.shape) > 1 else losses
 
-    def get_config(self) -> dict[str, Any]:
+    def get_config(self) -> Config:
         return {**super().get_config(), "pos_weight": self.pos_weight, "from_logits": self.from_logits}

@@ -3,10 +3,14 @@
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+import keras
 import numpy as np
 import pandas as pd
 
+from keras_seq._core.types import ArrayLike, Logs
+
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
 __all__ = ["history", "interactions", "predictions"]
@@ -14,7 +18,7 @@ __all__ = ["history", "interactions", "predictions"]
 _MAX_PANELS = 12
 
 
-def _figure(rows: int, columns: int, size: tuple[float, float], **options: Any) -> tuple["Figure", list[Any]]:
+def _figure(rows: int, columns: int, size: tuple[float, float], **options: Any) -> tuple["Figure", list["Axes"]]:
     try:
         from matplotlib import pyplot
     except ImportError:
@@ -23,12 +27,12 @@ def _figure(rows: int, columns: int, size: tuple[float, float], **options: Any) 
     return figure, list(axes.flat)
 
 
-def _text(name: Any) -> str:
+def _text(name: object) -> str:
     """Keeps matplotlib from reading a name as mathematics."""
     return str(name).replace("$", r"\$")
 
 
-def history(history: Any, metrics: Sequence[str] | None = None) -> "Figure":
+def history(history: keras.callbacks.History | Logs | pd.DataFrame, metrics: Sequence[str] | None = None) -> "Figure":
     """Plots each logged value by epoch, with its `val_` twin in the same panel.
 
     Args:
@@ -62,7 +66,7 @@ def history(history: Any, metrics: Sequence[str] | None = None) -> "Figure":
     return figure
 
 
-def interactions(model: Any) -> "Figure":
+def interactions(model: keras.Model | pd.DataFrame) -> "Figure":
     """Plots the size of each pair's gate, field by field. Closed and absent pairs are blank, and triples are left out.
 
     Args:
@@ -73,7 +77,7 @@ def interactions(model: Any) -> "Figure":
     if isinstance(model, pd.DataFrame):
         names = list(dict.fromkeys(name for fields in pairs for name in fields))
     else:
-        names = [name for name, _ in model.get_config()["field_sizes"]]
+        names = list(model.field_sizes)
     position = {name: i for i, name in enumerate(names)}
     sizes = np.full((max(1, len(names)),) * 2, np.nan)
     for (first, second), size in pairs.items():
@@ -88,7 +92,9 @@ def interactions(model: Any) -> "Figure":
     return figure
 
 
-def predictions(targets: Any, outputs: Any, *, features: Sequence[int] | Mapping[int, str] | None = None) -> "Figure":
+def predictions(
+    targets: ArrayLike, outputs: ArrayLike, *, features: Sequence[int] | Mapping[int, str] | None = None
+) -> "Figure":
     """Plots one recording's targets, predictions and errors by frame, with a panel for each feature.
 
     Args:

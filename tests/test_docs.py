@@ -10,7 +10,7 @@ import nbformat
 import pytest
 
 import keras_seq
-from tests.helpers import ROOT, thorough
+from tests.helpers import ROOT
 from tests.notebook_runner import NOTEBOOKS, execute
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -42,11 +42,7 @@ def test_links_lead_somewhere(page):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    "path",
-    [path if path.stem == "ford_a" else thorough(path) for path in NOTEBOOKS],
-    ids=lambda path: path.stem,
-)
+@pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
 def test_notebooks(path, real_data):
     for notebook in nbformat.read(path, as_version=4), execute(path, real_data, epochs=2):
         outputs = [output for cell in notebook.cells for output in cell.get("outputs", ())]

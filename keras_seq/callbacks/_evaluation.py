@@ -3,13 +3,13 @@
 import contextlib
 import math
 from collections.abc import Collection, Iterator
-from typing import Any
 
 import keras
 import numpy as np
 
-from keras_seq._keras_private import FitLoop
-from keras_seq._order import order_of
+from keras_seq._backend import pipelines
+from keras_seq._backend.internals import fellow_callbacks
+from keras_seq._core.types import Data
 
 _MONITORS = (keras.callbacks.EarlyStopping, keras.callbacks.ModelCheckpoint, keras.callbacks.ReduceLROnPlateau)
 _HIGHER_IS_BETTER = ("auc", "acc", "precision", "recall", "f1", "fbeta", "iou", "r2", "true_", "cosine", "correlation")
@@ -20,13 +20,12 @@ def higher_is_better(name: str) -> bool:
     return "loss" not in name.lower() and any(word in name.lower() for word in _HIGHER_IS_BETTER)
 
 
-def prepare_monitors(names: Collection[str]) -> None:
-    """Readies the stock monitors of this `fit` for values that a callback logs, which may be NaN.
+def prepare_monitors(logger: keras.callbacks.Callback, names: Collection[str]) -> None:
+    """Readies the stock monitors of this `fit` for values that `logger` logs, which may be NaN.
 
     Left alone, they raise unless they are given a mode, and take a first NaN as a best that nothing can beat.
     """
-    loop = FitLoop.current()
-    for callback in [] if loop is None else loop.callbacks:
+    for callback in fellow_callbacks(logger):
         if isinstance(callback, _MONITORS) and callback.monitor in names:
             if callback.mode == "auto":
                 callback.mode = "max" if higher_is_better(callback.monitor) else "min"
@@ -46,28 +45,25 @@ def values_of(variables: list[keras.Variable]) -> list[np.ndarray]:
 
 
 @contextlib.contextmanager
-def undisturbed(model: keras.Model, data: Any) -> Iterator[None]:
+def undisturbed(model: keras.Model, data: Data) -> Iterator[None]:
     """Lets a block evaluate `model` on `data` and leave no trace in the training run."""
     variables = volatile_variables(model)
     values = values_of(variables)
-    order = order_of(data)
-    next_pass = order.next_pass if order else 0
     torch_state = None
     if keras.backend.backend() == "torch":
         import torch
 
         torch_state = model.training, torch.get_rng_state()
-    yield
+    with pipelines.unmoved(data):
+        yield
     for variable, value in zip(variables, values, strict=True):
         variable.assign(value)
-    if order:
-        order.seek(next_pass)
     if torch_state:
         model.train(torch_state[0])
         torch.set_rng_state(torch_state[1])
 
 
-def check_data(data: Any) -> None:
+def check_data(data: Data) -> None:
     """Raises unless `data` is `(x, y[, weights])` or something finite that can be read again and again."""
     if isinstance(data, tuple | list) and len(data) in (2, 3):
         return

@@ -1,11 +1,11 @@
 """Counts training steps, of which one call of a batch hook may stand for several."""
 
-from typing import Any
-
 import keras
 
+from keras_seq._core.types import Config, Logs
 
-def steps_done(batch: int, params: dict[str, Any]) -> int:
+
+def steps_done(batch: int, params: Config) -> int:
     """Steps of this epoch that are done at `on_train_batch_end(batch)`. The last execution may be short."""
     return min(batch + 1, params.get("steps") or batch + 1)
 
@@ -13,14 +13,13 @@ def steps_done(batch: int, params: dict[str, Any]) -> int:
 class StepCounter(keras.callbacks.Callback):
     """A callback that knows how many steps the optimizer has been given, in this `fit` and before it."""
 
-    def on_train_begin(self, logs: Any = None) -> None:
+    def on_train_begin(self, logs: Logs | None = None) -> None:
         optimizer = self.model.optimizer
         # `iterations` counts updates, and an accumulating optimizer makes fewer of those than steps.
-        self._step = int(keras.ops.convert_to_numpy(optimizer.iterations)) * (
-            optimizer.gradient_accumulation_steps or 1
-        )
+        updates = int(keras.ops.convert_to_numpy(optimizer.iterations))
+        self._step = updates * (optimizer.gradient_accumulation_steps or 1)
 
-    def on_train_batch_begin(self, batch: int, logs: Any = None) -> None:
+    def on_train_batch_begin(self, batch: int, logs: Logs | None = None) -> None:
         self._first = batch
 
     def _advance(self, batch: int, period: int, per_step: int = 1) -> int:
@@ -29,9 +28,9 @@ class StepCounter(keras.callbacks.Callback):
         self._step += steps_done(batch, self.params) - self._first
         return self._step * per_step // period - before * per_step // period
 
-    def get_state(self) -> dict[str, Any]:
+    def get_state(self) -> Config:
         """What `Checkpoint` saves."""
         return {"step": self._step}
 
-    def set_state(self, state: dict[str, Any]) -> None:
+    def set_state(self, state: Config) -> None:
         self._step = state["step"]

@@ -1,11 +1,11 @@
 """Stepwise decay of learning rates."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import keras
 
-from keras_seq import _checks
+from keras_seq._core import checks
+from keras_seq._core.types import Logs
 from keras_seq.callbacks._learning_rates import inner_optimizers, learning_rate_logs
 from keras_seq.callbacks._steps import StepCounter
 
@@ -39,7 +39,7 @@ class LearningRateDecay(StepCounter):
     ) -> None:
         super().__init__()
         for factor in rate.values() if isinstance(rate, Mapping) else [rate]:
-            _checks.number("rate", factor, ends="()")
+            checks.number("rate", factor, ends="()")
         if (every_epochs != 1) + (every_examples is not None) + (at_epochs is not None) > 1:
             raise ValueError(
                 f"Give one period. Received: every_epochs={every_epochs}, every_examples={every_examples}, "
@@ -51,12 +51,12 @@ class LearningRateDecay(StepCounter):
                 f"Received: every_examples={every_examples}, batch_size={batch_size}"
             )
         self.rate = rate
-        self.every_epochs = _checks.integer("every_epochs", every_epochs)
-        self.every_examples = None if every_examples is None else _checks.integer("every_examples", every_examples)
-        self.batch_size = None if batch_size is None else _checks.integer("batch_size", batch_size)
-        self.at_epochs = None if at_epochs is None else [_checks.integer("at_epochs", epoch) for epoch in at_epochs]
+        self.every_epochs = checks.integer("every_epochs", every_epochs)
+        self.every_examples = None if every_examples is None else checks.integer("every_examples", every_examples)
+        self.batch_size = None if batch_size is None else checks.integer("batch_size", batch_size)
+        self.at_epochs = None if at_epochs is None else [checks.integer("at_epochs", epoch) for epoch in at_epochs]
 
-    def on_train_begin(self, logs: Any = None) -> None:
+    def on_train_begin(self, logs: Logs | None = None) -> None:
         super().on_train_begin(logs)
         names = [optimizer.name for optimizer in inner_optimizers(self.model.optimizer)]
         for name in self.rate if isinstance(self.rate, Mapping) else ():
@@ -69,11 +69,11 @@ class LearningRateDecay(StepCounter):
                     "Give it a number as `learning_rate`, or leave out LearningRateDecay."
                 )
 
-    def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
+    def on_train_batch_end(self, batch: int, logs: Logs | None = None) -> None:
         if self.every_examples and self.batch_size:
             self._decay(self._advance(batch, self.every_examples, self.batch_size))
 
-    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
+    def on_epoch_end(self, epoch: int, logs: Logs | None = None) -> None:
         if logs is not None:
             logs.update(learning_rate_logs(self.model.optimizer))
         if self.at_epochs is not None:
@@ -81,7 +81,7 @@ class LearningRateDecay(StepCounter):
         elif not self.every_examples:
             self._decay((epoch + 1) % self.every_epochs == 0)
 
-    def _factors(self) -> list[tuple[Any, float]]:
+    def _factors(self) -> list[tuple[keras.Optimizer, float]]:
         optimizers = inner_optimizers(self.model.optimizer)
         if isinstance(self.rate, Mapping):
             return [(optimizer, self.rate[optimizer.name]) for optimizer in optimizers if optimizer.name in self.rate]

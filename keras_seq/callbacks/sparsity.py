@@ -1,11 +1,10 @@
 """Watches, and steers, how many weights GRDA has set to zero."""
 
-from typing import Any
-
 import keras
 import numpy as np
 
-from keras_seq import _checks
+from keras_seq._core import checks
+from keras_seq._core.types import Logs
 from keras_seq.callbacks._evaluation import values_of
 from keras_seq.callbacks._learning_rates import inner_optimizers
 from keras_seq.callbacks._steps import steps_done
@@ -30,9 +29,9 @@ class Sparsity(keras.callbacks.Callback):
 
     def __init__(self, target: float | None = None) -> None:
         super().__init__()
-        self.target = None if target is None else _checks.number("target", target, 0, 1, "[]")
+        self.target = None if target is None else checks.number("target", target, 0, 1, "[]")
 
-    def on_train_begin(self, logs: Any = None) -> None:
+    def on_train_begin(self, logs: Logs | None = None) -> None:
         self._optimizers = [each for each in inner_optimizers(self.model.optimizer) if isinstance(each, GRDA)]
         if not self._optimizers:
             raise ValueError(
@@ -40,13 +39,13 @@ class Sparsity(keras.callbacks.Callback):
                 f"Received a model with {[type(each).__name__ for each in inner_optimizers(self.model.optimizer)]}."
             )
 
-    def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
+    def on_epoch_begin(self, epoch: int, logs: Logs | None = None) -> None:
         self._epoch = epoch
 
-    def on_train_batch_begin(self, batch: int, logs: Any = None) -> None:
+    def on_train_batch_begin(self, batch: int, logs: Logs | None = None) -> None:
         self._first = batch
 
-    def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
+    def on_train_batch_end(self, batch: int, logs: Logs | None = None) -> None:
         # It acts at fixed positions of the run and keeps no state, so a resumed run acts at the same ones.
         if steps := self.params.get("steps"):
             total = steps * self.params["epochs"]
@@ -54,17 +53,18 @@ class Sparsity(keras.callbacks.Callback):
             if now * _ADJUSTMENTS // total > before * _ADJUSTMENTS // total:
                 self._steer(now / total)
 
-    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
+    def on_epoch_end(self, epoch: int, logs: Logs | None = None) -> None:
         if not self.params.get("steps"):
             self._steer((epoch + 1) / self.params["epochs"])
         weights = values_of([variable for variable, _ in self._state()])
+        zeros, total = sum(int((each == 0).sum()) for each in weights), sum(each.size for each in weights)
         if logs is not None:
-            logs["sparsity"] = sum(int((each == 0).sum()) for each in weights) / max(
-                1, sum(each.size for each in weights)
-            )
+            logs["sparsity"] = zeros / max(1, total)
 
     def _state(self) -> list[tuple[keras.Variable, keras.Variable]]:
-        return [pair for optimizer in self._optimizers for pair in optimizer._state_of(self.model.trainable_variables)]
+        return [
+            pair for optimizer in self._optimizers for pair in optimizer.accumulators(self.model.trainable_variables)
+        ]
 
     def _steer(self, progress: float) -> None:
         if self.target is None or not (state := self._state()):
@@ -80,4 +80,4 @@ class Sparsity(keras.callbacks.Callback):
             edge = [zeros - 1, min(zeros, len(sizes) - 1)]
             threshold = float(np.partition(sizes, edge)[edge].mean())
         for optimizer in self._optimizers:
-            optimizer._set_threshold(threshold, self.model.trainable_variables)
+            optimizer.set_threshold(threshold, self.model.trainable_variables)

@@ -1,11 +1,12 @@
 """A limit on training time."""
 
 import time
-from typing import Any
 
 import keras
 
-from keras_seq import _checks, _cluster
+from keras_seq._backend import cluster
+from keras_seq._core import checks
+from keras_seq._core.types import Logs
 
 
 class TimeLimit(keras.callbacks.Callback):
@@ -23,14 +24,14 @@ class TimeLimit(keras.callbacks.Callback):
 
     def __init__(self, minutes: float) -> None:
         super().__init__()
-        self.minutes = _checks.number("minutes", minutes)
+        self.minutes = checks.number("minutes", minutes)
 
-    def on_train_begin(self, logs: Any = None) -> None:
+    def on_train_begin(self, logs: Logs | None = None) -> None:
         self._deadline = time.monotonic() + 60 * self.minutes
-        self._vote = _cluster.Vote(self.model)
+        self._vote = cluster.Vote(self.model)
 
-    def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
+    def on_train_batch_end(self, batch: int, logs: Logs | None = None) -> None:
         if self._vote.any(time.monotonic() >= self._deadline)[0]:
             self.model.stop_training = True
-            if _cluster.is_chief(self.model):
+            if cluster.is_chief(self.model):
                 print(f"\nTimeLimit: stopping after {self.minutes:g} minutes.", flush=True)

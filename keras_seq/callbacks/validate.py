@@ -1,9 +1,9 @@
 """Validation in mid-epoch."""
 
 import math
-from typing import Any
 
-from keras_seq import _checks
+from keras_seq._core import checks
+from keras_seq._core.types import Config, Data, Logs
 from keras_seq.callbacks import _evaluation
 from keras_seq.callbacks._steps import StepCounter
 
@@ -28,19 +28,19 @@ class Validate(StepCounter):
     >>> validate = Validate(([[0.0], [1.0]], [0, 1]), every_steps=500)
     """
 
-    def __init__(self, data: Any, every_steps: int, *, prefix: str = "val_", batch_size: int = 256) -> None:
+    def __init__(self, data: Data, every_steps: int, *, prefix: str = "val_", batch_size: int = 256) -> None:
         super().__init__()
         _evaluation.check_data(data)
         self.data, self.prefix = data, prefix
-        self.every_steps = _checks.integer("every_steps", every_steps)
-        self.batch_size = _checks.integer("batch_size", batch_size)
+        self.every_steps = checks.integer("every_steps", every_steps)
+        self.batch_size = checks.integer("batch_size", batch_size)
         self.history: dict[str, list[float]] = {}
 
-    def on_train_begin(self, logs: Any = None) -> None:
+    def on_train_begin(self, logs: Logs | None = None) -> None:
         super().on_train_begin(logs)
         self.history = {}
 
-    def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
+    def on_train_batch_end(self, batch: int, logs: Logs | None = None) -> None:
         if not self._advance(batch, self.every_steps):
             return
         arguments = {"x": self.data}
@@ -54,15 +54,16 @@ class Validate(StepCounter):
         if logs is not None:
             logs.update(results)
 
-    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
+    def on_epoch_end(self, epoch: int, logs: Logs | None = None) -> None:
         names = [self.prefix + name for name in self.model.get_metrics_result()]
-        _evaluation.prepare_monitors(names)
-        for name in [] if logs is None else names:
-            logs.setdefault(name, self.history.get(name, [math.nan])[-1])
+        _evaluation.prepare_monitors(self, names)
+        if logs is not None:
+            for name in names:
+                logs.setdefault(name, self.history.get(name, [math.nan])[-1])
 
-    def get_state(self) -> dict[str, Any]:
+    def get_state(self) -> Config:
         return {**super().get_state(), "history": {name: list(values) for name, values in self.history.items()}}
 
-    def set_state(self, state: dict[str, Any]) -> None:
+    def set_state(self, state: Config) -> None:
         super().set_state(state)
         self.history = state["history"]

@@ -5,17 +5,10 @@ import sys
 import warnings
 from collections.abc import Sequence
 
-from keras_seq.cli import _ctr, _demo, _network, _predict, _regress, _signals
+from keras_seq.cli._commands import ctr, demo, network, predict, regress, signals
 from keras_seq.cli._flags import Parser
 
-_COMMANDS = {
-    "demo": _demo,
-    "signals": _signals,
-    "regress": _regress,
-    "ctr": _ctr,
-    "network": _network,
-    "predict": _predict,
-}
+_COMMANDS = {"demo": demo, "signals": signals, "regress": regress, "ctr": ctr, "network": network, "predict": predict}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -23,14 +16,15 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser = Parser(prog="keras-seq", description="Trains models in runs that resume when started again.")
     commands = parser.add_subparsers(dest="command", required=True)
     for name, module in _COMMANDS.items():
-        module.add_flags(commands.add_parser(name, help=module.__doc__, description=module.__doc__))
+        commands.add_parser(name, help=module.__doc__, description=module.__doc__).add_flags(module.Settings)
     names: list[str] = []
     try:
         flags = parser.parse_args(argv)
         names = commands.choices[flags.command].names
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_: _say("warning", message, names)
-            _COMMANDS[flags.command].run(flags)
+            command = _COMMANDS[flags.command]
+            command.run(command.Settings(**vars(flags)))
     except (ValueError, OSError, RuntimeError) as error:
         _say("error", error, names)
         return 2

@@ -7,8 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
-from keras_seq import _files, data
-from keras_seq._sequences import as_sequences, check_finite
+from keras_seq import data
+from keras_seq._core.files import find_files
+from keras_seq._core.sequences import as_sequences, check_finite
 from keras_seq.cli._run import digest
 
 
@@ -37,7 +38,7 @@ def paired(inputs: str, targets: str) -> list[tuple[Path, Path]]:
     """The files of two folders, matched by their names without the suffix."""
     sides: list[dict[str, Path]] = [{}, {}]
     for side, folder in zip(sides, (inputs, targets), strict=True):
-        for path in _files.find_files(folder):
+        for path in find_files(folder):
             if side.setdefault(path.stem, path) != path:
                 raise ValueError(f"{side[path.stem]} and {path} have the same name, so they cannot be paired.")
     for mine, other, folder in ((sides[0], sides[1], targets), (sides[1], sides[0], inputs)):

@@ -1,22 +1,36 @@
 """A run directory: its settings, checkpoints and finished model. docs/formats.md describes it."""
 
-import argparse
 import contextlib
 import hashlib
 import json
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 import filelock
 import keras
 
-from keras_seq import _checks, _files, callbacks
-from keras_seq.callbacks._checkpoint_model import is_finite
+from keras_seq import callbacks
+from keras_seq._backend.tensorflow import is_backend
+from keras_seq._core import checks
+from keras_seq._core.files import written_aside
+from keras_seq._core.types import Config, Dataset, Json
+from keras_seq.callbacks.checkpoint._model import is_finite
+from keras_seq.cli._flags import RunSettings
 
 _VERSION = 1
+_NOT_SETTINGS = ("command", "run_dir", "reprocess")
 SETTINGS, MODEL = "settings.json", "model.keras"
 _WRITTEN = (MODEL, "export", "results.json", "encoder.json", "interactions.csv", "train.h5", "validation.h5")
+
+
+class Request(NamedTuple):
+    """What `predict` was given, and the `facts` that the run kept for it."""
+
+    paths: list[str]
+    labelled: bool
+    names: list[str] | None
+    facts: Config
 
 
 def digest(paths: Iterable[Path]) -> str:
@@ -28,7 +42,7 @@ def digest(paths: Iterable[Path]) -> str:
     return total.hexdigest()[:16]
 
 
-def read_settings(directory: Path) -> dict[str, Any]:
+def read_settings(directory: Path) -> Config:
     path = directory / SETTINGS
     if not path.is_file():
         raise FileNotFoundError(f"{directory} is not a run of keras-seq: it has no {SETTINGS}.")
@@ -37,12 +51,12 @@ def read_settings(directory: Path) -> dict[str, Any]:
         version, _, _ = record["version"], record["command"], record["flags"].items()
     except (ValueError, KeyError, TypeError, AttributeError):
         raise ValueError(f"{path} is damaged, or keras-seq did not write it. Choose another --run_dir.") from None
-    _checks.format_version(path, version, _VERSION)
+    checks.format_version(path, version, _VERSION)
     return record
 
 
-def _write_json(path: Path, content: Any) -> None:
-    with _files.written_aside(path) as partial:
+def _write_json(path: Path, content: Json) -> None:
+    with written_aside(path) as partial:
         partial.write_text(json.dumps(content, indent=1), "utf-8")
 
 
@@ -54,13 +68,13 @@ class Run:
         data: A digest of the training data.
     """
 
-    def __init__(self, flags: argparse.Namespace, free: Collection[str], data: str) -> None:
+    def __init__(self, flags: RunSettings, free: Collection[str], data: str) -> None:
         self.path, self._every_steps = Path(flags.run_dir).expanduser(), flags.save_every
-        given = {name: value for name, value in vars(flags).items() if name not in ("command", "run_dir")}
+        given = {name: value for name, value in vars(flags).items() if name not in _NOT_SETTINGS}
         self._record = {"version": _VERSION, "command": flags.command, "data": data, "flags": given}
         self._free = {*free, "save_every"}
         #: What `predict` needs besides the flags.
-        self.facts: dict[str, Any] = {}
+        self.facts: Config = {}
         keras.utils.set_random_seed(flags.seed)
 
     @contextlib.contextmanager
@@ -79,7 +93,7 @@ class Run:
             self._write_settings()
             yield self
 
-    def _compare(self, saved: dict[str, Any]) -> None:
+    def _compare(self, saved: Config) -> None:
         if not any(any(self.path.glob(name)) for name in ("checkpoint-*.npz", "search/checkpoint-*.npz", MODEL)):
             return  # Nothing has been trained, so a mistaken first try does not bind the next.
         if saved["command"] != self._record["command"]:
@@ -108,22 +122,30 @@ class Run:
         return callbacks.Checkpoint(self.path / stage, every_steps=self._every_steps, monitor=monitor)
 
     def fit(
-        self, model: keras.Model, train: Any, extra: list[Any], monitor: str | None, stage: str = "", **options: Any
+        self,
+        model: keras.Model,
+        train: Dataset,
+        valid: Dataset | None,
+        epochs: int,
+        extra: Sequence[keras.callbacks.Callback],
+        monitor: str | None = None,
+        stage: str = "",
+        **options: object,
     ) -> None:
         self._write_settings()
-        every = [*extra, callbacks.ETA(), self.checkpoint(monitor, stage)]
-        model.fit(train, shuffle=False, verbose=0, callbacks=every, **options)
+        every = [*extra, callbacks.ETA(), self.checkpoint(None if valid is None else monitor, stage)]
+        model.fit(train, validation_data=valid, epochs=epochs, shuffle=False, verbose=0, callbacks=every, **options)
 
-    def finish(self, model: keras.Model, validation: Any, **export_options: Any) -> dict[str, float]:
+    def finish(self, model: keras.Model, validation: Dataset | None, **export_options: object) -> dict[str, float]:
         """Saves, exports and scores the model as it stands."""
         if not is_finite(model.get_weights()):
             raise RuntimeError(
                 "Training has diverged: some weights are not finite, so no model is saved. Check the data for extreme "
                 "values, or lower the learning rate, in another --run_dir."
             )
-        with _files.written_aside(self.path / MODEL) as partial:
+        with written_aside(self.path / MODEL) as partial:
             model.save(partial)
-        if keras.backend.backend() == "tensorflow":
+        if is_backend():
             model.export(str(self.path / "export"), verbose=False, **export_options)
         results = {} if validation is None else model.evaluate(validation, verbose=0, return_dict=True)
         _write_json(self.path / "results.json", results)

@@ -1,29 +1,27 @@
 """Batches from arrays and memory maps."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
 
 import keras
 import numpy as np
 
-from keras_seq import _labels
-from keras_seq.data._loader import Source, index_blocks, make_dataset
-
-if TYPE_CHECKING:
-    import tensorflow as tf
+from keras_seq._core.labels import check_class_labels, is_flat
+from keras_seq._core.types import ArrayLike, Dataset, Nest, Tensor
+from keras_seq.data._loading.dataset import make_dataset
+from keras_seq.data._loading.source import Source, index_blocks
 
 
 def array_dataset(
-    x: Any,
-    y: Any = None,
-    sample_weight: Any = None,
+    x: ArrayLike,
+    y: ArrayLike = None,
+    sample_weight: ArrayLike = None,
     *,
     batch_size: int = 32,
     shuffle: bool = False,
     seed: int | None = None,
     drop_remainder: bool = False,
     repeat: bool = False,
-) -> "tf.data.Dataset":
+) -> Dataset:
     """Batches arrays without copying them, in an order that `Checkpoint` can resume.
 
     Args:
@@ -52,7 +50,7 @@ def array_dataset(
     return make_dataset(source, batch_size, shuffle, seed, drop_remainder, repeat)
 
 
-def _as_nest(name: str, value: Any) -> Any:
+def _as_nest(name: str, value: Nest) -> Nest:
     if isinstance(value, dict):
         return {key: _as_nest(f"{name}[{key!r}]", part) for key, part in value.items()}
     if isinstance(value, tuple | list) and value and (isinstance(value[0], dict) or getattr(value[0], "ndim", 0) > 0):
@@ -66,13 +64,13 @@ def _as_nest(name: str, value: Any) -> Any:
 
 
 class _Arrays(Source):
-    def __init__(self, parts: dict[str, Any]) -> None:
+    def __init__(self, parts: dict[str, Nest]) -> None:
         lengths = {name: [len(array) for array in keras.tree.flatten(part)] for name, part in parts.items()}
         if len({length for part in lengths.values() for length in part}) != 1:
             hint = " A list of arrays is several inputs: stack signals into one array, padded with NaN to one length."
             raise ValueError(
                 f"All arrays must hold the same number of examples. Received lengths: {str(lengths)[:200]}."
-                + hint * isinstance(parts["x"], tuple)
+                + (hint if isinstance(parts["x"], tuple) else "")
             )
         self.labels = parts.get("y")
         self.structure = tuple(parts.values()) if len(parts) > 1 else parts["x"]
@@ -90,9 +88,9 @@ class _Arrays(Source):
                 for array, (dtype, _) in zip(self.arrays, self.columns, strict=True)
             ]
 
-    def decode(self, *columns: Any) -> Any:
+    def decode(self, *columns: Tensor) -> Nest:
         return keras.tree.pack_sequence_as(self.structure, columns)
 
     def check_labels(self, num_classes: int) -> None:
-        if _labels.is_flat(self.labels):
-            _labels.check_class_labels(self.labels, num_classes)
+        if is_flat(self.labels):
+            check_class_labels(self.labels, num_classes)

@@ -4,15 +4,16 @@ import functools
 import math
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from keras_seq import _checks, _files, _labels
-from keras_seq.data._loader import Source, index_blocks, make_dataset
-
-if TYPE_CHECKING:
-    import tensorflow as tf
+from keras_seq._backend.tensorflow import tf
+from keras_seq._core import checks
+from keras_seq._core.files import find_files, written_aside
+from keras_seq._core.labels import check_class_labels
+from keras_seq._core.types import ArrayLike, Dataset, Nest, PathLike, Paths, Tensor
+from keras_seq.data._loading.dataset import make_dataset
+from keras_seq.data._loading.source import Source, index_blocks
 
 _FORMATS = ("channels_last", "channels_first")
 _MAX_OPEN_FILES = 128
@@ -20,7 +21,7 @@ _WRITE_BYTES = 1 << 24
 
 
 def fixed_length_dataset(
-    paths: _files.Paths,
+    paths: Paths,
     shape: Sequence[int] = (1000, 2),
     dtype: str = "uint8",
     data_format: str = "channels_last",
@@ -30,7 +31,7 @@ def fixed_length_dataset(
     seed: int | None = None,
     drop_remainder: bool = False,
     repeat: bool = False,
-) -> "tf.data.Dataset":
+) -> Dataset:
     """Reads fixed-length records through a memory map.
 
     Args:
@@ -44,12 +45,12 @@ def fixed_length_dataset(
     Returns:
         A dataset of `(signal, label)`: the signal in `dtype`, the label as int32.
     """
-    source = _Records(_files.find_files(paths), _record_type(shape, dtype, data_format), data_format)
+    source = _Records(find_files(paths), _record_type(shape, dtype, data_format), data_format)
     return make_dataset(source, batch_size, shuffle, seed, drop_remainder, repeat)
 
 
 def write_fixed_length(
-    path: _files.PathLike, x: Any, y: Any, *, dtype: str = "uint8", data_format: str = "channels_last"
+    path: PathLike, x: ArrayLike, y: ArrayLike, *, dtype: str = "uint8", data_format: str = "channels_last"
 ) -> None:
     """Writes the records that `fixed_length_dataset` reads, and refuses values that do not fit.
 
@@ -67,7 +68,7 @@ def write_fixed_length(
         )
     record = _record_type(x.shape[1:], dtype, data_format)
     step = max(1, _WRITE_BYTES // record.itemsize)
-    with _files.written_aside(path) as partial, partial.open("wb") as file:
+    with written_aside(path) as partial, partial.open("wb") as file:
         for start in range(0, len(x), step):
             signals = _fitted("x", x[start : start + step], record["signal"].base, start)
             block = np.empty(len(signals), record)
@@ -89,10 +90,10 @@ def _fitted(name: str, values: np.ndarray, dtype: np.dtype, start: int) -> np.nd
 
 
 def _record_type(shape: Sequence[int], dtype: str, data_format: str) -> np.dtype:
-    _checks.choice("data_format", data_format, _FORMATS)
+    checks.choice("data_format", data_format, _FORMATS)
     if np.ndim(shape) != 1 or len(shape) != 2:
         raise ValueError(f"`shape` must be (time, channels). Received: shape={shape!r}")
-    sizes = tuple(_checks.integer(f"shape[{i}]", size) for i, size in enumerate(shape))
+    sizes = tuple(checks.integer(f"shape[{i}]", size) for i, size in enumerate(shape))
     value = np.dtype(dtype)
     if value.kind not in "iuf":
         raise ValueError(f"`dtype` must be an integer or float type. Received: dtype={dtype!r}")
@@ -139,12 +140,10 @@ class _Records(Source):
                 signals[here], labels[here] = records["signal"][local], records["label"][local]
             yield [signals, labels]
 
-    def decode(self, *columns: Any) -> Any:
-        import tensorflow as tf
-
+    def decode(self, *columns: Tensor) -> Nest:
         signals, labels = columns
         return tf.transpose(signals, (0, 2, 1)) if self.transposed else signals, labels
 
     def check_labels(self, num_classes: int) -> None:
         for i, path in enumerate(self.files):
-            _labels.check_class_labels(self.mapped(i)["label"], num_classes, str(path))
+            check_class_labels(self.mapped(i)["label"], num_classes, str(path))

@@ -3,16 +3,14 @@
 import math
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from keras_seq import _files
-from keras_seq.data._loader import Source, make_dataset
-from keras_seq.data._table_format import BLOCK_ROWS, open_table
-
-if TYPE_CHECKING:
-    import tensorflow as tf
+from keras_seq._core.files import existing_file
+from keras_seq._core.types import Dataset, PathLike
+from keras_seq.data._loading.dataset import make_dataset
+from keras_seq.data._loading.source import Source
+from keras_seq.data.tables._format import BLOCK_ROWS, open_table
 
 # The shuffled order depends on these, so changing them breaks the exact resume of saved runs.
 _WINDOW_BLOCKS = 512
@@ -20,14 +18,14 @@ _WINDOW_BYTES = 1 << 26
 
 
 def hdf5_dataset(
-    path: _files.PathLike,
+    path: PathLike,
     *,
     batch_size: int = 32,
     shuffle: bool = False,
     seed: int | None = None,
     drop_remainder: bool = False,
     repeat: bool = False,
-) -> "tf.data.Dataset":
+) -> Dataset:
     """Reads a table of any size, in an order that `Checkpoint` can resume.
 
     Shuffling mixes a window of about 260,000 rows at a time. Each window takes a random block of 512 rows from every
@@ -41,7 +39,7 @@ def hdf5_dataset(
         A dataset of `(ids, label)`, both int32, of shapes `(batch, fields)` and `(batch,)`. A table written with
         `label=None` yields `ids` alone.
     """
-    return make_dataset(_Table(_files.existing_file(path)), batch_size, shuffle, seed, drop_remainder, repeat)
+    return make_dataset(_Table(existing_file(path)), batch_size, shuffle, seed, drop_remainder, repeat)
 
 
 class _Table(Source):
@@ -69,9 +67,6 @@ class _Table(Source):
                     parts, needed = [], step
         if parts:
             yield _joined(parts)
-
-    def decode(self, *columns: Any) -> Any:
-        return columns if len(columns) > 1 else columns[0]
 
     def _windows(self, rng: np.random.RandomState, start: int) -> Iterator[tuple[list[np.ndarray], np.ndarray]]:
         """Each window's arrays, and the order of its rows from example `start` on. Earlier windows are not read."""

@@ -1,19 +1,19 @@
 """Binary OpenCV matrices: a type byte, rows and columns as little-endian int32, then row-major values."""
 
 import struct
-from typing import Any
 
 import numpy as np
 
-from keras_seq import _files
+from keras_seq._core.files import existing_file, written_aside
+from keras_seq._core.types import ArrayLike, PathLike
 
 _HEADER = struct.Struct("<Bii")
 _FLOAT32 = 5
 
 
-def read_opencv_matrix(path: _files.PathLike) -> np.ndarray:
+def read_opencv_matrix(path: PathLike) -> np.ndarray:
     """Reads a float32 matrix as a `(rows, columns)` array."""
-    path = _files.existing_file(path)
+    path = existing_file(path)
     size = path.stat().st_size
     if size < _HEADER.size:
         raise ValueError(f"{path} is cut short: it has {size} bytes, and a matrix's header alone has {_HEADER.size}.")
@@ -30,7 +30,7 @@ def read_opencv_matrix(path: _files.PathLike) -> np.ndarray:
         return np.fromfile(file, "<f4").reshape(rows, columns)
 
 
-def write_opencv_matrix(path: _files.PathLike, array: Any) -> None:
+def write_opencv_matrix(path: PathLike, array: ArrayLike) -> None:
     """Writes a `(rows, columns)` array as a float32 matrix, replacing any file at `path`."""
     array = np.asarray(array)
     if array.ndim != 2 or array.dtype.kind not in "biuf" or max(array.shape) >= 2**31:
@@ -39,6 +39,6 @@ def write_opencv_matrix(path: _files.PathLike, array: Any) -> None:
         values = array.astype("<f4", order="C", copy=False)
     if (np.isinf(values) != np.isinf(array)).any():
         raise ValueError(f"`array` must fit float32. Received values up to {np.nanmax(np.abs(array))}")
-    with _files.written_aside(path) as partial, partial.open("wb") as file:
+    with written_aside(path) as partial, partial.open("wb") as file:
         file.write(_HEADER.pack(_FLOAT32, *array.shape))
         values.tofile(file)

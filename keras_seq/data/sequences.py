@@ -3,20 +3,22 @@
 import itertools
 import math
 import os
-from typing import IO, Any
+from typing import IO
 
 import h5py
 import numpy as np
 import pandas as pd
 
-from keras_seq import _checks, _files
-from keras_seq._moments import Moments
-from keras_seq._sequences import as_sequences
+from keras_seq._core import checks
+from keras_seq._core.files import existing_file, written_aside
+from keras_seq._core.moments import Moments
+from keras_seq._core.sequences import as_sequences
+from keras_seq._core.types import ArrayLike, PathLike
 
 _FORMAT, _VERSION = "keras_seq.sequences", 1
 
 
-def save_sequences(path: _files.PathLike, /, **named: Any) -> None:
+def save_sequences(path: PathLike, /, **named: ArrayLike) -> None:
     """Writes, or replaces, a file of named lists of arrays.
 
     Args:
@@ -26,7 +28,7 @@ def save_sequences(path: _files.PathLike, /, **named: Any) -> None:
     """
     if not named:
         raise ValueError("There is nothing to save. Name each list, as in save_sequences(path, inputs=...).")
-    with _files.written_aside(path) as partial, h5py.File(partial, "w") as file:
+    with written_aside(path) as partial, h5py.File(partial, "w") as file:
         file.attrs.update(format=_FORMAT, version=_VERSION)
         for number, (name, value) in enumerate(named.items()):
             several = isinstance(value, list | tuple) or np.ndim(value) > 2
@@ -48,13 +50,13 @@ def save_sequences(path: _files.PathLike, /, **named: Any) -> None:
                     values[start : start + len(array)] = array
 
 
-def load_sequences(path: _files.PathLike) -> dict[str, list[np.ndarray]]:
+def load_sequences(path: PathLike) -> dict[str, list[np.ndarray]]:
     """Opens a file from `save_sequences`.
 
     Returns:
         The lists by name. Their arrays are read-only memory maps, so only the parts that are used are ever read.
     """
-    path = _files.existing_file(path)
+    path = existing_file(path)
     # One handle serves both the index and the maps, in case another process replaces the file meanwhile.
     with path.open("rb") as handle:
         try:
@@ -62,7 +64,7 @@ def load_sequences(path: _files.PathLike) -> dict[str, list[np.ndarray]]:
                 version = file.attrs.get("version")
                 if file.attrs.get("format") != _FORMAT:
                     raise OSError("it is an HDF5 file of another kind")
-                _checks.format_version(path, version, _VERSION)
+                checks.format_version(path, version, _VERSION)
                 groups = [file[str(number)] for number in range(len(file))]
                 return {group.attrs["name"].decode(): _mapped(handle, group) for group in groups}
         except (OSError, KeyError, RuntimeError) as error:
@@ -84,7 +86,7 @@ def _mapped(handle: IO[bytes], group: h5py.Group) -> list[np.ndarray]:
     return [mapped[start:end] for start, end in itertools.pairwise(np.cumsum([0, *lengths]))]
 
 
-def describe_sequences(sequences: Any) -> pd.DataFrame:
+def describe_sequences(sequences: ArrayLike) -> pd.DataFrame:
     """Each feature's `mean`, `std`, `min` and `max` over all frames, leaving out NaN.
 
     Args:

@@ -3,23 +3,25 @@
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from keras_seq import _checks, _files
+from keras_seq._core import checks
+from keras_seq._core.files import existing_file
+from keras_seq._core.types import PathLike
 
 _MISSING = {"", "?", "na", "n/a", "#n/a", "null"}
 # Padding to the longest signal may make the array this many times the size of the values read, or this many bytes.
 _MAX_PADDING, _FREE_BYTES = 100, 1 << 30
 _UNLABELLED = " For lines that hold values alone, set `labelled` to false."
 
+Label = int | float | str
 _Row = tuple[int, str, list[np.ndarray]]
 
 
 def read_ucr(
-    path: _files.PathLike, classes: Sequence[Any] | None = None, *, labelled: bool = True
-) -> tuple[np.ndarray, np.ndarray, list[Any]]:
+    path: PathLike, classes: Sequence[Label] | None = None, *, labelled: bool = True
+) -> tuple[np.ndarray, np.ndarray, list[Label]]:
     """Reads signals from UCR text or from a `.ts` file.
 
     UCR text has one signal a line, label first, separated by tabs, commas, semicolons or spaces.
@@ -34,7 +36,7 @@ def read_ucr(
         `y`: int32 positions in `classes`.
         `classes`: The sorted labels: numbers if all are numbers, and otherwise strings.
     """
-    path, labelled = _files.existing_file(path), _checks.choice("labelled", labelled, [True, False])
+    path, labelled = existing_file(path), checks.choice("labelled", labelled, [True, False])
     try:
         text = path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as error:
@@ -137,7 +139,7 @@ def _value(path: Path, number: int, column: int, cell: str) -> float:
         ) from None
 
 
-def _label(label: Any) -> Any:
+def _label(label: object) -> Label:
     """`1`, `1.0` and `1.0000000e+00` are one class."""
     text = str(label).strip().strip('"').strip()
     if re.fullmatch(r"[+-]?[0-9]{1,30}", text):
@@ -147,15 +149,14 @@ def _label(label: Any) -> Any:
     return text
 
 
-def _class_numbers(path: Path, rows: list[_Row], classes: Sequence[Any] | None) -> tuple[np.ndarray, list[Any]]:
+def _class_numbers(path: Path, rows: list[_Row], classes: Sequence[Label] | None) -> tuple[np.ndarray, list[Label]]:
     labels = [_label(label) for _, label, _ in rows]
-    spellings: dict[str, Any] = {}
+    spellings: dict[str, Label] = {}
     for (number, _, _), label in zip(rows, labels, strict=True):
         if str(label).lower() in ("", "?", "nan"):
             raise ValueError(f"{path}, line {number}: the label is missing.{_UNLABELLED}")
-        if (
-            spellings.setdefault(str(label).lower(), label) != label and len(label) > 1
-        ):  # "a" and "A" may be two letters.
+        # "a" and "A" may be two letters.
+        if spellings.setdefault(str(label).lower(), label) != label and len(str(label)) > 1:
             raise ValueError(
                 f"{path}, line {number}: the label {label!r} differs only in case from "
                 f"{spellings[str(label).lower()]!r}. Spell each class one way."

@@ -1,21 +1,19 @@
 """Windows of recordings, for frame-by-frame regression."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from keras_seq import _checks
-from keras_seq._sequences import as_sequences, check_finite
-from keras_seq.data._loader import Source, make_dataset
-
-if TYPE_CHECKING:
-    import tensorflow as tf
+from keras_seq._core import checks
+from keras_seq._core.sequences import as_sequences, check_finite
+from keras_seq._core.types import ArrayLike, Dataset
+from keras_seq.data._loading.dataset import make_dataset
+from keras_seq.data._loading.source import Source
 
 
 def window_dataset(
-    inputs: Any,
-    targets: Any,
+    inputs: ArrayLike,
+    targets: ArrayLike,
     length: int,
     stride: int | None = None,
     warmup: int = 0,
@@ -27,7 +25,7 @@ def window_dataset(
     seed: int | None = None,
     drop_remainder: bool = False,
     repeat: bool = False,
-) -> "tf.data.Dataset":
+) -> Dataset:
     """Cuts aligned recordings into windows, as they are needed. No window crosses from one sequence to the next.
 
     Unshuffled windows score every frame after a sequence's first `warmup` exactly once. Shuffled, an epoch has as many
@@ -56,20 +54,20 @@ def window_dataset(
     >>> x[..., 0].tolist(), weights.tolist()
     ([[0.0, 1.0, 2.0, 3.0], [3.0, 4.0, 5.0, 6.0]], [[0.0, 1.0, 1.0, 1.0], [0.0, 1.0, 1.0, 1.0]])
     """
-    length = _checks.integer("length", length)
-    scored = length - _checks.integer("warmup", warmup, 0) - _checks.integer("lookahead", lookahead, 0)
+    length = checks.integer("length", length)
+    scored = length - checks.integer("warmup", warmup, 0) - checks.integer("lookahead", lookahead, 0)
     if scored < 1:
         raise ValueError(
             "`warmup` must be less than length - lookahead, or no frame would be scored. "
             f"Received: warmup={warmup}, length={length}, lookahead={lookahead}"
         )
-    stride = scored if stride is None else _checks.integer("stride", stride)
+    stride = scored if stride is None else checks.integer("stride", stride)
     if stride > scored:
         raise ValueError(
             f"`stride` must be at most length - warmup - lookahead = {scored}, or frames would be left out. "
             f"Received: stride={stride}"
         )
-    _checks.choice("short", short, ["error", "skip", "pad"])
+    checks.choice("short", short, ["error", "skip", "pad"])
     inputs, targets = as_sequences("inputs", inputs), as_sequences("targets", targets)
     if len(inputs) != len(targets):
         raise ValueError(f"`inputs` has {len(inputs)} sequences, but `targets` has {len(targets)}.")
@@ -94,7 +92,9 @@ def window_dataset(
 class _Windows(Source):
     """Windows that score their frames from `warmup` up to `end`, or up to the last one of their sequence."""
 
-    def __init__(self, pairs: list[tuple[Any, Any]], length: int, stride: int, warmup: int, end: int) -> None:
+    def __init__(
+        self, pairs: list[tuple[np.ndarray, np.ndarray]], length: int, stride: int, warmup: int, end: int
+    ) -> None:
         self.pairs, self.length, self.stride, self.warmup, self.end = pairs, length, stride, warmup, end
         self.frames = np.array([len(x) for x, _ in pairs])
         self.last_start = np.maximum(self.frames - length, 0)
@@ -129,9 +129,6 @@ class _Windows(Source):
             if len(frames) < self.length:
                 window[len(frames) :] = frames[-1]
         return block
-
-    def decode(self, *columns: Any) -> Any:
-        return columns
 
 
 def _locate(totals: np.ndarray, numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

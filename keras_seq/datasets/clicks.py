@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from keras_seq import _checks
+from keras_seq._core import checks
 
 _RANK = 4
 
@@ -50,9 +50,9 @@ def make_clicks(
     >>> x.shape, len(interactions)
     ((100, 10), 2)
     """
-    shape = _checks.integer("num_examples", num_examples), _checks.integer("num_fields", num_fields)
+    shape = checks.integer("num_examples", num_examples), checks.integer("num_fields", num_fields)
     rng = np.random.default_rng(seed)
-    frequency = np.arange(1, _checks.integer("field_size", field_size, 2) + 1) ** -0.5
+    frequency = np.arange(1, checks.integer("field_size", field_size, 2) + 1) ** -0.5
     frequency /= frequency.sum()
 
     def effect(ids: np.ndarray, width: int) -> np.ndarray:
@@ -63,7 +63,7 @@ def make_clicks(
 
     planted: list[tuple[int, ...]] = []
     for name, count, order in (("num_pairs", num_pairs, 2), ("num_triples", num_triples, 3)):
-        if _checks.integer(name, count, 0) > (most := math.comb(num_fields, order)):
+        if checks.integer(name, count, 0) > (most := math.comb(num_fields, order)):
             raise ValueError(f"`{name}` must be at most {most} for {num_fields} fields. Received: {name}={count}")
         chosen: set[tuple[int, ...]] = set()
         while len(chosen) < count:

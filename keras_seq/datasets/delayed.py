@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from keras_seq import _checks
+from keras_seq._core import checks
 
 
 def make_delayed_sequences(
@@ -38,12 +38,12 @@ def make_delayed_sequences(
     (True, 2)
     """
     rng = np.random.default_rng(seed)
-    mixing = rng.normal(size=(_checks.integer("input_dim", input_dim), _checks.integer("output_dim", output_dim)))
+    mixing = rng.normal(size=(checks.integer("input_dim", input_dim), checks.integer("output_dim", output_dim)))
     mixing /= np.linalg.norm(mixing, axis=0)
-    delay, noise = _checks.integer("delay", delay, 0), _checks.number("noise", noise)
+    delay, noise = checks.integer("delay", delay, 0), checks.number("noise", noise)
     inputs, targets = [], []
-    for _ in range(_checks.integer("num_sequences", num_sequences)):
-        frames = int(rng.integers((_checks.integer("length", length) + 1) // 2, length + 1))
+    for _ in range(checks.integer("num_sequences", num_sequences)):
+        frames = int(rng.integers((checks.integer("length", length) + 1) // 2, length + 1))
         x = rng.standard_normal((frames, input_dim), "float32")
         ahead = x[np.minimum(np.arange(frames) + delay, frames - 1)]
         inputs.append(x)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from keras_seq import _checks
+from keras_seq._core import checks
 
 
 def make_signals(
@@ -34,13 +34,13 @@ def make_signals(
     ((6, 50, 2), [0, 0, 1, 1, 2, 2])
     """
     shape = (
-        _checks.integer("num_examples", num_examples),
-        _checks.integer("length", length),
-        _checks.integer("channels", channels),
+        checks.integer("num_examples", num_examples),
+        checks.integer("length", length),
+        checks.integer("channels", channels),
     )
     rng = np.random.default_rng(seed)
-    labels = rng.permutation(np.arange(num_examples) % _checks.integer("num_classes", num_classes, 2))
+    labels = rng.permutation(np.arange(num_examples) % checks.integer("num_classes", num_classes, 2))
     cycles = np.linspace(0.04, 0.2, num_classes)[labels, None, None] * np.arange(length)[:, None]
     phase, amplitude = rng.random((2, num_examples, 1, channels))
     waves = (amplitude + 0.5) * np.sin(2 * np.pi * (cycles + phase))
-    return (waves + rng.normal(0, _checks.number("noise", noise), shape)).astype("float32"), labels.astype("int32")
+    return (waves + rng.normal(0, checks.number("noise", noise), shape)).astype("float32"), labels.astype("int32")

@@ -1,11 +1,10 @@
 """Batch normalisation over the real steps of all replicas."""
 
-from typing import Any
-
 import keras
 from keras import ops
 
-from keras_seq._cluster import sum_over_replicas
+from keras_seq._backend.cluster import sum_over_replicas
+from keras_seq._core.types import Shape, Tensor
 
 
 class BatchNorm(keras.Layer):
@@ -19,7 +18,7 @@ class BatchNorm(keras.Layer):
         super().__init__(name=name, dtype=keras.config.floatx())
         self.affine, self.momentum, self.epsilon = affine, momentum, epsilon
 
-    def build(self, input_shape: Any) -> None:
+    def build(self, input_shape: Shape) -> None:
         shape = (input_shape[-1],)
         if self.affine:
             self.gamma = self.add_weight(shape=shape, initializer="ones", name="gamma")
@@ -29,14 +28,14 @@ class BatchNorm(keras.Layer):
         self.moving_variance = self.add_weight(shape=shape, initializer="ones", name="moving_variance", **state)
         self.updates = self.add_weight(shape=(), initializer="zeros", name="updates", **state)
 
-    def call(self, x: Any, present: Any = None, training: bool = False) -> Any:
+    def call(self, x: Tensor, present: Tensor = None, training: bool = False) -> Tensor:
         mean, variance = self.statistics(x, present, training)
         factor = ops.rsqrt(variance + self.epsilon)
         if self.affine:
             factor = factor * self.gamma
         return x * factor + ((self.beta if self.affine else 0) - mean * factor)
 
-    def statistics(self, x: Any, present: Any, training: bool) -> tuple[Any, Any]:
+    def statistics(self, x: Tensor, present: Tensor, training: bool) -> tuple[Tensor, Tensor]:
         """The mean and variance to normalise by. `present` is None, or 0 and 1 with a last axis of size 1."""
         if not (training and self.trainable):
             return ops.convert_to_tensor(self.moving_mean), ops.convert_to_tensor(self.moving_variance)
@@ -50,12 +49,12 @@ class BatchNorm(keras.Layer):
         self.remember(mean, variance)
         return mean, variance
 
-    def remember(self, mean: Any, variance: Any) -> None:
+    def remember(self, mean: Tensor, variance: Tensor) -> None:
         """Moves the statistics that inference uses toward a batch's."""
         rate = ops.maximum(1 / (self.updates + 1), 1 - self.momentum)
         for moving, value in ((self.moving_mean, mean), (self.moving_variance, variance)):
             moving.assign(moving + rate * (ops.stop_gradient(value) - moving))
         self.updates.assign(self.updates + 1)
 
-    def compute_output_shape(self, input_shape: Any) -> Any:
+    def compute_output_shape(self, input_shape: Shape) -> Shape:
         return input_shape

@@ -7,7 +7,9 @@ import keras
 import numpy as np
 from keras import ops
 
-from keras_seq import _checks, _sparse
+from keras_seq._backend import sparse
+from keras_seq._core import checks
+from keras_seq._core.types import Config, Shape, Tensor
 
 
 @keras.saving.register_keras_serializable("keras_seq")
@@ -35,25 +37,25 @@ class FieldEmbedding(keras.Layer):
         embedding_dim: int,
         *,
         l2: float = 0.0,
-        embeddings_initializer: Any = None,
+        embeddings_initializer: keras.Initializer | str | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(**{**kwargs, "autocast": False})  # Ids given as floats must not be rounded to 16 bits.
         sizes = field_sizes.values() if isinstance(field_sizes, Mapping) else field_sizes
-        self.field_sizes = tuple(_checks.integer(f"field_sizes[{i}]", size) for i, size in enumerate(sizes))
+        self.field_sizes = tuple(checks.integer(f"field_sizes[{i}]", size) for i, size in enumerate(sizes))
         if not 0 < sum(self.field_sizes) < 2**31:
             raise ValueError(f"`field_sizes` must add up to between 1 and 2**31 - 1. Received: {sum(self.field_sizes)}")
-        self.embedding_dim = _checks.integer("embedding_dim", embedding_dim)
-        self.l2 = _checks.number("l2", l2)
+        self.embedding_dim = checks.integer("embedding_dim", embedding_dim)
+        self.l2 = checks.number("l2", l2)
         default = keras.initializers.RandomNormal(stddev=0.01)
         self.embeddings_initializer = keras.initializers.get(embeddings_initializer or default)
         self.input_spec = keras.InputSpec(shape=(None, len(self.field_sizes)))
 
-    def build(self, input_shape: Any) -> None:
+    def build(self, input_shape: Shape) -> None:
         shape = (sum(self.field_sizes), self.embedding_dim)
         self.embeddings = self.add_weight(shape, self.embeddings_initializer, name="embeddings", autocast=False)
 
-    def call(self, ids: Any) -> Any:
+    def call(self, ids: Tensor) -> Tensor:
         sizes = np.array(self.field_sizes, "int32")
         # Compared before the cast, which would wrap a 64-bit id into range.
         ids = ops.cast(ids, "int32") if np.dtype(keras.backend.standardize_dtype(ids.dtype)).itemsize < 4 else ids
@@ -61,19 +63,19 @@ class FieldEmbedding(keras.Layer):
         rows = ops.add(
             ops.cast(ops.where(known, ids, ops.zeros_like(ids)), "int32"), np.cumsum(sizes, dtype="int32") - sizes
         )
-        vectors = _sparse.take_rows(self.embeddings, rows)
+        vectors = sparse.take_rows(self.embeddings, rows)
         if self.l2:
             examples = ops.maximum(ops.shape(ids)[0], 1)  # A replica's share of the last batch may be empty.
             self.add_loss(self.l2 * ops.sum(ops.square(vectors)) / ops.cast(examples, vectors.dtype))
         return ops.cast(vectors, self.compute_dtype)
 
-    def compute_output_shape(self, input_shape: Any) -> Any:
+    def compute_output_shape(self, input_shape: Shape) -> Shape:
         return (*input_shape, self.embedding_dim)
 
-    def compute_output_spec(self, ids: Any) -> Any:
+    def compute_output_spec(self, ids: Tensor) -> Tensor:
         return keras.KerasTensor(self.compute_output_shape(ids.shape), self.compute_dtype)
 
-    def get_config(self) -> dict[str, Any]:
+    def get_config(self) -> Config:
         return {
             **super().get_config(),
             "field_sizes": list(self.field_sizes),

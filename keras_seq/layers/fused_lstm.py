@@ -1,11 +1,10 @@
 """A drop-in LSTM that is fast on CPUs."""
 
-from typing import Any
-
 import keras
 from keras import ops
 
-from keras_seq._keras_private import is_exporting
+from keras_seq._backend import fast_path
+from keras_seq._core.types import Config, Shape, Tensor
 
 
 @keras.saving.register_keras_serializable("keras_seq")
@@ -24,17 +23,18 @@ class FusedLSTM(keras.layers.LSTM):
     True
     """
 
-    def build(self, sequences_shape: Any, initial_state_shape: Any = None) -> None:
+    def build(self, sequences_shape: Shape, initial_state_shape: Shape | None = None) -> None:
         super().build(sequences_shape, initial_state_shape)
         self._usual_length = sequences_shape[1]
 
-    def inner_loop(self, sequences: Any, initial_state: Any, mask: Any, training: bool = False) -> Any:
+    def inner_loop(self, sequences: Tensor, initial_state: Tensor, mask: Tensor, training: bool = False) -> Tensor:
         mask = keras.tree.flatten(mask)[0]
-        if is_exporting():
+        path = fast_path.choose(self.compute_dtype)
+        if path is fast_path.Path.PORTABLE:
             return keras.layers.RNN.inner_loop(self, sequences, initial_state, mask, training)
-        if not self._is_fusable(training):
+        if path is fast_path.Path.STOCK or not self._is_fusable(training):
             return super().inner_loop(sequences, initial_state, mask, training)
-        from keras_seq.layers import _lstm_tensorflow
+        from keras_seq.layers._kernels import lstm_xla
 
         if training and 0 < self.dropout < 1:
             sequences = sequences * ops.expand_dims(self.cell.get_dropout_mask(sequences[:, 0, :]), 1)
@@ -43,7 +43,7 @@ class FusedLSTM(keras.layers.LSTM):
         if self.go_backwards:
             sequences, mask = ops.flip(sequences, 1), None if mask is None else ops.flip(mask, 1)
         weights = [self.cell.kernel, self.cell.recurrent_kernel, *([self.cell.bias] if self.use_bias else [])]
-        outputs, h, c = _lstm_tensorflow.lstm(
+        outputs, h, c = lstm_xla.lstm(
             sequences,
             mask,
             initial_state,
@@ -62,17 +62,12 @@ class FusedLSTM(keras.layers.LSTM):
         return last, outputs if self.return_sequences else last, [h, c]
 
     def _is_fusable(self, training: bool) -> bool:
-        if keras.backend.backend() != "tensorflow":
-            return False
-        from keras_seq.layers import _lstm_tensorflow
-
         has_a_mask_per_gate = training and self.cell.implementation == 1 and (self.dropout or self.recurrent_dropout)
         return (
             self.activation is keras.activations.tanh
             and self.recurrent_activation is keras.activations.sigmoid
             and not (self.unroll or has_a_mask_per_gate or self.use_cudnn is True)
-            and _lstm_tensorflow.available()
         )
 
-    def get_config(self) -> dict[str, Any]:
+    def get_config(self) -> Config:
         return {**super().get_config(), "use_cudnn": self.use_cudnn}

@@ -8,10 +8,12 @@ from typing import Any
 import keras
 from keras import ops
 
-from keras_seq import _checks, _cluster
-from keras_seq._keras_private import is_exporting
+from keras_seq._backend import cluster, fast_path
+from keras_seq._backend.tensorflow import is_backend
+from keras_seq._core import checks
+from keras_seq._core.types import Config, Shape, Tensor
 from keras_seq.layers._batch_norm import BatchNorm
-from keras_seq.layers._products import Products
+from keras_seq.layers._kernels.products import Products
 
 _LIMITS = {2: 200_000, 3: 50_000}
 # New vectors' products are far below its root, so an interaction weighs little until it has been learned.
@@ -52,11 +54,11 @@ class GatedInteractions(keras.Layer):
         self, order: int = 2, interactions: Iterable[Sequence[int]] | None = None, gated: bool = True, **kwargs: Any
     ) -> None:
         super().__init__(**kwargs)
-        self.order, self.gated = _checks.choice("order", order, [2, 3]), gated
+        self.order, self.gated = checks.choice("order", order, [2, 3]), gated
         self._given = None
         if interactions is not None:
             self._given = tuple(
-                tuple(sorted(_checks.integer("interactions", i, 0) for i in each)) for each in interactions
+                tuple(sorted(checks.integer("interactions", i, 0) for i in each)) for each in interactions
             )
             for each in self._given:
                 if not len(each) == len(set(each)) == order:
@@ -65,8 +67,8 @@ class GatedInteractions(keras.Layer):
                 raise ValueError("`interactions` must list at least one interaction, and each only once.")
         self.input_spec = keras.InputSpec(ndim=3)
 
-    def build(self, input_shape: Any) -> None:
-        fields = input_shape[1]
+    def build(self, input_shape: Shape) -> None:
+        fields = checks.integer("the number of fields", input_shape[1])
         count = len(self._given) if self._given else math.comb(fields, self.order)
         if count > _LIMITS[self.order]:
             raise ValueError(
@@ -87,8 +89,8 @@ class GatedInteractions(keras.Layer):
             self._norm = BatchNorm("norm", affine=False, epsilon=_EPSILON)
             self._norm.build((None, count))
         self._kernels = None
-        if keras.backend.backend() == "tensorflow":
-            from keras_seq.layers._interactions_tensorflow import Kernels
+        if is_backend():
+            from keras_seq.layers._kernels.interactions_xla import Kernels
 
             self._kernels = Kernels(self._products, _EPSILON)
 
@@ -96,11 +98,13 @@ class GatedInteractions(keras.Layer):
     def interactions(self) -> list[tuple[int, ...]]:
         return list(self._products.interactions)
 
-    def call(self, x: Any, training: bool = False) -> Any:
+    def call(self, x: Tensor, training: bool = False) -> Tensor:
         x = ops.cast(x, self.variable_dtype)  # Products of small vectors underflow in 16 bits.
-        kernels = None if is_exporting() or _cluster.replicas() > 1 else self._kernels
         if not self.gated:
             return ops.cast(self._plain_sum(x), self.compute_dtype)
+        # The kernels normalise by one replica's batch, where the portable path pools all of them.
+        fast = fast_path.choose(self.variable_dtype) is fast_path.Path.XLA and cluster.replicas() == 1
+        kernels = self._kernels if fast else None
         gates = ops.convert_to_tensor(self.gates)
         learning = training and self.trainable
         if kernels and learning:
@@ -113,7 +117,7 @@ class GatedInteractions(keras.Layer):
         total = kernels.weighted_sum(x, weights) if kernels else ops.matmul(values, weights[:, None])
         return ops.cast(total - ops.sum(mean * weights), self.compute_dtype)
 
-    def _plain_sum(self, x: Any) -> Any:
+    def _plain_sum(self, x: Tensor) -> Tensor:
         if self._given:
             return ops.sum(self._products.values(x), axis=1, keepdims=True)
         # Newton's identities give the sum over all pairs or triples from sums of powers.
@@ -122,17 +126,9 @@ class GatedInteractions(keras.Layer):
             return ops.sum(first * first - second, axis=1, keepdims=True) / 2
         return ops.sum(first * (first * first - 3 * second) + 2 * ops.sum(x * x * x, axis=1), axis=1, keepdims=True) / 6
 
-    def _copy_from(self, source: "GatedInteractions") -> None:
-        """Takes the gates and statistics of this layer's interactions from a layer that has them all."""
-        position = {each: i for i, each in enumerate(source.interactions)}
-        columns = [position[each] for each in self.interactions]
-        for mine, theirs in zip(self.weights, source.weights, strict=True):
-            value = ops.convert_to_numpy(theirs)
-            mine.assign(value[columns] if value.ndim else value)
-
-    def compute_output_shape(self, input_shape: Any) -> Any:
+    def compute_output_shape(self, input_shape: Shape) -> Shape:
         return input_shape[0], 1
 
-    def get_config(self) -> dict[str, Any]:
+    def get_config(self) -> Config:
         given = self._given and [list(each) for each in self._given]
         return {**super().get_config(), "order": self.order, "interactions": given, "gated": self.gated}

@@ -1,15 +1,16 @@
 """DelayedLSTM's prediction, a few frames at a time."""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
+
+from keras_seq._core.types import ArrayLike, Nest
 
 # Frames in one call of the network, which bounds the memory that a long push needs.
 CHUNK = 4096
 
 #: `(frames, state or None) -> (outputs, state)`, with no shifting.
-Step = Callable[[np.ndarray, Any], tuple[np.ndarray, Any]]
+Step = Callable[[np.ndarray, Nest], tuple[np.ndarray, Nest]]
 
 
 class Stream:
@@ -20,12 +21,12 @@ class Stream:
         self._reset()
 
     def _reset(self) -> None:
-        self._state: Any = None
+        self._state: Nest = None
         self._early = self._delay  # Outputs that belong to no frame, because they come before the first.
         self._last: np.ndarray | None = None
         self._blank = 0  # All-NaN frames, held back until it is known whether they are a gap or padding.
 
-    def push(self, frames: Any) -> np.ndarray:
+    def push(self, frames: ArrayLike) -> np.ndarray:
         """Takes `(time, input_dim)` frames, or one frame, and returns the outputs that are now known.
 
         Outputs lag by `delay` frames, so the first pushes may return fewer than they were given.
@@ -50,14 +51,6 @@ class Stream:
         self._reset()
         return outputs
 
-    def _whole(self, frames: np.ndarray) -> np.ndarray:
-        """`push` and `flush` in one array, with no copy to join them."""
-        end = max(1, _without_padding(frames))
-        tail = np.broadcast_to(frames[end - 1], (len(frames) - end + self._delay, self._input_dim))
-        outputs = self._run(frames[:end], tail)
-        self._reset()
-        return outputs
-
     def _run(self, *parts: np.ndarray) -> np.ndarray:
         result = np.empty((max(0, sum(map(len, parts)) - self._early), self._output_dim), "float32")
         filled = 0
@@ -68,6 +61,14 @@ class Stream:
                 result[filled : filled + len(outputs) - dropped] = outputs[dropped:]
                 self._early, filled = self._early - dropped, filled + len(outputs) - dropped
         return result
+
+
+def whole(step: Step, frames: np.ndarray, output_dim: int, delay: int) -> np.ndarray:
+    """What a stream's `push` and `flush` give for a recording, in one array, with no copy to join them."""
+    stream, end = Stream(step, frames.shape[1], output_dim, delay), max(1, _without_padding(frames))
+    if not len(frames):
+        return stream.flush()
+    return stream._run(frames[:end], np.broadcast_to(frames[end - 1], (len(frames) - end + delay, frames.shape[1])))
 
 
 def _without_padding(frames: np.ndarray) -> int:
@@ -85,7 +86,7 @@ def numpy_step(
 ) -> Step:
     """The network in NumPy, from its layers' weights. For one frame, a backend's call costs more than the sums."""
 
-    def step(frames: np.ndarray, state: Any) -> tuple[np.ndarray, Any]:
+    def step(frames: np.ndarray, state: Nest) -> tuple[np.ndarray, Nest]:
         x = (frames - inputs[0]) / inputs[1]
         x[np.isnan(x)] = 0
         new_state = []

@@ -1,14 +1,17 @@
 """AutoFM with a deep network beside it."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import keras
 from keras import ops
 
-from keras_seq import _checks
+from keras_seq._core import checks
+from keras_seq._core.types import Config, Tensor
 from keras_seq.layers._batch_norm import BatchNorm
-from keras_seq.models._recipe import checked_units
+from keras_seq.models._base.arguments import Argument
+from keras_seq.models._base.clicks import FieldSizes, Interactions
+from keras_seq.models._base.stacks import build_in_turn, checked_units
 from keras_seq.models.auto_fm import AutoFM
 
 
@@ -31,12 +34,16 @@ class AutoDeepFM(AutoFM):
     (5, 1)
     """
 
+    _READS_PAIR_VECTORS = True
+
+    hidden_units, dropout, normalization = Argument[list[int]](), Argument[float](), Argument[str | None]()
+
     def __init__(
         self,
-        field_sizes: Mapping[Any, int] | Sequence[int],
+        field_sizes: FieldSizes,
         embedding_dim: int = 8,
         order: int = 2,
-        interactions: Iterable[Sequence[Any]] | None = None,
+        interactions: Interactions | None = None,
         search: bool = True,
         gated: bool = True,
         l2: float = 0.0,
@@ -46,8 +53,8 @@ class AutoDeepFM(AutoFM):
         **kwargs: Any,
     ) -> None:
         widths = checked_units(hidden_units, "hidden_units")
-        dropout = _checks.number("dropout", dropout, 0, 1)
-        _checks.choice("normalization", normalization, ["batch", "layer", None])
+        dropout = checks.number("dropout", dropout, 0, 1)
+        checks.choice("normalization", normalization, ["batch", "layer", None])
         super().__init__(field_sizes, embedding_dim, order, interactions, search, gated, l2, **kwargs)
         self._arguments.value.update(hidden_units=widths, dropout=dropout, normalization=normalization)
         policy = self.dtype_policy
@@ -62,21 +69,13 @@ class AutoDeepFM(AutoFM):
             if dropout:
                 layers.append(keras.layers.Dropout(dropout, name=f"dropout{i}", dtype=policy))
         # Starting from zero, the network adds only what the simpler terms have not learned first.
-        layers.append(
-            keras.layers.Dense(1, use_bias=False, kernel_initializer="zeros", name="deep_logit", dtype=policy)
-        )
-        shape: tuple[Any, ...] = (None, len(field_sizes) * embedding_dim)
-        for layer in layers:
-            layer.build(shape)
-            shape = layer.compute_output_shape(shape)
-        self._network = layers
+        last = keras.layers.Dense(1, use_bias=False, kernel_initializer="zeros", name="deep_logit", dtype=policy)
+        self._network = [*layers, last]
+        build_in_turn(self._network, (None, len(field_sizes) * embedding_dim))
 
-    def _reads_pair_vectors(self) -> bool:
-        return True
-
-    def _extra_logits(self, vectors: dict[str, Any], training: bool) -> list[Any]:
+    def _extra_logits(self, vectors: Config, training: bool) -> list[Tensor]:
         x = vectors["pair"]
         x = ops.reshape(x, (-1, x.shape[1] * x.shape[2]))
         for layer in self._network:
-            x = layer(x, training=training) if isinstance(layer, BatchNorm | keras.layers.Dropout) else layer(x)
+            x = layer(x, training=training)
         return [x]

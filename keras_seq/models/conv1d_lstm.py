@@ -1,30 +1,37 @@
 """A classifier of signals."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import keras
 import numpy as np
 from keras import ops
 
-from keras_seq import _checks, _labels
-from keras_seq._order import Order
+from keras_seq._backend.tensorflow import is_dataset
+from keras_seq._core import checks
+from keras_seq._core.types import Config, Data, Dataset, Endpoint, Nest, Shape, Tensor
 from keras_seq.layers._batch_norm import BatchNorm
-from keras_seq.layers._long_conv import LongConv1D
-from keras_seq.layers._masked_pooling import MaskedPooling
-from keras_seq.layers._standardize import Standardize, real_steps
-from keras_seq.layers._whiten import Whiten
-from keras_seq.models._inputs import batches_of, is_dataset, refuse_sequence_list, warn_if_unscaled
-from keras_seq.models._recipe import RecipeModel, checked_units, lstm_stack
+from keras_seq.layers._signal.long_conv import LongConv1D
+from keras_seq.layers._signal.masked_pooling import MaskedPooling
+from keras_seq.layers._signal.pointwise import Activation, LayerNormalization
+from keras_seq.layers._signal.standardize import Standardize, real_steps
+from keras_seq.layers._signal.whiten import Whiten
+from keras_seq.models._base.arguments import Argument
+from keras_seq.models._base.inputs import batches_of, check_labels, refuse_sequence_list, warn_if_unscaled
+from keras_seq.models._base.model import Model
+from keras_seq.models._base.stacks import build_in_turn, checked_units, lstm_stack
 
 _LOSS = "sparse_categorical_crossentropy"
 # An LSTM learns quickly from this many steps, and slowly from hundreds.
 _LSTM_STEPS = 40
 _WHITEN_STEPS = 100
 
+#: An entry of `conv`: `[kernel_size, filters]` or `[kind, size, stride]`.
+Stage = list[Tensor]
+
 
 @keras.saving.register_keras_serializable("keras_seq")
-class Conv1DLSTM(RecipeModel):
+class Conv1DLSTM(Model):
     """Convolutions and pooling, then LSTMs, then class probabilities.
 
     NaN is missing: trailing all-NaN steps are padding and do not affect the result, and other NaNs count as the
@@ -60,11 +67,16 @@ class Conv1DLSTM(RecipeModel):
     ['accuracy', 'loss']
     """
 
+    conv, units = Argument[list[Stage]](), Argument[list[int]]()
+    num_classes, l2, dropout = Argument[int](), Argument[float](), Argument[float]()
+    activation, normalization = Argument[str](), Argument[str | None]()
+    readout, whiten = Argument[str](), Argument[bool]()
+
     def __init__(
         self,
         input_shape: Sequence[int | None],
         num_classes: int,
-        conv: str | Sequence[Sequence[Any]] = "auto",
+        conv: str | Sequence[Sequence[str | int]] = "auto",
         units: int | Sequence[int] = 64,
         l2: float = 0.0,
         dropout: float = 0.3,
@@ -77,65 +89,68 @@ class Conv1DLSTM(RecipeModel):
     ) -> None:
         if not isinstance(input_shape, Sequence) or len(input_shape) != 2:
             raise ValueError(f"`input_shape` must be (time, channels). Received: input_shape={input_shape!r}")
-        time = None if input_shape[0] is None else _checks.integer("input_shape[0]", input_shape[0])
-        channels = _checks.integer("input_shape[1]", input_shape[1])
+        time = None if input_shape[0] is None else checks.integer("input_shape[0]", input_shape[0])
+        channels = checks.integer("input_shape[1]", input_shape[1])
         # The config holds the derived stack, so that a saved model does not depend on what "auto" means later.
         automatic = isinstance(conv, str) and conv == "auto"
         stack = _auto_stack(time) if automatic else _checked_stack(conv)
-        if _checks.choice("whiten", whiten, [None, True, False]) is None:
+        if checks.choice("whiten", whiten, [None, True, False]) is None:
             whiten = automatic and (time is None or time >= _WHITEN_STEPS)
-        arguments: dict[str, Any] = {
+        arguments: Config = {
             "input_shape": [time, channels],
-            "num_classes": _checks.integer("num_classes", num_classes, 2),
+            "num_classes": checks.integer("num_classes", num_classes, 2),
             "conv": stack,
             "units": checked_units(units),
-            "l2": _checks.number("l2", l2),
-            "dropout": _checks.number("dropout", dropout, 0, 1),
+            "l2": checks.number("l2", l2),
+            "dropout": checks.number("dropout", dropout, 0, 1),
             "activation": keras.activations.serialize(keras.activations.get(activation)),
-            "normalization": _checks.choice("normalization", normalization, ["batch", "layer", None]),
-            "readout": _checks.choice("readout", readout, ["mean", "last"]),
+            "normalization": checks.choice("normalization", normalization, ["batch", "layer", None]),
+            "readout": checks.choice("readout", readout, ["mean", "last"]),
             "whiten": bool(whiten),
         }
-        super().__init__(arguments, penalised=l2 > 0, **kwargs)
-        self.num_classes = arguments["num_classes"]
-        self._time, self._channels, self._readout = time, channels, readout
-
-        policy = self.dtype_policy
+        super().__init__(arguments, **kwargs)
+        self._time, self._channels = time, channels
         penalty = keras.regularizers.L2(l2) if l2 else None
         self._scaling = Standardize(channels, name="standardize")
         self._whitening = Whiten(channels, name="whiten") if whiten else None
-        shape: tuple[Any, ...] = (None, time, 2 * channels if whiten else channels)
-        stages: list[keras.Layer] = []
-        put_off: list[keras.Layer] = []
-        for i, entry in enumerate(stack):
-            if len(entry) == 3:
-                added = [MaskedPooling(*entry, name=f"pool{i}", dtype=policy), *put_off]
-                put_off = []
-            else:
-                options = {"use_bias": normalization != "batch", "kernel_regularizer": penalty, "dtype": policy}
-                added = [LongConv1D(entry[1], entry[0], name=f"conv{i}", **options)]
-                if normalization == "batch":
-                    added.append(BatchNorm(f"norm{i}"))
-                elif normalization == "layer":
-                    added.append(keras.layers.LayerNormalization(name=f"norm{i}", dtype=policy))
-                added.append(keras.layers.Activation(activation, name=f"activation{i}", dtype=policy))
-                if i + 1 < len(stack) and stack[i + 1][0] == "max":
-                    added, put_off = added[:1], added[1:]
-            for layer in added:
-                layer.build(shape)
-                shape = layer.compute_output_shape(shape)
-            stages += added
-        self._stages = stages
+        self._stages = self._make_stages(activation, penalty)
         regularizers = {"kernel_regularizer": penalty, "recurrent_regularizer": penalty}
-        self._lstms = lstm_stack(arguments["units"], shape, readout == "mean", dtype=policy, **regularizers)
-        self._dropout = keras.layers.Dropout(dropout, name="dropout", dtype=policy)
+        self._lstms = lstm_stack(self.units, readout == "mean", dtype=self.dtype_policy, **regularizers)
+        front = [self._scaling, *([self._whitening] if whiten else [])]
+        build_in_turn([*front, *self._stages, *self._lstms], self.input_shape)
+        self._dropout = keras.layers.Dropout(dropout, name="dropout", dtype=self.dtype_policy)
         self._head = keras.layers.Dense(
             num_classes, "softmax", kernel_regularizer=penalty, name="probabilities", dtype=keras.config.floatx()
         )
-        self._head.build((None, arguments["units"][-1]))
+        self._head.build((None, self.units[-1]))
         self.built = True
 
-    def adapt(self, x: Any, *, unscaled: Sequence[int] = ()) -> None:
+    def _make_stages(self, activation: str | None, penalty: keras.Regularizer | None) -> list[keras.Layer]:
+        """The layers of `conv`. Each takes `(x, present)`, and tells by `compute_mask` which steps it leaves."""
+        policy, stages = self.dtype_policy, []
+        put_off: list[keras.Layer] = []
+        for i, entry in enumerate(self.conv):
+            if len(entry) == 3:
+                stages += [MaskedPooling(*entry, name=f"pool{i}", dtype=policy), *put_off]
+                put_off = []
+                continue
+            options = {"use_bias": self.normalization != "batch", "kernel_regularizer": penalty, "dtype": policy}
+            stages.append(LongConv1D(entry[1], entry[0], name=f"conv{i}", **options))
+            if self.normalization == "batch":
+                put_off.append(BatchNorm(f"norm{i}"))
+            elif self.normalization == "layer":
+                put_off.append(LayerNormalization(name=f"norm{i}", dtype=policy))
+            put_off.append(Activation(activation, name=f"activation{i}", dtype=policy))
+            if i + 1 == len(self.conv) or self.conv[i + 1][0] != "max":
+                stages, put_off = stages + put_off, []
+        return stages
+
+    @property
+    def input_shape(self) -> Shape:
+        """With the batch axis first, which is what Keras expects under this name."""
+        return None, self._time, self._channels
+
+    def adapt(self, x: Data, *, unscaled: Sequence[int] = ()) -> None:
         """Stores each channel's mean and deviation in the model, and fits the filter of `whiten`.
 
         A constant channel is centred but not scaled.
@@ -150,7 +165,9 @@ class Conv1DLSTM(RecipeModel):
             signals = (signal for array in _arrays_in(x) for signal in (array if array.ndim == 3 else [array]))
             self._whitening.adapt((signal - mean) / scale for signal in signals)
 
-    def compile(self, optimizer: Any = None, loss: Any = _LOSS, **kwargs: Any) -> None:
+    def compile(
+        self, optimizer: keras.Optimizer | str | None = None, loss: keras.Loss | str = _LOSS, **kwargs: Any
+    ) -> None:
         """Defaults: Adam at 2e-3 with the gradient's norm clipped at 1, cross-entropy on class numbers, accuracy."""
         if "metrics" not in kwargs and "weighted_metrics" not in kwargs:
             kwargs["metrics"] = ["accuracy"]
@@ -158,67 +175,53 @@ class Conv1DLSTM(RecipeModel):
             keras.optimizers.Adam(2e-3, global_clipnorm=1.0) if optimizer is None else optimizer, loss, **kwargs
         )
 
-    def call(self, x: Any, training: bool = False) -> Any:
+    def call(self, x: Tensor, training: bool = False) -> Tensor:
         self._check_shape(tuple(x.shape))
         x = ops.cast(x, self._scaling.compute_dtype)
         steps = ops.cumsum(ops.ones_like(x[..., :1], "int32"), axis=1)
         present = steps <= real_steps(x)[:, None, None]
         x = self._scaling(x) if self._whitening is None else self._whitening(self._scaling(x), ops.isnan(x))
         for layer in self._stages:
-            if isinstance(layer, MaskedPooling):
-                x, present = layer(x, present), present[:, :: layer.stride]
-            elif isinstance(layer, BatchNorm):
-                x = layer(x, present, training=training)
-            elif isinstance(layer, keras.layers.Conv1D):
-                x = layer(x if layer is self._stages[0] else x * ops.cast(present, x.dtype))
-            else:
-                x = layer(x)
+            x, present = layer(x, present, training=training), layer.compute_mask(x, present)
         if self._stages:
             x = self._dropout(x, training=training)
         for lstm in self._lstms:
             # Padding comes last, so only a final state can depend on it.
             x = lstm(x, mask=None if lstm.return_sequences else present[..., 0], training=training)
-        if self._readout == "mean":
+        if self.readout == "mean":
             x, weights = (ops.cast(value, self._head.compute_dtype) for value in (x, present))
             x = ops.sum(x * weights, axis=1) / ops.sum(weights, axis=1)
         return self._head(self._dropout(x, training=training))
 
-    def compute_output_shape(self, input_shape: Any) -> Any:
+    def compute_output_shape(self, input_shape: Shape) -> Shape:
         self._check_shape(tuple(input_shape))
         return input_shape[0], self.num_classes
 
-    def _check_shape(self, shape: tuple[Any, ...]) -> None:
+    def _check_shape(self, shape: Shape) -> None:
         if len(shape) != 3 or shape[2] != self._channels or (self._time and shape[1] not in (self._time, None)):
             hint = f" For signals of any length, build the model with input_shape=(None, {self._channels})."
             raise ValueError(
                 f"Signals must have the shape (batch, {self._time or 'time'}, {self._channels}). Received: shape "
-                f"{shape}.{hint * (shape[2:] == (self._channels,))}"
+                f"{shape}.{hint if shape[2:] == (self._channels,) else ''}"
             )
 
-    def _check_inputs(self, x: Any) -> None:
+    def _check_inputs(self, x: Data) -> None:
         refuse_sequence_list(x, "Stack them into one array, with NaN after the end of a shorter one.")
 
-    def _check_scale(self, x: Any) -> None:
+    def _check_scale(self, x: Data) -> None:
         warn_if_unscaled(self._scaling, x)
 
-    def _check_targets(self, y: Any, name: str) -> None:
-        if self.loss != _LOSS and not isinstance(self.loss, keras.losses.SparseCategoricalCrossentropy):
-            return
-        if isinstance(y, Order):
-            y.check_labels(self.num_classes)
-        elif _labels.is_flat(y):
-            _labels.check_class_labels(y, self.num_classes, name)
-        else:
-            raise ValueError(
-                f"{name} must hold one class number for each signal. Received: shape {y.shape}. For one-hot labels, "
-                'compile with loss="categorical_crossentropy".'
+    def _check_targets(self, y: np.ndarray | Dataset, name: str) -> None:
+        if self.loss == _LOSS or isinstance(self.loss, keras.losses.SparseCategoricalCrossentropy):
+            check_labels(
+                y, self.num_classes, name, ' For one-hot labels, compile with loss="categorical_crossentropy".'
             )
 
     def _signature(self) -> keras.InputSpec:
-        return keras.InputSpec(shape=(None, self._time, self._channels), dtype="float32", name="signals")
+        return keras.InputSpec(shape=self.input_shape, dtype="float32", name="signals")
 
-    def _endpoints(self, input_signature: Any) -> dict[str, tuple[Callable[..., Any], Any]]:
-        def classify(signals: Any) -> dict[str, Any]:
+    def _endpoints(self, input_signature: Nest) -> dict[str, Endpoint]:
+        def classify(signals: Tensor) -> Config:
             probabilities = self(signals)
             return {"classes": ops.argmax(probabilities, axis=-1), "probabilities": probabilities}
 
@@ -226,17 +229,17 @@ class Conv1DLSTM(RecipeModel):
         return {**endpoints, "serving_default": (classify, endpoints["serve"][1])}
 
 
-def _arrays_in(x: Any) -> Iterator[np.ndarray]:
+def _arrays_in(x: Data) -> Iterator[np.ndarray]:
     if is_dataset(x):
         return (keras.tree.flatten(batch)[0] for batch in batches_of(x))
     return (np.asarray(array) for array in (x if isinstance(x, list | tuple) else [x]))
 
 
-def _auto_stack(time: int | None) -> list[list[Any]]:
+def _auto_stack(time: int | None) -> list[Stage]:
     """Pools until the LSTM has few steps left. Short signals, which an unknown length may be, get width instead."""
     if time is None or time <= _LSTM_STEPS:
         return [[3, 128], [3, 128]]
-    stack: list[list[Any]] = []
+    stack: list[Stage] = []
     while len(stack) < 3 or time > _LSTM_STEPS:
         stack.append([5, 64] if stack else [7, 32])
         if time > _LSTM_STEPS:
@@ -246,7 +249,7 @@ def _auto_stack(time: int | None) -> list[list[Any]]:
     return stack
 
 
-def _checked_stack(conv: Any) -> list[list[Any]]:
+def _checked_stack(conv: object) -> list[Stage]:
     rule = '`conv` must be "auto", or a list of (kernel_size, filters) and ("max" or "avg", size, stride).'
     if not isinstance(conv, list | tuple):
         raise ValueError(f"{rule} Received: conv={conv!r}")
@@ -254,6 +257,6 @@ def _checked_stack(conv: Any) -> list[list[Any]]:
     for i, entry in enumerate(conv):
         if not isinstance(entry, list | tuple) or len(entry) != (3 if entry and entry[0] in ("max", "avg") else 2):
             raise ValueError(f"{rule} Received: conv[{i}]={entry!r}")
-        sizes = [_checks.integer(f"conv[{i}][{j}]", entry[j]) for j in range(len(entry) - 2, len(entry))]
+        sizes = [checks.integer(f"conv[{i}][{j}]", entry[j]) for j in range(len(entry) - 2, len(entry))]
         stack.append([*entry[:-2], *sizes])
     return stack

@@ -1,6 +1,6 @@
 """Frame-by-frame regression that may look a little ahead."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import keras
@@ -8,12 +8,15 @@ import numpy as np
 import pandas as pd
 from keras import ops
 
-from keras_seq import _checks
-from keras_seq._sequences import as_sequences, check_finite
-from keras_seq.layers._standardize import Standardize, real_steps
+from keras_seq._core import checks
+from keras_seq._core.sequences import as_sequences, check_finite
+from keras_seq._core.types import ArrayLike, Config, Data, Dataset, Endpoint, Nest, Shape, Tensor
+from keras_seq.layers._signal.standardize import Standardize, real_steps
 from keras_seq.models import _stream
-from keras_seq.models._inputs import refuse_sequence_list, warn_if_unscaled
-from keras_seq.models._recipe import RecipeModel, Untracked, checked_units, lstm_stack
+from keras_seq.models._base.arguments import Argument, Untracked
+from keras_seq.models._base.inputs import refuse_sequence_list, warn_if_unscaled
+from keras_seq.models._base.model import Model
+from keras_seq.models._base.stacks import build_in_turn, checked_units, lstm_stack
 
 
 @keras.saving.register_keras_serializable("keras_seq")
@@ -21,13 +24,13 @@ class _StandardizedMSE(keras.losses.MeanSquaredError):
     """Its type tells `compute_loss` to standardise, also after a reload. It averages over the weighted frames only."""
 
     def __init__(
-        self, reduction: str = "mean_with_sample_weight", name: str = "standardized_mse", dtype: Any = None
+        self, reduction: str = "mean_with_sample_weight", name: str = "standardized_mse", dtype: str | None = None
     ) -> None:
         super().__init__(reduction=reduction, name=name, dtype=dtype)
 
 
 @keras.saving.register_keras_serializable("keras_seq")
-class DelayedLSTM(RecipeModel):
+class DelayedLSTM(Model):
     """An LSTM whose output `t` may see input up to `t + delay`.
 
     The model does the shifting: pass aligned arrays of any length, and get aligned outputs in the targets' units. Past
@@ -50,6 +53,9 @@ class DelayedLSTM(RecipeModel):
     ((3, 2), (5, 2))
     """
 
+    input_dim, output_dim, delay = Argument[int](), Argument[int](), Argument[int]()
+    units, dropout = Argument[list[int]](), Argument[float]()
+
     def __init__(
         self,
         input_dim: int,
@@ -59,27 +65,25 @@ class DelayedLSTM(RecipeModel):
         dropout: float = 0.0,
         **kwargs: Any,
     ) -> None:
-        arguments: dict[str, Any] = {
-            "input_dim": _checks.integer("input_dim", input_dim),
-            "output_dim": _checks.integer("output_dim", output_dim),
+        arguments: Config = {
+            "input_dim": checks.integer("input_dim", input_dim),
+            "output_dim": checks.integer("output_dim", output_dim),
             "units": checked_units(units),
-            "delay": _checks.integer("delay", delay, 0),
-            "dropout": _checks.number("dropout", dropout, 0, 1),
+            "delay": checks.integer("delay", delay, 0),
+            "dropout": checks.number("dropout", dropout, 0, 1),
         }
         super().__init__(arguments, **kwargs)
-        self.input_dim, self.output_dim, self.delay = (arguments[name] for name in ("input_dim", "output_dim", "delay"))
         self._input_scaling = Standardize(input_dim, name="standardize_inputs")
-        self._lstms = lstm_stack(
-            arguments["units"], (None, None, input_dim), True, return_state=True, dtype=self.dtype_policy
-        )
+        self._lstms = lstm_stack(self.units, True, return_state=True, dtype=self.dtype_policy)
+        build_in_turn(self._lstms, (None, None, input_dim))
         self._dropout = keras.layers.Dropout(dropout, name="dropout", dtype=self.dtype_policy)
         self._head = keras.layers.Dense(output_dim, name="outputs", dtype=keras.config.floatx())
-        self._head.build((None, None, arguments["units"][-1]))
+        self._head.build((None, None, self.units[-1]))
         self._target_scaling = Standardize(output_dim, name="standardize_targets")
         self._steppers = Untracked({})
         self.built = True
 
-    def adapt(self, inputs: Any, targets: Any = None, *, unscaled: Sequence[int] = ()) -> None:
+    def adapt(self, inputs: ArrayLike, targets: ArrayLike = None, *, unscaled: Sequence[int] = ()) -> None:
         """Stores each feature's mean and deviation in the model. A constant feature is centred but not scaled.
 
         Args:
@@ -93,7 +97,9 @@ class DelayedLSTM(RecipeModel):
             self._target_scaling.adapt("targets", targets)
         self._input_scaling.adapt("inputs", as_sequences("inputs", inputs), unscaled)
 
-    def compile(self, optimizer: Any = None, loss: Any = None, **kwargs: Any) -> None:
+    def compile(
+        self, optimizer: keras.Optimizer | str | None = None, loss: keras.Loss | str | None = None, **kwargs: Any
+    ) -> None:
         """Defaults: squared error of standardised targets, `rmse`, and Adam at 0.005 with `beta_2=0.99`.
 
         The gradient's norm is clipped at 10. A loss that you pass sees the targets' units.
@@ -105,15 +111,20 @@ class DelayedLSTM(RecipeModel):
         super().compile(optimizer, _StandardizedMSE() if loss is None else loss, **kwargs)
 
     def compute_loss(
-        self, x: Any = None, y: Any = None, y_pred: Any = None, sample_weight: Any = None, training: bool = True
-    ) -> Any:
+        self,
+        x: Tensor = None,
+        y: Tensor = None,
+        y_pred: Tensor = None,
+        sample_weight: Tensor = None,
+        training: bool = True,
+    ) -> Tensor:
         if len(y.shape) != 3 or y.shape[-1] != self.output_dim:
             raise ValueError(f"Targets must have the shape (batch, time, {self.output_dim}). Received: shape {y.shape}")
         if isinstance(self.loss, _StandardizedMSE):
             y, y_pred = (ops.cast(each, y_pred.dtype) / self._target_scaling.scale for each in (y, y_pred))
         return super().compute_loss(x, y, y_pred, sample_weight, training)
 
-    def call(self, x: Any, training: bool = False) -> Any:
+    def call(self, x: Tensor, training: bool = False) -> Tensor:
         self.compute_output_shape(x.shape)
         x = ops.cast(x, self._input_scaling.compute_dtype)
         ends = real_steps(x)[:, None, None]
@@ -122,7 +133,7 @@ class DelayedLSTM(RecipeModel):
         last = ops.sum(ops.where(ops.equal(steps, ends), x, ops.zeros_like(x)), axis=1, keepdims=True)
         return self._network(ops.where(steps <= ends, x, last), None, training)[0][:, self.delay :]
 
-    def _network(self, x: Any, state: Any, training: bool = False) -> tuple[Any, Any]:
+    def _network(self, x: Tensor, state: Nest, training: bool = False) -> tuple[Tensor, Tensor]:
         """Unshifted outputs, and the new state: every layer's `h` and `c`, side by side. None starts from zeros."""
         x, start, states = self._input_scaling(x), 0, []
         for lstm in self._lstms:
@@ -132,14 +143,14 @@ class DelayedLSTM(RecipeModel):
             states += [h, c]
         return self._target_scaling.invert(self._head(x)), ops.cast(ops.concatenate(states, axis=1), "float32")
 
-    def compute_output_shape(self, input_shape: Any) -> Any:
+    def compute_output_shape(self, input_shape: Shape) -> Shape:
         if len(input_shape) != 3 or input_shape[2] != self.input_dim:
             raise ValueError(
                 f"Inputs must have the shape (batch, time, {self.input_dim}). Received: shape {tuple(input_shape)}"
             )
         return (*input_shape[:2], self.output_dim)
 
-    def predict(self, x: Any, *args: Any, **kwargs: Any) -> Any:
+    def predict(self, x: Data, *args: Any, **kwargs: Any) -> Nest:
         """As in Keras, and also for whole recordings: one `(time, input_dim)` array, or a list of unequal ones.
 
         Recordings, and batches of very long sequences, are predicted in pieces, in memory that does not grow with them.
@@ -157,8 +168,7 @@ class DelayedLSTM(RecipeModel):
         self.compute_output_shape((1, *frames.shape))
         if not self._steppers.value:
             self._steppers.value["compiled"] = _Stepper(self)
-        stream = _stream.Stream(self._steppers.value["compiled"].step, self.input_dim, self.output_dim, self.delay)
-        return stream._whole(frames) if len(frames) else stream.flush()
+        return _stream.whole(self._steppers.value["compiled"].step, frames, self.output_dim, self.delay)
 
     def stream(self) -> _stream.Stream:
         """An object whose `push(frames)` and `flush()` return, concatenated, the output for the whole recording.
@@ -173,13 +183,13 @@ class DelayedLSTM(RecipeModel):
         )
         return _stream.Stream(_stream.numpy_step(*weights), self.input_dim, self.output_dim, self.delay)
 
-    def _check_inputs(self, x: Any) -> None:
+    def _check_inputs(self, x: Data) -> None:
         refuse_sequence_list(x, "Each is (time, features), and to train or evaluate they go through `window_dataset`.")
 
-    def _check_scale(self, x: Any) -> None:
+    def _check_scale(self, x: Data) -> None:
         warn_if_unscaled(self._input_scaling, x)
 
-    def _check_targets(self, y: Any, name: str) -> None:
+    def _check_targets(self, y: np.ndarray | Dataset, name: str) -> None:
         if isinstance(y, np.ndarray) and y.ndim == 3:
             check_finite(name.strip("`"), list(y))
 
@@ -189,15 +199,15 @@ class DelayedLSTM(RecipeModel):
     def _signature(self) -> keras.InputSpec:
         return keras.InputSpec(shape=(None, None, self.input_dim), dtype="float32", name="frames")
 
-    def _endpoints(self, input_signature: Any) -> dict[str, tuple[Callable[..., Any], Any]]:
-        def step(frames: Any, state: Any) -> dict[str, Any]:
+    def _endpoints(self, input_signature: Nest) -> dict[str, Endpoint]:
+        def step(frames: Tensor, state: Nest) -> Config:
             return dict(zip(("outputs", "state"), self._network(frames, state), strict=True))
 
         state = keras.InputSpec(shape=(None, self._state_size()), dtype="float32", name="state")
         return {**super()._endpoints(input_signature), "step": (step, [self._signature(), state])}
 
 
-def _is_recording(x: Any) -> bool:
+def _is_recording(x: object) -> bool:
     return isinstance(x, np.ndarray | pd.DataFrame) and x.ndim == 2
 
 
@@ -210,9 +220,9 @@ class _Stepper(keras.Model):
         self.network, self.zeros = model._network, np.zeros((1, model._state_size()), "float32")
         self.built = True
 
-    def call(self, inputs: Any) -> Any:
+    def call(self, inputs: Nest) -> Nest:
         return self.network(*inputs)
 
-    def step(self, frames: np.ndarray, state: Any) -> tuple[np.ndarray, Any]:
+    def step(self, frames: np.ndarray, state: Nest) -> tuple[np.ndarray, Nest]:
         outputs, state = self.predict_on_batch((frames[None], self.zeros if state is None else state))
         return outputs[0], state

@@ -1,8 +1,8 @@
 """LazyAdam's handling of TensorFlow's sparse gradients."""
 
-from typing import Any
-
 import tensorflow as tf
+
+from keras_seq._core.types import Tensor
 
 _MIN_COMPILED_ROWS = 4096
 
@@ -10,12 +10,12 @@ _MIN_COMPILED_ROWS = 4096
 class Rows(tf.IndexedSlices):
     """A sparse gradient that survives the division by `loss_scale_factor`, which Keras writes with `/`."""
 
-    def __truediv__(self, divisor: Any) -> tf.IndexedSlices:
+    def __truediv__(self, divisor: Tensor) -> tf.IndexedSlices:
         return tf.IndexedSlices(self.values / divisor, self.indices, self.dense_shape)
 
 
 @tf.function(jit_compile=True, autograph=False)
-def _compiled_sums(values: Any, positions: Any) -> Any:
+def _compiled_sums(values: Tensor, positions: Tensor) -> Tensor:
     return tf.math.unsorted_segment_sum(values, positions, values.shape[0])
 
 
@@ -29,7 +29,3 @@ def summed(gradient: tf.IndexedSlices) -> Rows:
     else:
         sums = tf.math.unsorted_segment_sum(values, positions, tf.size(indices))
     return Rows(sums, indices, gradient.dense_shape)
-
-
-def only(values: Any, indices: Any) -> tf.IndexedSlices:
-    return tf.IndexedSlices(values, indices)

@@ -1,11 +1,14 @@
 """Generalised regularised dual averaging."""
 
+import contextlib
 from typing import Any
 
 import keras
 from keras import ops
 
-from keras_seq import _checks, _compensated, _sparse
+from keras_seq._backend import sparse
+from keras_seq._core import checks, compensated
+from keras_seq._core.types import Config, LearningRate, Tensor
 
 
 @keras.saving.register_keras_serializable("keras_seq")
@@ -41,7 +44,13 @@ class GRDA(keras.optimizers.Optimizer):
     """
 
     def __init__(
-        self, learning_rate: Any = 0.005, c: float = 0.005, mu: float = 0.7, *, name: str | None = None, **kwargs: Any
+        self,
+        learning_rate: LearningRate = 0.005,
+        c: float = 0.005,
+        mu: float = 0.7,
+        *,
+        name: str | None = None,
+        **kwargs: Any,
     ) -> None:
         if kwargs.get("weight_decay"):
             raise ValueError(
@@ -49,10 +58,10 @@ class GRDA(keras.optimizers.Optimizer):
                 f"Received: weight_decay={kwargs['weight_decay']}"
             )
         if not callable(learning_rate):
-            learning_rate = _checks.number("learning_rate", learning_rate)
+            learning_rate = checks.number("learning_rate", learning_rate)
         super().__init__(learning_rate=learning_rate, name=name or "grda", **kwargs)
-        self.c = _checks.number("c", c)
-        self.mu = _checks.number("mu", mu, ends="()")
+        self.c = checks.number("c", c)
+        self.mu = checks.number("mu", mu, ends="()")
 
     def build(self, variables: list[keras.Variable]) -> None:
         if self.built:
@@ -65,42 +74,40 @@ class GRDA(keras.optimizers.Optimizer):
             for i, v in enumerate(variables)
         ]
 
-    def apply(self, grads: Any, trainable_variables: Any = None) -> None:
+    def apply(self, grads: list[Tensor], trainable_variables: list[keras.Variable] | None = None) -> None:
         # The threshold moves every weight, so there is nothing to gain from a sparse gradient.
-        super().apply([_sparse.to_dense(gradient) for gradient in grads], trainable_variables)
+        super().apply([sparse.to_dense(gradient) for gradient in grads], trainable_variables)
 
-    def update_step(self, gradient: Any, variable: Any, learning_rate: Any) -> None:
+    def update_step(self, gradient: Tensor, variable: keras.Variable, learning_rate: Tensor) -> None:
         index = self._get_variable_index(variable)
         accumulator, stored = self._accumulators[index], self._thresholds[index]
         rate, t = ops.cast(learning_rate, stored.dtype), ops.cast(self.iterations + 1, stored.dtype)
         # t**mu - (t - 1)**mu, in a form that does not cancel.
         growth = -ops.power(t, self.mu) * ops.expm1(self.mu * ops.log1p(-1 / t))
-        threshold, lost = _compensated.add(stored[0], stored[1], self.c * ops.power(rate, 0.5 + self.mu) * growth)
+        threshold, lost = compensated.add(stored[0], stored[1], self.c * ops.power(rate, 0.5 + self.mu) * growth)
         start = ops.where(ops.equal(self.iterations, 0), *map(ops.convert_to_tensor, (variable, accumulator)))
         total = start - ops.cast(rate, accumulator.dtype) * ops.cast(gradient, accumulator.dtype)
         self.assign(stored, ops.stack([threshold, lost]))
         self.assign(accumulator, total)
         self.assign(variable, _shrink(total, threshold))
 
-    def _state_of(self, variables: list[keras.Variable]) -> list[tuple[keras.Variable, keras.Variable]]:
-        """Those of `variables` that this optimizer trains, each with its accumulator."""
+    def accumulators(self, variables: list[keras.Variable]) -> list[tuple[keras.Variable, keras.Variable]]:
+        """Those of `variables` that this optimizer trains, each with its accumulator `a`."""
         pairs = []
         for variable in variables if self.built else ():
-            try:
+            with contextlib.suppress(KeyError):
                 pairs.append((variable, self._accumulators[self._get_variable_index(variable)]))
-            except KeyError:
-                continue
         return pairs
 
-    def _set_threshold(self, threshold: float, variables: list[keras.Variable]) -> None:
-        """Moves the threshold, and with it those of `variables` that this optimizer trains."""
-        for variable, accumulator in self._state_of(variables):
+    def set_threshold(self, threshold: float, variables: list[keras.Variable]) -> None:
+        """Moves the threshold of those of `variables` that this optimizer trains, and their weights with it."""
+        for variable, accumulator in self.accumulators(variables):
             self._thresholds[self._get_variable_index(variable)].assign([threshold, 0.0])
             variable.assign(_shrink(accumulator, threshold))
 
-    def get_config(self) -> dict[str, Any]:
+    def get_config(self) -> Config:
         return {**super().get_config(), "c": self.c, "mu": self.mu}
 
 
-def _shrink(values: Any, threshold: Any) -> Any:
+def _shrink(values: Tensor, threshold: Tensor) -> Tensor:
     return ops.sign(values) * ops.relu(ops.abs(values) - ops.cast(threshold, values.dtype))

@@ -9,6 +9,7 @@ import keras
 import numpy as np
 
 import keras_seq as ks
+from keras_seq._core import files
 from tests.helpers import weights_digest as digest
 
 RNG = np.random.default_rng(0)
@@ -23,8 +24,8 @@ class Stop(keras.callbacks.Callback):
         super().__init__()
         self.how, self.count = how, int(count)
         if hook == "save":
-            commit = ks._files.commit
-            ks._files.commit = lambda *paths: self.tick() or commit(*paths)
+            commit = files.commit
+            files.commit = lambda *paths: self.tick() or commit(*paths)
         else:
             setattr(self, f"on_{hook}", self.tick)
 

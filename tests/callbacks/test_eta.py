@@ -7,7 +7,8 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 import keras_seq as ks
-from keras_seq.callbacks import _display, eta
+from keras_seq.callbacks.eta import _callback as eta
+from keras_seq.callbacks.eta import _display
 from tests.callbacks.runs import Stop, X, Y, make_model, train
 from tests.helpers import data_of_unknown_length
 

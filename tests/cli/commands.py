@@ -10,7 +10,7 @@ from tests.helpers import run_python, weights_digest
 
 _KILLED = """
 import os, signal, sys
-from keras_seq.callbacks._checkpoint_folder import CheckpointFolder
+from keras_seq.callbacks.checkpoint._folder import CheckpointFolder
 from keras_seq.cli import main
 
 save, left = CheckpointFolder.save, [int(sys.argv[1])]

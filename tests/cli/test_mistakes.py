@@ -9,7 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import keras_seq as ks
-from keras_seq.cli import _recordings, _regress
+from keras_seq.cli import _recordings
+from keras_seq.cli._commands import regress
 from keras_seq.cli._run import digest
 from tests.cli.commands import refusal
 
@@ -102,7 +103,7 @@ def test_the_cache_is_shared_and_never_stale(here, capsys):
 @given(lengths=st.lists(st.integers(5, 60), min_size=1, max_size=5), share=st.sampled_from([0, 0.1, 0.5, 0.99]))
 def test_the_held_out_frames_are_the_last_and_none_is_lost(lengths, share):
     frames = np.arange(sum(lengths))
-    train, valid = _regress._split(np.split(frames, np.cumsum(lengths)[:-1]), share, 5)
+    train, valid = regress._split(np.split(frames, np.cumsum(lengths)[:-1]), share, 5)
     assert np.concatenate(train + valid).tolist() == frames.tolist()
     assert train
     assert min(map(len, train + valid)) >= 5

@@ -5,8 +5,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from keras_seq._order import order_of
-from keras_seq.data import _loader, array_dataset
+from keras_seq._backend.pipelines import loader_of
+from keras_seq.data import array_dataset
+from keras_seq.data._loading import dataset as loading
 
 
 def batches(dataset):
@@ -34,7 +35,7 @@ def test_order_depends_on_seed_and_pass_alone():
     second = array_dataset(np.arange(50), batch_size=8, shuffle=True, seed=3)
     iter(second)
     assert batches(second) == passes[0]
-    order_of(second).seek(2, 3)
+    loader_of(second).position.seek(2, 3)
     assert batches(second) == passes[2][3:]
     assert batches(array_dataset(np.arange(50), batch_size=8, shuffle=True, seed=4)) != passes[0]
 
@@ -50,7 +51,7 @@ def test_repeat_chains_passes_without_merging_their_batches():
     expected = batches(finite) + batches(finite) + batches(finite)
     endless = array_dataset(np.arange(10), batch_size=4, shuffle=True, seed=1, repeat=True)
     assert batches(endless.take(9)) == expected
-    order_of(endless).seek(0, 4)
+    loader_of(endless).position.seek(0, 4)
     assert batches(endless.take(5)) == expected[4:]
 
 
@@ -59,15 +60,15 @@ def test_fit_sees_consecutive_passes():
     model = keras.Sequential([keras.Input((1,)), keras.layers.Dense(1)])
     model.compile("sgd", "mse")
     model.fit(dataset.map(lambda x, y: (x, y)).prefetch(2), epochs=3, shuffle=False, verbose=0)
-    assert order_of(dataset).next_pass == 3
+    assert loader_of(dataset).position.next_pass == 3
 
 
 def test_seeking_does_not_read_what_it_skips(monkeypatch):
     read = []
-    block = _loader._Readers.block
-    monkeypatch.setattr(_loader._Readers, "block", lambda self, at: read.append(at[2]) or block(self, at))
+    block = loading._Readers.block
+    monkeypatch.setattr(loading._Readers, "block", lambda self, at: read.append(at[2]) or block(self, at))
     dataset = array_dataset(np.arange(100_000), batch_size=2)
-    order_of(dataset).seek(0, 49_999)
+    loader_of(dataset).position.seek(0, 49_999)
     assert batches(dataset) == [[99_998, 99_999]]
     assert read == [99_998]
 

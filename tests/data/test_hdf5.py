@@ -4,18 +4,19 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from keras_seq._order import order_of
-from keras_seq.data import _table_format, hdf5
+from keras_seq._backend.pipelines import loader_of
+from keras_seq.data import hdf5
 from keras_seq.data.hdf5 import hdf5_dataset
+from keras_seq.data.tables import _format
 
 
 def write(path, rows, labelled=True):
     """A table whose ids are the row's number and its double. The last quarter of the labels are 1."""
     n = np.arange(rows, dtype=np.int32)
     with h5py.File(path, "w") as file:
-        _table_format.create(file, {"n": rows, "double": 2 * rows}, labelled)
-        _table_format.append(file, np.stack([n, 2 * n], 1), n >= 0.75 * rows if labelled else None)
-        _table_format.finish(file)
+        _format.create(file, {"n": rows, "double": 2 * rows}, labelled)
+        _format.append(file, np.stack([n, 2 * n], 1), n >= 0.75 * rows if labelled else None)
+        _format.finish(file)
     return path
 
 
@@ -62,7 +63,7 @@ def test_resumes_exactly(table, shuffle):
     whole = numbers(hdf5_dataset(table, **options).take(24))
     resumed = hdf5_dataset(table, **options)
     for batch in 0, 3, 7:
-        order_of(resumed).seek(1, batch)
+        loader_of(resumed).position.seek(1, batch)
         assert numbers(resumed.take(9)) == whole[8 + batch : 17 + batch]
 
 

@@ -115,24 +115,24 @@ def test_dtype_policies(dtype, tolerance):
 @tensorflow_only
 @pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 3e-5), ("mixed_bfloat16", 0.08)])
 def test_the_loop_for_large_inputs(monkeypatch, dtype, tolerance):
-    monkeypatch.setattr("keras_seq.layers._lstm_tensorflow._MAX_DEFERRED_VALUES", 0)
+    monkeypatch.setattr("keras_seq.layers._kernels.lstm_xla._MAX_DEFERRED_VALUES", 0)
     layers = pair((19, 7, 3), return_sequences=True, return_state=True, dtype=dtype)
     assert_same(layers, random(19, 7, 3), mask=holes(19, 7), tolerance=tolerance)
 
 
 @tensorflow_only
 def test_many_lengths_share_few_compiled_shapes(monkeypatch):
-    from keras_seq.layers import _lstm_tensorflow
+    from keras_seq.layers._kernels import lstm_xla
 
     shapes = set()
-    kernels_for = _lstm_tensorflow.kernels_for
+    kernels_for = lstm_xla.kernels_for
 
     def spy(layout):
         kernels = copy.copy(kernels_for(layout))
         kernels.plain = lambda x, *others: shapes.add(tuple(x.shape)) or kernels_for(layout).plain(x, *others)
         return kernels
 
-    monkeypatch.setattr(_lstm_tensorflow, "kernels_for", spy)
+    monkeypatch.setattr(lstm_xla, "kernels_for", spy)
     layer = FusedLSTM(4)
     for length in range(1, 97):
         layer(np.zeros((2, length, 1), "float32"))

@@ -107,7 +107,7 @@ def test_the_threshold_still_grows_after_a_hundred_million_steps():
     weights, optimizer = keras.Variable(np.float32([2])), GRDA(1.0, c=1e-5, mu=0.6)
     optimizer.apply([ops.zeros(1)], [weights])
     optimizer.iterations.assign(10**8)
-    optimizer._set_threshold(1.0, [weights])
+    optimizer.set_threshold(1.0, [weights])
     for _ in range(100):
         optimizer.apply([ops.zeros(1)], [weights])
     growth = numpy(optimizer._thresholds[0]).astype("float64").sum() - 1

@@ -1,0 +1,1 @@
+"""What depends on the backend, and every use of the internals of Keras and TensorFlow."""

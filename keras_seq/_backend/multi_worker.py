@@ -1,0 +1,23 @@
+"""The strategy behind `keras_seq.distribute`, apart from it because defining it imports TensorFlow."""
+
+import tensorflow as tf
+
+from keras_seq._core.types import Nest, Tensor
+
+
+class MultiWorkerStrategy(tf.distribute.MultiWorkerMirroredStrategy):
+    """`MultiWorkerMirroredStrategy`, mended so that `fit` works under it, for any Keras model.
+
+    Create it first thing in the program, with `TF_CONFIG` set, and build and compile the model in its `scope()`.
+    Without `TF_CONFIG` it trains in one process.
+    """
+
+    def reduce(self, reduce_op: str | tf.distribute.ReduceOp, value: Nest, axis: int | None = None) -> Nest:
+        """Keras 3.16 asks to reduce a whole nest at once, and a scalar along axis 0. The stock method refuses both."""
+        reduce = super().reduce
+
+        def one(leaf: Tensor) -> Tensor:
+            local = tf.convert_to_tensor(self.experimental_local_results(leaf)[0])
+            return reduce(reduce_op, leaf, None if local.shape.rank == 0 else axis)
+
+        return tf.nest.map_structure(one, value)

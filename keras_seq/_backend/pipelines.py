@@ -1,0 +1,51 @@
+"""Finds our loaders in a `tf.data` pipeline, along which TensorFlow has no public way to look back."""
+
+import contextlib
+from collections.abc import Iterator
+
+from keras_seq._backend.tensorflow import is_dataset
+from keras_seq._core.loader import Loader
+from keras_seq._core.types import Data, Dataset
+
+_ATTRIBUTE = "_keras_seq_loader"
+# Element `n` of each comes from element `n` of its input, taken as repeating.
+_ONE_TO_ONE = ("MapDataset", "ParallelMapDataset", "PrefetchDataset", "OptionsDataset", "RepeatDataset")
+
+
+def attach(loader: Loader, dataset: Dataset) -> None:
+    setattr(dataset, _ATTRIBUTE, loader)
+
+
+def stages(data: Data) -> list[Dataset]:
+    """A dataset and all that it is made from, back to our loaders, last stage first. Empty for other data."""
+    if not is_dataset(data):
+        return []
+    sources = [] if hasattr(data, _ATTRIBUTE) else data._inputs()
+    return [data, *(stage for source in sources for stage in stages(source))]
+
+
+def kinds(data: Data) -> list[str]:
+    """The class names of the stages that come after our loaders."""
+    return [type(stage).__name__.lstrip("_") for stage in stages(data) if not hasattr(stage, _ATTRIBUTE)]
+
+
+def loaders_in(data: Data) -> list[Loader]:
+    """Those of our loaders that `data` is, or is made from."""
+    return [getattr(stage, _ATTRIBUTE) for stage in stages(data) if hasattr(stage, _ATTRIBUTE)]
+
+
+def loader_of(data: Data) -> Loader | None:
+    """The loader whose batches `data` yields one for one, be it through a `map`."""
+    found = loaders_in(data)
+    return found[0] if found and all(kind in _ONE_TO_ONE for kind in kinds(data)) else None
+
+
+@contextlib.contextmanager
+def unmoved(data: Data) -> Iterator[None]:
+    """Lets a block read `data`, and puts the loaders in it back where they were."""
+    starts = [(position, position.next_pass, position.next_batch) for _, position in loaders_in(data)]
+    try:
+        yield
+    finally:
+        for position, pass_number, batch in starts:
+            position.seek(pass_number, batch)

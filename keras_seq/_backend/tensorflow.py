@@ -1,0 +1,24 @@
+"""TensorFlow, imported on first use, so that the package imports without it."""
+
+import importlib
+import sys
+from typing import Any
+
+import keras
+
+
+class _Deferred:
+    def __getattr__(self, name: str) -> Any:
+        return getattr(importlib.import_module("tensorflow"), name)
+
+
+tf = _Deferred()
+
+
+def is_backend() -> bool:
+    return keras.backend.backend() == "tensorflow"
+
+
+def is_dataset(data: object) -> bool:
+    """Whether `data` is a `tf.data.Dataset`, found without importing TensorFlow."""
+    return sys.modules.get("tensorflow") is not None and isinstance(data, tf.data.Dataset)

@@ -1,0 +1,1 @@
+"""What every part shares and that needs no Keras."""

@@ -1,0 +1,49 @@
+"""Argument checks, worded alike across the package."""
+
+import difflib
+import math
+import numbers
+from collections.abc import Collection, Iterable
+from typing import TypeVar
+
+T = TypeVar("T")
+
+
+def integer(name: str, value: object, minimum: int = 1) -> int:
+    """Returns `value` as an int, or raises unless it is a whole number of at least `minimum`."""
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < minimum:
+        raise ValueError(f"`{name}` must be an integer, {minimum} or more. Received: {name}={value!r}")
+    return int(value)
+
+
+def number(name: str, value: object, low: float = 0, high: float = math.inf, ends: str = "[)") -> float:
+    """Returns `value` as a float, or raises unless it lies in the interval, whose brackets are `ends`."""
+    if isinstance(value, numbers.Real) and not isinstance(value, bool):
+        x = float(value)
+        if (low <= x if ends[0] == "[" else low < x) and (x <= high if ends[1] == "]" else x < high):
+            return x
+    raise ValueError(f"`{name}` must be a number in {ends[0]}{low:g}, {high:g}{ends[1]}. Received: {name}={value!r}")
+
+
+def choice(name: str, value: T, options: Collection[object]) -> T:
+    """Returns `value`, or raises unless it is one of `options`."""
+    if value not in list(options):
+        raise ValueError(f"`{name}` must be one of {list(options)}. Received: {name}={value!r}")
+    return value
+
+
+def suggestion(word: object, known: Iterable[object]) -> str:
+    """A sentence, led by a space, that names the nearest of `known`. Empty if none is near."""
+    by_lower_case = {str(option).lower(): option for option in known}
+    near = difflib.get_close_matches(str(word).lower(), by_lower_case, n=1)
+    return f" Did you mean {by_lower_case[near[0]]!r}?" if near else ""
+
+
+def format_version(path: object, found: object, supported: int) -> None:
+    """Refuses a file whose format this release does not know."""
+    if not isinstance(found, numbers.Integral) or int(found) < 1:
+        raise ValueError(f"{path} has no valid format version. Expected 1 to {supported}, found {found!r}.")
+    if int(found) > supported:
+        raise ValueError(
+            f"{path} has format version {found}, and this release reads up to version {supported}. Upgrade keras_seq."
+        )

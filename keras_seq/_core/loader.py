@@ -1,0 +1,73 @@
+"""What a loader holds, and where it is in its passes. Free of TensorFlow, so that callbacks can steer it."""
+
+import dataclasses
+import json
+import os
+import random
+import threading
+import zlib
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from keras_seq._core import checks
+
+
+@dataclasses.dataclass(frozen=True)
+class Description:
+    """What does not change as a loader is read."""
+
+    size: int
+    batch_size: int
+    batches: int
+    shuffle: bool
+    #: Raises, naming the place, unless every label is a whole number below its argument.
+    check_labels: Callable[[int], None]
+    #: For an encoded table, the number of ids of each field, by name.
+    field_sizes: Mapping[str, int] | None = None
+
+
+class Position:
+    """Where the next iterator starts. Each claims a pass when it is first read, not when it is made.
+
+    Keras makes iterators that it never reads, so counting those would make the order depend on its internals.
+    """
+
+    def __init__(self, seed: int, batches: int) -> None:
+        self.seed, self.next_pass, self.next_batch = seed, 0, 0
+        self._batches, self._lock = batches, threading.Lock()
+
+    def seek(self, pass_number: int, batch: int = 0) -> None:
+        """Makes the next iterator start `batch` batches after the start of a pass."""
+        with self._lock:
+            self.next_pass, self.next_batch = pass_number + batch // self._batches, batch % self._batches
+
+    def claim(self) -> tuple[int, int, int]:
+        """Returns the seed, pass and batch at which a new iterator starts."""
+        with self._lock:
+            claimed = self.seed, self.next_pass, self.next_batch
+            self.next_pass, self.next_batch = self.next_pass + 1, 0
+            return claimed
+
+
+class Loader(NamedTuple):
+    description: Description
+    position: Position
+
+
+def choose_seed(seed: int | None) -> int:
+    """Checks a seed, or draws one in a way that `keras.utils.set_random_seed` governs."""
+    if seed is not None:
+        if checks.integer("seed", seed, 0) >= 2**63:
+            raise ValueError(f"`seed` must be below 2**63. Received: seed={seed}")
+        return int(seed)
+    if cluster := os.environ.get("TF_CONFIG"):
+        # Workers cut their shares from the same batches, so they must agree without talking to each other.
+        return zlib.crc32(json.dumps(json.loads(cluster).get("cluster"), sort_keys=True).encode())
+    return random.getrandbits(32)
+
+
+def pass_generator(seed: int, pass_number: int) -> np.random.RandomState:
+    """The randomness of one pass. Unlike `default_rng`, `RandomState` is the same in every NumPy release."""
+    return np.random.RandomState([seed & 0xFFFFFFFF, seed >> 32, pass_number])

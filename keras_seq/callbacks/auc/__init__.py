@@ -1,0 +1,5 @@
+"""Exact AUC on held-out data."""
+
+from keras_seq.callbacks.auc._callback import AUC
+
+__all__ = ["AUC"]

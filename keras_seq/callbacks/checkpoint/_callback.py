@@ -1,0 +1,111 @@
+"""Checkpoints from which a run ends exactly where an unbroken one would."""
+
+import dataclasses
+from collections.abc import Sequence
+
+import keras
+
+from keras_seq._backend.fit_loop import FitLoop
+from keras_seq._core import checks
+from keras_seq._core.types import Logs, PathLike
+from keras_seq.callbacks.checkpoint import _model as models
+from keras_seq.callbacks.checkpoint import _tracking as tracking
+from keras_seq.callbacks.checkpoint._folder import CheckpointFolder
+from keras_seq.callbacks.checkpoint._options import Options
+from keras_seq.callbacks.checkpoint._run import Run
+
+
+class Checkpoint(keras.callbacks.Callback):
+    """Saves a run, and resumes it when the same script or cell runs again.
+
+    With a keras_seq loader as the training data, the result on a CPU is that of an unbroken run, bit for bit. It saves
+    weights, optimizer, seed generators, running metrics, position and history, and the state of `EarlyStopping`,
+    `ReduceLROnPlateau`, `ModelCheckpoint` and every callback that has `get_state` and `set_state`. It also saves when
+    training is stopped, on Ctrl-C or a notebook's interrupt, and on SIGTERM.
+
+    Args:
+        directory: Where the checkpoints, `best.keras` and `history.csv` go. Other files there are left alone.
+        track: More to save: loaders, callbacks, and any object with `get_state()` and `set_state(state)`, where state
+            is a nest of numbers, strings and arrays. What `fit` itself was given is found without this.
+        every_epochs, every_steps, every_minutes: When to save. None turns one off.
+        keep: How many checkpoints to keep.
+        monitor: A logged value, such as `"val_loss"`, by which `best.keras` is chosen.
+        mode: `"min"`, `"max"`, or `"auto"`, which maximises names such as AUC and accuracy.
+        resume: If False, training starts afresh, and an earlier run is moved into a subfolder.
+
+    Example:
+
+    >>> callbacks = [Checkpoint("runs/first", monitor="val_loss")]
+    """
+
+    def __init__(
+        self,
+        directory: PathLike,
+        track: Sequence[object] = (),
+        every_epochs: int | None = 1,
+        every_steps: int | None = None,
+        every_minutes: float | None = 10,
+        keep: int = 3,
+        monitor: str | None = None,
+        mode: str = "auto",
+        resume: bool = True,
+    ) -> None:
+        super().__init__()
+        if not isinstance(track, list | tuple):
+            raise ValueError(f"`track` must be a list, as in track=[train]. Received: {type(track).__name__}")
+        for i, thing in enumerate(track):
+            is_ours = type(thing).__module__.startswith("keras_seq.callbacks")
+            if not (is_ours or tracking.is_trackable(thing) or hasattr(thing, "element_spec")):
+                raise ValueError(
+                    "`track` takes loaders, Keras's monitoring callbacks, and objects with `get_state` and "
+                    f"`set_state`. Received: track[{i}] of type {type(thing).__name__}"
+                )
+        self.directory, self.track, self.monitor, self.resume = directory, list(track), monitor, resume
+        self.every_epochs = None if every_epochs is None else checks.integer("every_epochs", every_epochs)
+        self.every_steps = None if every_steps is None else checks.integer("every_steps", every_steps)
+        self.every_minutes = None if every_minutes is None else checks.number("every_minutes", every_minutes)
+        self.keep = checks.integer("keep", keep)
+        self.mode = checks.choice("mode", mode, ["auto", "min", "max"])
+
+    def on_train_begin(self, logs: Logs | None = None) -> None:
+        loop = FitLoop.current()
+        if loop is None:
+            raise RuntimeError("Checkpoint works only inside `model.fit`.")
+        callbacks = loop.callback_list.callbacks
+        if sum(isinstance(callback, Checkpoint) for callback in callbacks) > 1:
+            raise ValueError("A `fit` can resume from only one Checkpoint. Received several.")
+        options = Options(**{field.name: getattr(self, field.name) for field in dataclasses.fields(Options)})
+        run = Run(options, loop, self.params)
+        # `fit` is walking the old list, so `run` begins after all the others. Every later hook goes through it alone.
+        callbacks.append(run)
+        loop.callback_list.callbacks = [run]
+
+    def on_train_batch_end(self, batch: int, logs: Logs | None = None) -> None:
+        """Defined so that Keras calls this hook in step with training, and not from a thread."""
+
+    def on_test_batch_end(self, batch: int, logs: Logs | None = None) -> None:
+        """Likewise."""
+
+    def restore(self, model: keras.Model, which: str = "last") -> None:
+        """Loads a checkpoint into a built model, without training.
+
+        Args:
+            model: A model like the one that was saved. If it is compiled alike, `"last"` restores its optimizer too.
+            which: `"last"`, or `"best"` by `monitor`.
+        """
+        checks.choice("which", which, ["last", "best"])
+        if not model.built:
+            raise ValueError("`model` must be built. Give it an `Input`, or call it on a batch first.")
+        folder = CheckpointFolder(self.directory)
+        state = folder.load()
+        if state is None:
+            raise FileNotFoundError(f"There is no checkpoint in {folder.path}.")
+        models.check_same(model, state["model"], folder.path, training=False)
+        if model.compiled and model.optimizer is not None and not model.optimizer.built:
+            model.optimizer.build(model.trainable_variables)
+        if which == "last":
+            models.restore(model, {**state["model"], **state["volatile"]})
+        elif best := folder.existing("best.keras"):
+            model.load_weights(best)
+        else:
+            raise FileNotFoundError(f"There is no best model in {folder.path}. Train with `monitor` to keep one.")

@@ -1,0 +1,177 @@
+"""The files of a run. docs/formats.md describes them."""
+
+import csv
+import hashlib
+import json
+import re
+import warnings
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import filelock
+import keras
+import numpy as np
+
+from keras_seq._core import checks, files
+from keras_seq._core.types import Config, Json, Nest, PathLike
+
+VERSION = 1
+_CHECKPOINT = re.compile(r"checkpoint-(\d{6,})-([0-9a-f]{16})\.npz")
+_LOCK, _OWNED = ".keras_seq.lock", ".keras_seq.json"
+
+
+class CheckpointFolder:
+    """Reads and writes one directory, and touches only files that it wrote."""
+
+    def __init__(self, directory: PathLike) -> None:
+        self.path = Path(directory).expanduser()
+        self._lock: filelock.BaseFileLock | None = None
+
+    def lock(self) -> None:
+        """Takes the directory. The system drops the lock when its process dies."""
+        self.path.mkdir(parents=True, exist_ok=True)
+        lock = filelock.FileLock(self.path / _LOCK, thread_local=False)
+        try:
+            lock.acquire(timeout=0)
+        except filelock.Timeout:
+            raise RuntimeError(f"Another run is using {self.path}. Stop it, or choose another directory.") from None
+        self._lock = lock
+        for leftover in self.path.glob(f"{files.PARTIAL_PREFIX}*"):
+            if leftover.is_file():
+                leftover.unlink()
+
+    def unlock(self) -> None:
+        if self._lock is not None:
+            self._lock.release()
+            self._lock = None
+
+    def checkpoints(self) -> list[tuple[int, Path]]:
+        """Serial numbers and paths, oldest first."""
+        matches = ((_CHECKPOINT.fullmatch(path.name), path) for path in self.path.glob("checkpoint-*.npz"))
+        return sorted((int(match[1]), path) for match, path in matches if match)
+
+    def save(self, state: Nest, keep: int) -> None:
+        arrays: Config = {}
+        text = json.dumps({"version": VERSION, "state": _encode(state, arrays, "state")})
+        older = self.checkpoints()
+        partial = files.partial_path(self.path / "checkpoint.npz")
+        try:
+            np.savez(partial, index=np.frombuffer(text.encode(), "uint8"), **arrays)
+            serial = older[-1][0] + 1 if older else 1
+            files.commit(partial, self.path / f"checkpoint-{serial:06d}-{_digest(partial)}.npz")
+        finally:
+            partial.unlink(missing_ok=True)
+        for _, path in older[: max(0, len(older) + 1 - keep)]:
+            path.unlink()
+
+    def load(self) -> Nest:
+        """The newest whole checkpoint's state, or None if there is no checkpoint at all."""
+        damaged: list[Path] = []
+        for _, path in reversed(self.checkpoints()):
+            if not path.exists() or not path.stem.endswith(_digest(path)):  # Another worker may have set it aside.
+                damaged.append(path)
+                continue
+            with np.load(path) as arrays:
+                index = json.loads(arrays["index"].tobytes())
+                checks.format_version(path, index.get("version"), VERSION)
+                state = _decode(index["state"], arrays)
+            for newer in damaged:
+                warnings.warn(f"The checkpoint {newer} is damaged. Falling back to {path.name}.", stacklevel=2)
+                if self._lock is not None:
+                    newer.replace(newer.with_suffix(".damaged"))  # So that it does not count among those kept.
+            return state
+        if damaged:
+            raise ValueError(f"Every checkpoint in {self.path} is damaged. Pass resume=False to start afresh.")
+        return None
+
+    def _owned(self) -> dict[str, str]:
+        marker = self.path / _OWNED
+        if not marker.exists():
+            return {}
+        record = json.loads(marker.read_text("utf-8"))
+        checks.format_version(marker, record.get("version"), VERSION)
+        return {role: Path(name).name for role, name in record["files"].items()}
+
+    def existing(self, role: str) -> Path | None:
+        """Our "best.keras" or "history.csv", if written."""
+        name = self._owned().get(role)
+        return self.path / name if name and (self.path / name).exists() else None
+
+    def _claim(self, role: str) -> Path:
+        """Where `role` goes: under that name, unless a file that is not ours already has it."""
+        owned = self._owned()
+        if role not in owned:
+            path = self.path / role
+            while path.exists():
+                path = path.with_suffix(f".keras_seq{path.suffix}")
+            if path.name != role:
+                warnings.warn(f"Checkpoint did not write {self.path / role}, so it writes {path.name}.", stacklevel=2)
+            owned[role] = path.name
+            with files.written_aside(self.path / _OWNED) as partial:
+                partial.write_text(json.dumps({"version": VERSION, "files": owned}), "utf-8")
+        return self.path / owned[role]
+
+    def save_best(self, model: keras.Model) -> None:
+        with files.written_aside(self._claim("best.keras")) as partial:
+            model.save(partial)
+
+    def save_history(self, rows: list[Config]) -> None:
+        columns = list(dict.fromkeys(["epoch", *(name for row in rows for name in row)]))
+        with (
+            files.written_aside(self._claim("history.csv")) as partial,
+            partial.open("w", encoding="utf-8", newline="") as file,
+        ):
+            table = [columns, *([row.get(name, "") for name in columns] for row in rows)]
+            csv.writer(file).writerows([files.as_cell(value) for value in row] for row in table)
+
+    def move_aside(self) -> Path | None:
+        """Moves an earlier run's files into a new subfolder, and returns it."""
+        extras = [path for role in self._owned() if (path := self.existing(role))]
+        files = [*(path for _, path in self.checkpoints()), *extras]
+        if not files:
+            return None
+        number = 1
+        while (target := self.path / f"earlier-{number}").exists():
+            number += 1
+        target.mkdir()
+        for path in [*files, self.path / _OWNED]:
+            if path.exists():
+                path.replace(target / path.name)
+        return target
+
+
+def _digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:16]
+
+
+def _encode(value: Nest, arrays: dict[str, Any], place: str) -> Json:
+    """JSON in which every container is tagged with its type, and arrays are set aside in `arrays`."""
+    if keras.ops.is_tensor(value) or isinstance(value, keras.Variable):
+        value = keras.ops.convert_to_numpy(value)
+    if isinstance(value, np.ndarray | np.generic) and value.dtype != object:
+        name = str(len(arrays))
+        # NumPy's files do not know bfloat16 and the 8-bit floats, which float32 holds exactly.
+        arrays[name] = value.astype("float32") if "float" in value.dtype.name and value.dtype.isbuiltin == 2 else value
+        return {"array" if isinstance(value, np.ndarray) else "scalar": name}
+    if value is None or isinstance(value, bool | int | float | str):
+        return value
+    if isinstance(value, dict):
+        return {"dict": [[_encode(k, arrays, place), _encode(v, arrays, f"{place}[{k!r}]")] for k, v in value.items()]}
+    if isinstance(value, list | tuple):
+        items = [_encode(item, arrays, f"{place}[{i}]") for i, item in enumerate(value)]
+        return {"tuple" if isinstance(value, tuple) else "list": items}
+    raise TypeError(f"Checkpoint saves nests of numbers, strings and arrays, but {place} is a {type(value).__name__}.")
+
+
+def _decode(value: Json, arrays: Mapping[str, np.ndarray]) -> Nest:
+    if not isinstance(value, dict):
+        return value
+    ((kind, content),) = value.items()
+    if kind in ("array", "scalar"):
+        return arrays[content] if kind == "array" else arrays[content][()]
+    if kind == "dict":
+        return {_decode(key, arrays): _decode(item, arrays) for key, item in content}
+    items = [_decode(item, arrays) for item in content]
+    return tuple(items) if kind == "tuple" else items

@@ -1,0 +1,1 @@
+"""What all loaders share: batching, order and position."""

@@ -1,0 +1,41 @@
+"""What a file format provides to become a loader."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from keras_seq._core.types import Nest, Shape, Tensor
+
+
+class Source:
+    """A fixed number of examples. A file format subclasses this and hands an instance to `make_dataset`."""
+
+    #: Examples in one pass.
+    size: int
+    #: The dtype and the shape of one example, for each array that `read` yields. Bytes have the dtype "string".
+    columns: list[tuple[np.dtype | str, Shape]]
+    #: Roughly the size of one example, where `columns` does not tell.
+    example_bytes: int | None = None
+    #: For encoded ids, how many each field has, by name.
+    field_sizes: dict[str, int] | None = None
+
+    def read(self, rng: np.random.RandomState | None, start: int, step: int) -> Iterator[list[np.ndarray]]:
+        """Yields one pass from its example number `start`, `step` examples at a time, and then what remains.
+
+        The order must depend on `rng` alone, which is None when unshuffled.
+        """
+        raise NotImplementedError
+
+    def decode(self, *columns: Tensor) -> Nest:
+        """Makes the dataset's element from one batch of the columns, with TensorFlow ops."""
+        return columns if len(columns) > 1 else columns[0]
+
+    def check_labels(self, num_classes: int) -> None:
+        """Raises if a label is not a class number. Sources that cannot tell cheaply do nothing."""
+
+
+def index_blocks(size: int, rng: np.random.RandomState | None, start: int, step: int) -> Iterator[np.ndarray]:
+    """Example numbers for `Source.read`, in a full shuffle or in order."""
+    order = None if rng is None else rng.permutation(size)
+    for first in range(start, size, step):
+        yield np.arange(first, min(first + step, size)) if order is None else order[first : first + step]

@@ -1,0 +1,132 @@
+"""TFRecord files, ours and anybody's."""
+
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+import pandas as pd
+
+from keras_seq._core import checks
+from keras_seq._core.types import ArrayLike, Dataset, PathLike, Paths
+from keras_seq.data._loading.dataset import make_dataset
+from keras_seq.data.tfrecords import _schema as schema
+from keras_seq.data.tfrecords._index import Index
+from keras_seq.data.tfrecords._source import RecordSource
+from keras_seq.data.tfrecords._writer import write
+
+
+def write_tfrecords(
+    directory: PathLike,
+    examples: Iterable[Mapping[str, ArrayLike]],
+    shard_size: int = 10_000,
+    compression: str | None = None,
+) -> list[Path]:
+    """Writes standard `tf.train.Example` shards, and a manifest that keeps dtypes, shapes and counts.
+
+    Args:
+        directory: A new or empty folder. Nothing appears in it until every example is written.
+        examples: Dicts of arrays, numbers and strings. A feature keeps its dtype and shape, except that its first axis
+            may vary. It may be left out or None. A Python float is a float64, and a Python int an int64.
+        shard_size: Examples in a file.
+        compression: None or `"gzip"`.
+
+    Returns:
+        The shards' paths.
+
+    Example:
+
+    >>> import tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     [path.name for path in write_tfrecords(folder, ({"n": n} for n in range(3)), shard_size=2)]
+    ['part-00000.tfrecord', 'part-00001.tfrecord']
+    """
+    shard_size = checks.integer("shard_size", shard_size)
+    checks.choice("compression", "gzip" if compression == "GZIP" else compression, [None, "gzip"])
+    if isinstance(examples, Mapping | str | bytes) or not isinstance(examples, Iterable):
+        raise ValueError(
+            f"`examples` must be an iterable of dicts, one for each example. Received: a {type(examples).__name__}"
+        )
+    return write(Path(directory).expanduser(), examples, shard_size, compression is not None)
+
+
+def tfrecord_dataset(
+    paths: Paths,
+    label: str | None = None,
+    features: Mapping[str, object] | Iterable[str] | None = None,
+    pad_value: object = None,
+    on_corrupt: str = "error",
+    *,
+    batch_size: int = 32,
+    shuffle: bool = False,
+    seed: int | None = None,
+    drop_remainder: bool = False,
+    repeat: bool = False,
+) -> Dataset:
+    """Reads `Example` or `SequenceExample` records, plain or gzip, with no schema needed.
+
+    One scan up front verifies every record, and infers the schema where there is no manifest. A feature whose length
+    varies is padded to the longest in its batch.
+
+    Args:
+        paths: A file, a folder, a glob or a list of them.
+        label: The feature to yield as `y`. It need not be in `features`.
+        features: The features to read, if not all: a list of names, or a dict of names to `(dtype, shape)` or None.
+            A numeric dtype decodes a feature of raw little-endian bytes. The first axis may be None.
+        pad_value: What fills short or absent values: a number, a string, or a dict of them by name. By default NaN
+            for floats, -1 for integers (which is the largest value if unsigned), False and `""`.
+        on_corrupt: `"error"` raises with the file and offset. `"skip"` drops the damaged records, and warns.
+        batch_size, shuffle, seed, drop_remainder, repeat: As in `array_dataset`. Gzip files cannot seek, so they are
+            shuffled through a buffer of up to 10,000 records.
+
+    Returns:
+        A dataset of dicts, or with `label` of `(x, y)`, where `x` is a tensor if one feature is left.
+
+    Example:
+
+    >>> import tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     _ = write_tfrecords(folder, [{"words": [5, 6], "topic": 1}, {"words": [7], "topic": 0}])
+    ...     x, y = next(iter(tfrecord_dataset(folder, label="topic")))
+    >>> x.numpy().tolist(), y.numpy().tolist()
+    ([[5, 6], [7, -1]], [1, 0])
+    """
+    checks.integer("batch_size", batch_size)  # A long scan should not end in this error.
+    if not isinstance(label, str | None):
+        raise ValueError(f"`label` must be the name of a feature, or None. Received: label={label!r}")
+    asked = schema.requests(features)
+    if asked and label is not None:
+        asked.setdefault(label, None)
+    index = Index(paths, asked, on_corrupt)
+    if label is not None:
+        schema.require_feature("label", label, sorted({*index.declared, *index.survey.names}))
+    fields = schema.resolve(index, asked, pad_value)
+    if label is not None and len(fields) == 1:
+        raise ValueError(f"`label` must leave a feature for `x`. Received: label={label!r}, the only one read")
+    return make_dataset(RecordSource(index, fields, label), batch_size, shuffle, seed, drop_remainder, repeat)
+
+
+def describe_tfrecords(paths: Paths, *, on_corrupt: str = "error") -> pd.DataFrame:
+    """Lists the features in TFRecord files, as `tfrecord_dataset` would yield them.
+
+    Args:
+        paths, on_corrupt: As in `tfrecord_dataset`.
+
+    Returns:
+        A row for each feature, indexed by name: its `dtype`, the `shape` of one example (None where it varies), the
+        number of `records` that have a value, and the number where it is `missing` or empty. If all its strings have
+        one length, `bytes` gives it, which is the clue to an array's raw bytes.
+
+    Example:
+
+    >>> import tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     _ = write_tfrecords(folder, [{"words": [5, 6], "topic": 1}, {"words": [7]}])
+    ...     describe_tfrecords(folder).loc["topic", ["dtype", "shape", "missing"]].to_dict()
+    {'dtype': 'int64', 'shape': (), 'missing': 1}
+    """
+    index, rows = Index(paths, None, on_corrupt), []
+    for field in schema.resolve(index, None, None):
+        records, sizes = field.seen.records, field.seen.byte_sizes
+        size = max(sizes) if field.dtype == "string" and len(sizes) == 1 else None
+        rows.append((field.name, field.dtype, field.shape, records, index.size - records, size))
+    table = pd.DataFrame(rows, columns=["feature", "dtype", "shape", "records", "missing", "bytes"])
+    return table.astype({"bytes": "Int64"}).set_index("feature")

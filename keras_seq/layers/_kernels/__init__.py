@@ -1,0 +1,1 @@
+"""Fast paths. Each gives the numbers of a portable path in its layer."""

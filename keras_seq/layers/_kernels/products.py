@@ -1,0 +1,45 @@
+"""Inner products of chosen pairs or triples of field vectors, by way of one batched matrix product."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from keras import ops
+
+from keras_seq._core.types import Tensor
+
+
+class Products:
+    """The plan for a fixed list of interactions, all of one order.
+
+    Each interaction is a "rest" (the elementwise product of all its fields but one) times the remaining field. So all
+    of them are entries of `rests @ fields^T`, and the gradient of the fields is a matrix of the same shape times the
+    rests. Fields and rests that no interaction uses are left out.
+    """
+
+    def __init__(self, interactions: Sequence[tuple[int, ...]], num_fields: int) -> None:
+        self.interactions, self.num_fields = interactions, num_fields
+        self.fields = sorted({field for interaction in interactions for field in interaction})
+        column = {field: i for i, field in enumerate(self.fields)}
+        splits = [[(each[:i] + each[i + 1 :], each[i]) for i in range(len(each))] for each in interactions]
+        self.rests = sorted({rest for split in splits for rest, _ in split})
+        row = {rest: i for i, rest in enumerate(self.rests)}
+        #: Where each interaction stands in the flattened `(rests, fields)` matrix.
+        self.entries = np.array([row[rest] * len(column) + column[field] for *_, (rest, field) in splits], "int32")
+        #: Which interaction belongs to each place of a `(num_fields, rests)` matrix, or their number if none does.
+        self.owners = np.full((num_fields, len(row)), len(interactions), "int32")
+        for number, split in enumerate(splits):
+            for rest, field in split:
+                self.owners[field, row[rest]] = number
+
+    def rest_vectors(self, x: Tensor) -> Tensor:
+        first, *others = (_select(x, list(fields)) for fields in zip(*self.rests, strict=True))
+        return first * others[0] if others else first
+
+    def values(self, x: Tensor) -> Tensor:
+        """`(batch, fields, dim)` to `(batch, interactions)`."""
+        matrix = ops.matmul(self.rest_vectors(x), ops.transpose(_select(x, self.fields), (0, 2, 1)))
+        return ops.take(ops.reshape(matrix, (-1, len(self.rests) * len(self.fields))), self.entries, axis=1)
+
+
+def _select(x: Tensor, fields: list[int]) -> Tensor:
+    return x if fields == list(range(x.shape[1])) else ops.take(x, np.array(fields, "int32"), axis=1)

@@ -1,0 +1,213 @@
+"""The base of the click models: a linear term and gated interactions over the fields' vectors."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Self
+
+import keras
+import numpy as np
+import pandas as pd
+from keras import ops
+
+from keras_seq._backend import cluster
+from keras_seq._backend.tensorflow import is_backend
+from keras_seq._core import checks
+from keras_seq._core.types import Config, Data, Dataset, Endpoint, FieldName, Nest, Shape, Tensor
+from keras_seq.layers import FieldEmbedding, GatedInteractions
+from keras_seq.metrics import PreciseAUC
+from keras_seq.models._base import fields, inputs
+from keras_seq.models._base.arguments import Argument
+from keras_seq.models._base.model import Model
+from keras_seq.optimizers import GRDA, LazyAdam
+
+FieldSizes = Mapping[Any, int] | Sequence[int]
+Interactions = Iterable[Sequence[FieldName]]
+
+
+class ClickModel(Model):
+    """A subclass adds terms of its own in `_extra_logits`, and sets `_READS_PAIR_VECTORS` if they need those."""
+
+    _READS_PAIR_VECTORS = False
+
+    field_sizes = Argument[dict[FieldName, int]]()
+    embedding_dim, order = Argument[int](), Argument[int]()
+    search, gated, l2 = Argument[bool](), Argument[bool](), Argument[float]()
+
+    def __init__(
+        self,
+        field_sizes: FieldSizes,
+        embedding_dim: int = 8,
+        order: int = 2,
+        interactions: Interactions | None = None,
+        search: bool = True,
+        gated: bool = True,
+        l2: float = 0.0,
+        **kwargs: Any,
+    ) -> None:
+        sizes = fields.named_sizes(field_sizes)
+        names = list(sizes)
+        chosen = None if interactions is None else fields.numbered(interactions, names)
+        arguments: Config = {
+            "field_sizes": sizes,
+            "embedding_dim": checks.integer("embedding_dim", embedding_dim),
+            "order": checks.choice("order", order, [2, 3]),
+            "interactions": None if chosen is None else [[names[i] for i in each] for each in chosen],
+            "search": bool(checks.choice("search", search, [True, False]) and gated),
+            "gated": bool(checks.choice("gated", gated, [True, False])),
+            "l2": checks.number("l2", l2),
+        }
+        super().__init__(arguments, **kwargs)
+        self._bias = self.add_weight((), "zeros", name="bias", autocast=False)
+        self._linear = self._table("linear", 1, embeddings_initializer="zeros")
+        tables, terms = {}, {}
+        for size, name in ((2, "pair"), (3, "triple")):
+            members = None if chosen is None else [each for each in chosen if len(each) == size]
+            if members or (chosen is None and size <= min(order, len(names))):
+                terms[name] = GatedInteractions(size, members, gated, name=f"{name}s", dtype=self.dtype_policy)
+                terms[name].build((None, len(names), embedding_dim))
+            if name in terms or (size == 2 and self._READS_PAIR_VECTORS):
+                tables[name] = self._table(f"{name}_vectors", embedding_dim)
+        self._tables, self._terms = tables, terms
+        self.built = True
+
+    def _table(self, name: str, width: int, **options: object) -> FieldEmbedding:
+        table = FieldEmbedding(self.field_sizes, width, l2=self.l2, name=name, dtype=self.dtype_policy, **options)
+        table.build((None, len(self.field_sizes)))
+        return table
+
+    def _extra_logits(self, vectors: dict[str, Tensor], training: bool) -> list[Tensor]:
+        return []
+
+    def compile(
+        self,
+        optimizer: keras.Optimizer | str | None = None,
+        loss: keras.Loss | str = "binary_crossentropy",
+        *,
+        gate_optimizer: keras.Optimizer | str | None = None,
+        **kwargs: Any,
+    ) -> None:
+        """Defaults: `LazyAdam(0.003)`, `GRDA(0.3, c=0.16, mu=0.5)` for the gates of a search, and `PreciseAUC`.
+
+        In a search the two are joined in a `MultiOptimizer`, under the names "weights" and "gates".
+        `optimizer="adam"` is the paper's Adam: 0.001, with epsilon 1e-8.
+        """
+        if gate_optimizer is not None and not self.search:
+            raise ValueError("`gate_optimizer` needs a model with search=True and gated=True.")
+        if isinstance(optimizer, str) and optimizer.lower() == "adam":
+            optimizer = keras.optimizers.Adam(1e-3, epsilon=1e-8)
+        optimizer = LazyAdam(3e-3) if optimizer is None else keras.optimizers.get(optimizer)
+        if self.search:
+            optimizer = _with_gates(optimizer, gate_optimizer)
+        if "metrics" not in kwargs and "weighted_metrics" not in kwargs:
+            kwargs["weighted_metrics"] = [PreciseAUC()]
+        if is_backend():
+            kwargs.setdefault("jit_compile", False)  # XLA over the whole step would slow the sparse updates.
+        super().compile(optimizer, loss, **kwargs)
+
+    def call(self, ids: Tensor, training: bool = False) -> Tensor:
+        self.compute_output_shape(ids.shape)
+        vectors = {name: table(ids) for name, table in self._tables.items()}
+        logits = [ops.sum(self._linear(ids), axis=1), *self._extra_logits(vectors, training)]
+        logits += [term(vectors[name], training=training) for name, term in self._terms.items()]
+        return keras.activations.sigmoid(sum(ops.cast(logit, self.variable_dtype) for logit in logits) + self._bias)
+
+    def compute_loss(
+        self,
+        x: Tensor = None,
+        y: Tensor = None,
+        y_pred: Tensor = None,
+        sample_weight: Tensor = None,
+        training: bool = True,
+    ) -> Tensor:
+        if self._penalty is not None and cluster.replicas() > 1:
+            # Replicas in one process share a layer's list of losses, and overwrite it while one waits for the others.
+            for table in (self._linear, *self._tables.values()):
+                table(x)
+        return super().compute_loss(x, y, y_pred, sample_weight, training)
+
+    def compute_output_shape(self, input_shape: Shape) -> Shape:
+        width = len(self.field_sizes)
+        if len(input_shape) != 2 or input_shape[1] != width:
+            raise ValueError(f"Ids must have the shape (batch, {width}). Received: shape {tuple(input_shape)}")
+        return input_shape[0], 1
+
+    def interactions(self) -> pd.DataFrame:
+        """A table of `fields` (a tuple of names), `gate` and `kept` (the gate is not 0), by falling size of gate."""
+        names = list(self.field_sizes)
+        members = [tuple(names[i] for i in each) for term in self._terms.values() for each in term.interactions]
+        gates = [_gates_of(term) for term in self._terms.values()]
+        gate = np.concatenate([[], *gates]) + 0.0  # Adding zero turns -0.0 into 0.0.
+        table = pd.DataFrame({"fields": pd.Series(members, dtype=object), "gate": gate, "kept": gate != 0})
+        return table.sort_values("gate", key=abs, ascending=False, kind="stable", ignore_index=True)
+
+    def pruned(self, keep: float | None = None, warm_start: bool = False) -> Self:
+        """A new, uncompiled model with `search=False` that has only the kept interactions.
+
+        Args:
+            keep: Instead of the kept ones, this share of all interactions: the strongest.
+            warm_start: Whether to start from this model's weights. The paper retrains from scratch.
+        """
+        table = self.interactions()
+        count = table["kept"].sum() if keep is None else round(checks.number("keep", keep, 0, 1, "[]") * len(table))
+        arguments = {**self._arguments.value, "interactions": list(table["fields"][:count]), "search": False}
+        model = type(self)(**arguments, dtype=self.dtype_policy)
+        if warm_start:
+            model._bias.assign(ops.convert_to_numpy(self._bias))
+            for layer in model.layers:
+                if isinstance(layer, GatedInteractions):
+                    _copy_gates(self.get_layer(layer.name), layer)
+                else:
+                    layer.set_weights(self.get_layer(layer.name).get_weights())
+        return model
+
+    def _check_inputs(self, x: Data) -> None:
+        fields.check_ids(x, self.field_sizes)
+
+    def _check_targets(self, y: np.ndarray | Dataset, name: str) -> None:
+        inputs.check_labels(y, 2, name, " That is one label, 0 or 1.")
+
+    def _signature(self) -> keras.InputSpec:
+        return keras.InputSpec(shape=(None, len(self.field_sizes)), dtype="int32", name="ids")
+
+    def _endpoints(self, input_signature: Nest, preprocessing: keras.Layer | None = None) -> dict[str, Endpoint]:
+        if preprocessing is None:
+            return super()._endpoints(input_signature)
+        if hasattr(preprocessing, "to_keras"):
+            raise TypeError("`preprocessing` must be a layer. Pass `encoder.to_keras()`.")
+        signature = input_signature or [preprocessing.input_signature]
+        return {"serve": (lambda columns: self(preprocessing(columns)), signature)}
+
+    def get_config(self) -> Config:
+        # As pairs, because JSON would turn numbers that are names into strings, and may reorder a dict.
+        return {
+            **super().get_config(),
+            "field_sizes": [list(item) for item in self.field_sizes.items()],
+        }
+
+    @classmethod
+    def from_config(cls, config: Config, custom_objects: Config | None = None) -> Self:
+        return cls(**{**config, "field_sizes": dict(config["field_sizes"])})
+
+
+def _gates_of(term: GatedInteractions) -> np.ndarray:
+    return ops.convert_to_numpy(term.gates) if term.gated else np.ones(len(term.interactions))
+
+
+def _copy_gates(source: GatedInteractions, target: GatedInteractions) -> None:
+    """Takes the gates and statistics of `target`'s interactions from a layer that has them all."""
+    position = {each: i for i, each in enumerate(source.interactions)}
+    columns = [position[each] for each in target.interactions]
+    target.set_weights([value[columns] if value.ndim else value for value in source.get_weights()])
+
+
+def _with_gates(optimizer: keras.Optimizer, gate_optimizer: keras.Optimizer | str | None) -> keras.Optimizer:
+    if isinstance(optimizer, keras.optimizers.LossScaleOptimizer):
+        inner = _with_gates(optimizer.inner_optimizer, gate_optimizer)
+        return keras.optimizers.LossScaleOptimizer(inner, optimizer.initial_scale, optimizer.dynamic_growth_steps)
+    if isinstance(optimizer, keras.optimizers.MultiOptimizer):
+        if gate_optimizer is not None:
+            raise ValueError("A MultiOptimizer already says what trains the gates. Leave out `gate_optimizer`.")
+        return optimizer
+    gate_optimizer = GRDA(0.3, c=0.16, mu=0.5) if gate_optimizer is None else keras.optimizers.get(gate_optimizer)
+    optimizer.name, gate_optimizer.name = "weights", "gates"
+    by_path = keras.optimizers.OptimizerMap(optimizer, {"(.*/)?gates": gate_optimizer})
+    return keras.optimizers.MultiOptimizer(by_path, loss_scale_factor=optimizer.loss_scale_factor)

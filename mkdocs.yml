@@ -1,0 +1,44 @@
+site_name: keras_seq
+site_dir: build/site
+theme: readthedocs
+hooks: [docs/_hooks.py]
+exclude_docs: _hooks.py
+validation:
+  omitted_files: warn
+  unrecognized_links: warn
+  anchors: warn
+markdown_extensions:
+  - toc: { permalink: true }
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            filters: ["!^_"]
+            heading_level: 2
+            inherited_members: true
+            merge_init_into_class: true
+            separate_signature: true
+            show_bases: false
+            show_root_toc_entry: false
+            show_source: false
+            docstring_section_style: list
+            # One entry may cover several arguments, and the types are in the signature.
+            docstring_options: { warn_unknown_params: false, warn_missing_types: false, returns_named_value: false, returns_multiple_items: false }
+nav:
+  - Start: index.md
+  - Guides: [signals.md, regression.md, clicks.md, tfrecords.md, layer-lists.md, callbacks.md, serving.md, command-line.md, from-tf1.md]
+  - API reference:
+      - api/models.md
+      - api/layers.md
+      - api/callbacks.md
+      - api/data.md
+      - api/optimizers.md
+      - api/losses.md
+      - api/metrics.md
+      - api/datasets.md
+      - api/distribute.md
+      - api/plots.md
+  - Reference: [formats.md, benchmarks.md]
+  - Development: [architecture.md, contributing.md]
