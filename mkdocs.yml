@@ -2,7 +2,7 @@ site_name: keras_seq
 site_dir: build/site
 theme: readthedocs
 hooks: [docs/_hooks.py]
-exclude_docs: _hooks.py
+exclude_docs: "_*"
 validation:
   omitted_files: warn
   unrecognized_links: warn
@@ -15,6 +15,7 @@ plugins:
       handlers:
         python:
           options:
+            extensions: [docs/_docstrings.py]
             filters: ["!^_"]
             heading_level: 2
             inherited_members: true
