@@ -1,49 +1,46 @@
-"""Kills a run with SIGKILL at 50 random moments, and compares its end with an unbroken run's."""
+"""Kills runs with SIGKILL at 1,000 random moments, and compares each end with that of a run that had no Checkpoint.
+
+`python -m benchmarks.kills [BACKEND KILLS]`. The kills are spread evenly over the kinds of data that the tests use.
+"""
 
 import hashlib
 import multiprocessing
 import os
 import random
+import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
 
-import numpy as np
+# Each start on TensorFlow or JAX compiles the model again, which takes most of the time.
+KILLS = {"torch": 840, "tensorflow": 120, "jax": 40}
+_MOST_STEPS = 3
 
-KILLS, EPOCHS = 50, 60
 
-
-def train(folder, report):
+def train(kind, epochs, folder, report):
     import keras
 
     import keras_seq as ks
+    from tests.callbacks import kinds
 
     sys.stdout = Path(os.devnull).open("w")  # noqa: SIM115
-    keras.utils.set_random_seed(0)
-    x, y = ks.datasets.make_signals(300, length=6)
-    layers = keras.layers
-    hidden = [layers.LSTM(8, dropout=0.2, recurrent_dropout=0.2), layers.BatchNormalization(), layers.Dropout(0.2)]
-    model = keras.Sequential([keras.Input((6, 2)), *hidden, layers.Dense(3, "softmax")])
-    model.compile("adam", "sparse_categorical_crossentropy")
     callbacks = [
         keras.callbacks.LambdaCallback(on_train_batch_end=lambda batch, logs: report.send("step")),
-        ks.callbacks.LearningRateDecay(0.99),
-        keras.callbacks.EarlyStopping(patience=EPOCHS, restore_best_weights=True),
+        keras.callbacks.EarlyStopping(patience=epochs),
         keras.callbacks.ReduceLROnPlateau(patience=3, factor=0.9),
-        ks.callbacks.Checkpoint(folder, every_steps=2, monitor="val_loss"),
+        # It undoes most of the script's own decay, or the late epochs would change no weight.
+        ks.callbacks.LearningRateDecay(1.1),
+        *([ks.callbacks.Checkpoint(folder, every_steps=1, monitor="val_loss")] if folder else []),
     ]
-    data = ks.data.array_dataset(x[:200], y[:200], batch_size=20, shuffle=True)
-    model.fit(data, validation_data=(x[200:], y[200:]), epochs=EPOCHS, shuffle=False, verbose=0, callbacks=callbacks)
-    variables = [*model.variables, *model.optimizer.variables, *keras.saving.load_model(folder / "best.keras").weights]
-    content = b"".join(np.array(variable.numpy()).tobytes() for variable in variables)
-    report.send(hashlib.sha256(content + (folder / "history.csv").read_bytes()).hexdigest())
+    model = kinds.train(kinds.DATA[kind], kinds.normalised, *callbacks, epochs=epochs)
+    report.send(hashlib.sha256(repr(kinds.outcome(model)).encode()).hexdigest())
 
 
-def run(context, folder, steps=None, seconds=0.0):
+def run(context, *arguments, steps=None, seconds=0.0):
     """The digest of the finished run, or None if it was killed `seconds` after making `steps`."""
     ours, theirs = context.Pipe()
-    process = context.Process(target=train, args=(folder, theirs))
+    process = context.Process(target=train, args=(*arguments, theirs))
     process.start()
     theirs.close()
     made = 0
@@ -56,17 +53,31 @@ def run(context, folder, steps=None, seconds=0.0):
     return None if message == "step" else message
 
 
+def main(backend, total):
+    from tests.callbacks.kinds import DATA
+
+    # Forking from a server that has imported the libraries saves most of each start.
+    context, rng, all_equal = multiprocessing.get_context("forkserver"), random.Random(0), True
+    context.set_forkserver_preload(["tensorflow", "torch", "keras_seq", "tests.callbacks.kinds"])
+    each = total // len(DATA)
+    for kind, make in enumerate(DATA):
+        with tempfile.TemporaryDirectory() as scratch:
+            folder, kills, in_writes, epochs = Path(scratch), 0, 0, each + 2
+            for _ in range(each):
+                kills += (
+                    run(context, kind, epochs, folder, steps=rng.randint(1, _MOST_STEPS), seconds=rng.uniform(0, 0.03))
+                    is None
+                )
+                in_writes += any(folder.glob(".keras_seq-partial-*"))
+            equal = run(context, kind, epochs, folder) == run(context, kind, epochs, None)
+        print(f"{backend:<11}{make.__name__:<18}{kills:4} kills, {in_writes:3} in a write. Equal: {equal}", flush=True)
+        all_equal &= equal and kills == each
+    return all_equal
+
+
 if __name__ == "__main__":
-    # Forking from a server that has imported Keras saves most of each start.
-    context, rng = multiprocessing.get_context("forkserver"), random.Random(0)
-    context.set_forkserver_preload(["keras_seq"])
-    with tempfile.TemporaryDirectory() as scratch:
-        expected, folder, kills, in_writes = run(context, Path(scratch, "unbroken")), Path(scratch, "killed"), 0, 0
-        for _ in range(KILLS):
-            kills += run(context, folder, rng.randint(1, 10), rng.uniform(0, 0.05)) is None
-            in_writes += any(folder.glob(".keras_seq-partial-*"))
-        same = run(context, folder) == expected
-    print(
-        f"{kills} kills, {in_writes} of them in a write. Weights, optimizer, history and best model are equal: {same}"
-    )
-    sys.exit(not same or kills < KILLS)
+    if sys.argv[1:]:
+        os.environ["KERAS_BACKEND"] = sys.argv[1]
+        sys.exit(not main(sys.argv[1], int(sys.argv[2])))
+    calls = [[sys.executable, "-m", "benchmarks.kills", backend, str(total)] for backend, total in KILLS.items()]
+    sys.exit(max(map(subprocess.call, calls)))

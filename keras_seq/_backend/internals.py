@@ -1,7 +1,9 @@
 """Small uses of Keras's internals. `tests/_backend` has a test for each that fails when Keras changes it."""
 
 import inspect
+import sys
 import traceback
+from typing import Any
 
 import keras
 
@@ -36,12 +38,66 @@ def with_public_optimizers(config: Json) -> Json:
     return {key: with_public_optimizers(value) for key, value in config.items()} | public
 
 
-def fellow_callbacks(callback: keras.callbacks.Callback) -> list[keras.callbacks.Callback]:
-    """Inside a hook, the callbacks of the `CallbackList` that called it, or none. Keras does not tell a callback."""
+def calling_list() -> keras.callbacks.CallbackList | None:
+    """Inside a hook, the list that called it. Keras does not tell a callback."""
     for frame, _ in traceback.walk_stack(inspect.currentframe()):
         if frame.f_code.co_name.lstrip("_").startswith("on_"):
             caller = frame.f_locals.get("self")
             if isinstance(caller, keras.callbacks.CallbackList):
-                found = [inner for outer in caller.callbacks for inner in getattr(outer, "callbacks", [outer])]
-                return found if callback in found else []
-    return []
+                return caller
+    return None
+
+
+def fellow_callbacks(callback: keras.callbacks.Callback) -> list[keras.callbacks.Callback]:
+    """Inside a hook, all the callbacks of its `fit`, also inside one that forwards to its own `callbacks`. Or none."""
+    outers = getattr(calling_list(), "callbacks", [])
+    found = [inner for outer in outers for inner in getattr(outer, "callbacks", [outer])]
+    return found if callback in found else []
+
+
+def keep_hooks_in_step() -> None:
+    """With `callbacks=one`, and no list, Keras runs batch hooks in threads on JAX and PyTorch, whatever they do."""
+    if (callbacks := calling_list()) is not None:
+        callbacks._async_train = callbacks._async_test = False
+
+
+#: What Keras's callbacks carry from one step to the next.
+CALLBACK_STATE = {
+    keras.callbacks.EarlyStopping: ("wait", "stopped_epoch", "best", "best_weights", "best_epoch"),
+    keras.callbacks.ReduceLROnPlateau: ("wait", "cooldown_counter", "best"),
+    keras.callbacks.ModelCheckpoint: ("best", "_batches_seen_since_last_saving", "_last_batch_seen"),
+    keras.callbacks.SwapEMAWeights: ("_ema_weights_in_model",),
+    keras.callbacks.TensorBoard: ("_global_train_batch", "_global_test_batch", "_previous_epoch_iterations"),
+    keras.callbacks.CSVLogger: ("keys",),
+}
+
+
+def has_swapped(callback: keras.callbacks.SwapEMAWeights) -> bool:
+    return getattr(callback, "_ema_weights_in_model", False)
+
+
+def trained_by(optimizer: keras.Optimizer) -> list[keras.Variable]:
+    """The variables that an optimizer was built for."""
+    return list(getattr(optimizer, "_trainable_variables", ()))
+
+
+def averages_of(optimizer: keras.Optimizer) -> list[tuple[keras.Variable, keras.Variable]]:
+    """With `use_ema`, each variable that an optimizer trains, and its moving average."""
+    pairs = zip(trained_by(optimizer), getattr(optimizer, "_model_variables_moving_average", ()), strict=False)
+    return [(variable, average) for variable, average in pairs if average is not None]
+
+
+def all_layers(model: keras.Layer) -> list[keras.Layer]:
+    """The model and its layers at any depth. `layers` stops at the first that is not a model."""
+    return model._flatten_layers()
+
+
+def logits_behind(output: Tensor) -> Tensor | None:
+    """What a sigmoid or softmax was applied to, which Keras's losses use in place of the probabilities."""
+    return getattr(output, "_keras_logits", None)
+
+
+def global_seed_generator(make: bool = False) -> Any:
+    """The `SeedGenerator` that `keras.random` uses when given none. Making it draws from Python's generator."""
+    module = sys.modules[keras.random.SeedGenerator.__module__]
+    return module.global_seed_generator() if make else module.global_state.get_global_attribute("global_seed_generator")

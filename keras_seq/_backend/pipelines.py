@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Iterator
 
+from keras_seq._backend import tracing
 from keras_seq._backend.tensorflow import is_dataset
 from keras_seq._core.loader import Loader
 from keras_seq._core.types import Data, Dataset
@@ -27,6 +28,18 @@ def stages(data: Data) -> list[Dataset]:
 def kinds(data: Data) -> list[str]:
     """The class names of the stages that come after our loaders."""
     return [type(stage).__name__.lstrip("_") for stage in stages(data) if not hasattr(stage, _ATTRIBUTE)]
+
+
+def op_types(data: Data) -> list[set[str]]:
+    """For each stage that `kinds` names, the ops in its functions."""
+    later = [stage for stage in stages(data) if not hasattr(stage, _ATTRIBUTE)]
+    return [set().union(*(tracing.op_types(each.function.graph) for each in stage._functions())) for stage in later]
+
+
+def may_reorder(data: Data) -> bool:
+    """Whether a stage has been allowed to yield its elements in the order in which they happen to be ready."""
+    unordered = any(getattr(stage, "_deterministic", None) == "false" for stage in stages(data))
+    return unordered or (is_dataset(data) and data.options().deterministic is False)
 
 
 def loaders_in(data: Data) -> list[Loader]:

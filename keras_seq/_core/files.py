@@ -68,10 +68,16 @@ def partial_path(path: Path) -> Path:
 
 
 def commit(partial: Path, path: Path) -> None:
-    """Renames a finished file, once its bytes have reached the disk."""
+    """Renames a finished file, once its bytes have reached the disk, and sees that the new name reaches it too."""
     with partial.open("rb+") as file:
         os.fsync(file.fileno())
     partial.replace(path)
+    with contextlib.suppress(OSError):  # Windows, and some network drives, cannot sync a folder.
+        folder = os.open(path.parent, os.O_RDONLY)
+        try:
+            os.fsync(folder)
+        finally:
+            os.close(folder)
 
 
 def as_cell(value: object) -> object:

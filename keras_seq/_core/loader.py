@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from keras_seq._core import checks
+from keras_seq._core.types import Config
 
 
 @dataclasses.dataclass(frozen=True)
@@ -22,6 +23,10 @@ class Description:
     batch_size: int
     batches: int
     shuffle: bool
+    #: The seed that was asked for, if any.
+    seed: int | None
+    #: Reads the examples, or a sample of many, and returns a number that changes with them.
+    digest: Callable[[], int]
     #: Raises, naming the place, unless every label is a whole number below its argument.
     check_labels: Callable[[int], None]
     #: For an encoded table, the number of ids of each field, by name.
@@ -42,6 +47,13 @@ class Position:
         """Makes the next iterator start `batch` batches after the start of a pass."""
         with self._lock:
             self.next_pass, self.next_batch = pass_number + batch // self._batches, batch % self._batches
+
+    def get_state(self) -> Config:
+        return {"seed": self.seed, "next_pass": self.next_pass}
+
+    def set_state(self, state: Config) -> None:
+        self.seed = state["seed"]
+        self.seek(state["next_pass"])
 
     def claim(self) -> tuple[int, int, int]:
         """Returns the seed, pass and batch at which a new iterator starts."""

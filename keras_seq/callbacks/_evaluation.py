@@ -1,15 +1,19 @@
 """What the callbacks that evaluate a model share."""
 
 import contextlib
+import functools
 import math
+import sys
 from collections.abc import Collection, Iterator
 
 import keras
 import numpy as np
 
-from keras_seq._backend import pipelines
+from keras_seq._backend import internals, pipelines
 from keras_seq._backend.internals import fellow_callbacks
-from keras_seq._core.types import Data
+from keras_seq._core.types import Data, Logs, Tensor
+from keras_seq.callbacks._layer_state import recurrent_states
+from keras_seq.callbacks._optimizers import inner_optimizers
 
 _MONITORS = (keras.callbacks.EarlyStopping, keras.callbacks.ModelCheckpoint, keras.callbacks.ReduceLROnPlateau)
 _HIGHER_IS_BETTER = ("auc", "acc", "precision", "recall", "f1", "fbeta", "iou", "r2", "true_", "cosine", "correlation")
@@ -33,34 +37,59 @@ def prepare_monitors(logger: keras.callbacks.Callback, names: Collection[str]) -
                 callback.best = -math.inf if callback.mode == "max" else math.inf
 
 
-def volatile_variables(model: keras.Model) -> list[keras.Variable]:
-    """What evaluating changes: the metrics, and the seed generators, since recurrent layers always draw masks."""
+def spare_patience(logger: keras.callbacks.Callback, names: Collection[str]) -> None:
+    """Keeps the stock monitors that follow `logger` from counting this epoch, in which it did not measure `names`."""
+    fellows = fellow_callbacks(logger)
+    for callback in fellows[fellows.index(logger) :] if fellows else ():
+        if isinstance(callback, _MONITORS) and callback.monitor in names and hasattr(callback, "wait"):
+            callback.on_epoch_end = functools.partial(_end_epoch_uncounted, callback)
+
+
+def _end_epoch_uncounted(monitor: keras.callbacks.Callback, epoch: int, logs: Logs | None = None) -> None:
+    del monitor.on_epoch_end
+    counters = {name: getattr(monitor, name) for name in ("wait", "cooldown_counter") if hasattr(monitor, name)}
+    monitor.wait, monitor.cooldown_counter = -math.inf, 0
+    monitor.on_epoch_end(epoch, logs)
+    vars(monitor).update(counters)
+
+
+def seed_variables(model: keras.Model) -> list[keras.Variable]:
     weights = {id(weight) for weight in model.weights}
-    return [*model.metrics_variables, *(variable for variable in model.variables if id(variable) not in weights)]
+    return [variable for variable in model.variables if id(variable) not in weights]
 
 
-def values_of(variables: list[keras.Variable]) -> list[np.ndarray]:
+def values_of(variables: list[Tensor]) -> list[np.ndarray]:
     """Copies: on PyTorch the converted array shares the variable's memory."""
     return [np.array(keras.ops.convert_to_numpy(variable)) for variable in variables]
 
 
 @contextlib.contextmanager
-def undisturbed(model: keras.Model, data: Data) -> Iterator[None]:
-    """Lets a block evaluate `model` on `data` and leave no trace in the training run."""
-    variables = volatile_variables(model)
+def undisturbed(evaluator: keras.callbacks.Callback, data: Data) -> Iterator[None]:
+    """Lets a block evaluate on `data`, with the weights that `fit` validates, and leave no trace in the run."""
+    model, averages = evaluator.model, []
+    swaps = [each for each in fellow_callbacks(evaluator) if isinstance(each, keras.callbacks.SwapEMAWeights)]
+    if swaps and not any(map(internals.has_swapped, swaps)):
+        averages = [pair for each in inner_optimizers(model.optimizer) for pair in internals.averages_of(each)]
+    # Recurrent layers draw their masks of dropout also when they do not use them.
+    variables = [*model.metrics_variables, *seed_variables(model), *recurrent_states(model), *(v for v, _ in averages)]
     values = values_of(variables)
-    torch_state = None
-    if keras.backend.backend() == "torch":
-        import torch
+    for variable, average in averages:
+        variable.assign(values_of([average])[0])
+    with pipelines.unmoved(data), _torch_state_kept(model):
+        try:
+            yield
+        finally:
+            for variable, value in zip(variables, values, strict=True):
+                variable.assign(value)
 
-        torch_state = model.training, torch.get_rng_state()
-    with pipelines.unmoved(data):
+
+@contextlib.contextmanager
+def _torch_state_kept(model: keras.Model) -> Iterator[None]:
+    torch, training = sys.modules.get("torch"), getattr(model, "training", None)
+    with torch.random.fork_rng(devices=[]) if torch else contextlib.nullcontext():
         yield
-    for variable, value in zip(variables, values, strict=True):
-        variable.assign(value)
-    if torch_state:
-        model.train(torch_state[0])
-        torch.set_rng_state(torch_state[1])
+    if keras.backend.backend() == "torch":
+        model.train(training)
 
 
 def check_data(data: Data) -> None:

@@ -2,7 +2,9 @@
 
 import keras
 
+from keras_seq._backend.internals import keep_hooks_in_step
 from keras_seq._core.types import Config, Logs
+from keras_seq.callbacks._optimizers import held_by, steps_of
 
 
 def steps_done(batch: int, params: Config) -> int:
@@ -14,10 +16,8 @@ class StepCounter(keras.callbacks.Callback):
     """A callback that knows how many steps the optimizer has been given, in this `fit` and before it."""
 
     def on_train_begin(self, logs: Logs | None = None) -> None:
-        optimizer = self.model.optimizer
-        # `iterations` counts updates, and an accumulating optimizer makes fewer of those than steps.
-        updates = int(keras.ops.convert_to_numpy(optimizer.iterations))
-        self._step = updates * (optimizer.gradient_accumulation_steps or 1)
+        keep_hooks_in_step()
+        self._step = min(filter(None, map(steps_of, held_by(self.model).values())), default=0)
 
     def on_train_batch_begin(self, batch: int, logs: Logs | None = None) -> None:
         self._first = batch

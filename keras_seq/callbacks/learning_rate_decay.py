@@ -2,11 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 
-import keras
-
 from keras_seq._core import checks
 from keras_seq._core.types import Logs
-from keras_seq.callbacks._learning_rates import inner_optimizers, learning_rate_logs
+from keras_seq.callbacks import _optimizers
 from keras_seq.callbacks._steps import StepCounter
 
 
@@ -14,10 +12,11 @@ class LearningRateDecay(StepCounter):
     """Multiplies the learning rate at the end of each period.
 
     It works on the current rate, so it combines with `ReduceLROnPlateau`. It logs the rate at which each epoch ended
-    as `learning_rate`, or as `learning_rate_<name>` for each optimizer in a `MultiOptimizer`.
+    as `learning_rate`, or as `learning_rate_<name>` for each of several optimizers. Those in a `MultiOptimizer` go
+    by their `name`, and those that a model holds as attributes, as a GAN does, by the attribute.
 
     Args:
-        rate: The factor, or a dict of factors by the name of an inner optimizer. Those left out keep their rate.
+        rate: The factor, or a dict of factors by the name of an optimizer. Those left out keep their rate.
         every_epochs: The period in epochs.
         every_examples: The period in examples instead. Each step counts as `batch_size`, which must be given.
         batch_size: Examples in a step.
@@ -58,14 +57,18 @@ class LearningRateDecay(StepCounter):
 
     def on_train_begin(self, logs: Logs | None = None) -> None:
         super().on_train_begin(logs)
-        names = [optimizer.name for optimizer in inner_optimizers(self.model.optimizer)]
+        names = list(_optimizers.in_use(self.model))
+        if not names:
+            raise ValueError("The model has no optimizer. Compile it with one, or leave out LearningRateDecay.")
+        # The compiled optimizer of a model with others counts only from its first step on.
+        names += [each.name for each in _optimizers.inner_optimizers(self.model.optimizer) if each.name not in names]
         for name in self.rate if isinstance(self.rate, Mapping) else ():
             if name not in names:
                 raise ValueError(f"`rate` names the optimizer {name!r}, but the model's are {names}.")
-        for optimizer, _ in self._factors():
-            if not isinstance(optimizer.learning_rate, keras.Variable):
+        for name, optimizer, _ in self._factors():
+            if _optimizers.follows_schedule(optimizer):
                 raise ValueError(
-                    f"The optimizer {optimizer.name!r} follows a schedule, so its rate cannot be decayed. "
+                    f"The optimizer {name!r} follows a schedule, so its rate cannot be decayed. "
                     "Give it a number as `learning_rate`, or leave out LearningRateDecay."
                 )
 
@@ -75,18 +78,17 @@ class LearningRateDecay(StepCounter):
 
     def on_epoch_end(self, epoch: int, logs: Logs | None = None) -> None:
         if logs is not None:
-            logs.update(learning_rate_logs(self.model.optimizer))
+            logs.update(_optimizers.learning_rate_logs(self.model))
         if self.at_epochs is not None:
             self._decay(self.at_epochs.count(epoch + 1))
         elif not self.every_examples:
             self._decay((epoch + 1) % self.every_epochs == 0)
 
-    def _factors(self) -> list[tuple[keras.Optimizer, float]]:
-        optimizers = inner_optimizers(self.model.optimizer)
-        if isinstance(self.rate, Mapping):
-            return [(optimizer, self.rate[optimizer.name]) for optimizer in optimizers if optimizer.name in self.rate]
-        return [(optimizer, self.rate) for optimizer in optimizers]
+    def _factors(self) -> list[tuple[str, _optimizers.Optimizer, float]]:
+        used = _optimizers.in_use(self.model)
+        rates = self.rate if isinstance(self.rate, Mapping) else dict.fromkeys(used, self.rate)
+        return [(name, optimizer, rates[name]) for name, optimizer in used.items() if name in rates]
 
     def _decay(self, periods: int) -> None:
-        for optimizer, factor in self._factors() if periods else ():
-            optimizer.learning_rate = float(keras.ops.convert_to_numpy(optimizer.learning_rate)) * factor**periods
+        for _, optimizer, factor in self._factors() if periods else ():
+            _optimizers.set_rate(optimizer, _optimizers.rate_of(optimizer) * factor**periods)

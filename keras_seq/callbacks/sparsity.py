@@ -3,10 +3,11 @@
 import keras
 import numpy as np
 
+from keras_seq._backend.internals import keep_hooks_in_step
 from keras_seq._core import checks
-from keras_seq._core.types import Logs
+from keras_seq._core.types import Logs, Tensor
 from keras_seq.callbacks._evaluation import values_of
-from keras_seq.callbacks._learning_rates import inner_optimizers
+from keras_seq.callbacks._optimizers import held_by, inner_optimizers
 from keras_seq.callbacks._steps import steps_done
 from keras_seq.optimizers import GRDA
 
@@ -32,11 +33,13 @@ class Sparsity(keras.callbacks.Callback):
         self.target = None if target is None else checks.number("target", target, 0, 1, "[]")
 
     def on_train_begin(self, logs: Logs | None = None) -> None:
-        self._optimizers = [each for each in inner_optimizers(self.model.optimizer) if isinstance(each, GRDA)]
+        keep_hooks_in_step()
+        held = [each for outer in held_by(self.model).values() for each in inner_optimizers(outer)]
+        self._optimizers = [each for each in held if isinstance(each, GRDA)]
         if not self._optimizers:
             raise ValueError(
                 "Sparsity needs a model that is compiled with GRDA, such as an AutoFM with search=True. "
-                f"Received a model with {[type(each).__name__ for each in inner_optimizers(self.model.optimizer)]}."
+                f"Received a model with {[type(each).__name__ for each in held]}."
             )
 
     def on_epoch_begin(self, epoch: int, logs: Logs | None = None) -> None:
@@ -61,7 +64,7 @@ class Sparsity(keras.callbacks.Callback):
         if logs is not None:
             logs["sparsity"] = zeros / max(1, total)
 
-    def _state(self) -> list[tuple[keras.Variable, keras.Variable]]:
+    def _state(self) -> list[tuple[keras.Variable, Tensor]]:
         return [
             pair for optimizer in self._optimizers for pair in optimizer.accumulators(self.model.trainable_variables)
         ]
@@ -69,8 +72,6 @@ class Sparsity(keras.callbacks.Callback):
     def _steer(self, progress: float) -> None:
         if self.target is None or not (state := self._state()):
             return
-        if any(int(keras.ops.convert_to_numpy(each.iterations)) == 0 for each in self._optimizers):
-            return  # The accumulators are empty until the first update.
         ramp = min(1.0, max(0.0, (progress - _RAMP_START) / (_RAMP_END - _RAMP_START)))
         sizes = np.abs(np.concatenate([each.ravel() for each in values_of([accumulator for _, accumulator in state])]))
         zeros = round(self.target * (1 - (1 - ramp) ** 3) * len(sizes))

@@ -5,6 +5,7 @@ import time
 import keras
 
 from keras_seq._backend import cluster
+from keras_seq._backend.internals import keep_hooks_in_step
 from keras_seq._core import checks
 from keras_seq._core.types import Logs
 
@@ -27,6 +28,7 @@ class TimeLimit(keras.callbacks.Callback):
         self.minutes = checks.number("minutes", minutes)
 
     def on_train_begin(self, logs: Logs | None = None) -> None:
+        keep_hooks_in_step()
         self._deadline = time.monotonic() + 60 * self.minutes
         self._vote = cluster.Vote(self.model)
 

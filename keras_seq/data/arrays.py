@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import keras
 import numpy as np
 
+from keras_seq._core import digests
 from keras_seq._core.labels import check_class_labels, is_flat
 from keras_seq._core.types import ArrayLike, Dataset, Nest, Tensor
 from keras_seq.data._loading.dataset import make_dataset
@@ -90,6 +91,9 @@ class _Arrays(Source):
 
     def decode(self, *columns: Tensor) -> Nest:
         return keras.tree.pack_sequence_as(self.structure, columns)
+
+    def digest(self) -> int:
+        return digests.of_arrays(self.arrays)
 
     def check_labels(self, num_classes: int) -> None:
         if is_flat(self.labels):

@@ -15,15 +15,15 @@ from keras_seq._core.types import Config, LearningRate, Tensor
 class GRDA(keras.optimizers.Optimizer):
     """SGD that sets unimportant weights to exactly zero.
 
-    The accumulator `a` starts as the weights at the first step. At step `t` = 1, 2, ..., with that step's rate `lr`:
+    The accumulator `a` starts as the weights at their first update. At step `t` = 1, 2, ..., with the rate `lr`:
 
         a -= lr * gradient
         threshold += c * lr**(0.5 + mu) * (t**mu - (t - 1)**mu)
         w = sign(a) * max(|a| - threshold, 0)
 
     The threshold grows with the number of steps, so the right `c` depends on the length of the run.
-    `callbacks.Sparsity(target=...)` saves searching for it. Since the weights follow from `a`, assigning to them after
-    the first step has no lasting effect.
+    `callbacks.Sparsity(target=...)` saves searching for it. Since the weights follow from `a`, assigning to them has
+    no lasting effect once the threshold is above 0.
 
     Args:
         learning_rate: A number or a schedule.
@@ -85,25 +85,32 @@ class GRDA(keras.optimizers.Optimizer):
         # t**mu - (t - 1)**mu, in a form that does not cancel.
         growth = -ops.power(t, self.mu) * ops.expm1(self.mu * ops.log1p(-1 / t))
         threshold, lost = compensated.add(stored[0], stored[1], self.c * ops.power(rate, 0.5 + self.mu) * growth)
-        start = ops.where(ops.equal(self.iterations, 0), *map(ops.convert_to_tensor, (variable, accumulator)))
+        start = self._accumulated(variable, index)
         total = start - ops.cast(rate, accumulator.dtype) * ops.cast(gradient, accumulator.dtype)
         self.assign(stored, ops.stack([threshold, lost]))
         self.assign(accumulator, total)
         self.assign(variable, _shrink(total, threshold))
 
-    def accumulators(self, variables: list[keras.Variable]) -> list[tuple[keras.Variable, keras.Variable]]:
-        """Those of `variables` that this optimizer trains, each with its accumulator `a`."""
+    def _accumulated(self, variable: keras.Variable, index: int) -> Tensor:
+        """With no threshold yet, `a` equals the weights. That covers a variable's first update, however late it is."""
+        unshrunk = ops.equal(self._thresholds[index][0], 0)
+        return ops.where(unshrunk, *map(ops.convert_to_tensor, (variable, self._accumulators[index])))
+
+    def accumulators(self, variables: list[keras.Variable]) -> list[tuple[keras.Variable, Tensor]]:
+        """Those of `variables` that this optimizer trains, each with the value of its accumulator `a`."""
         pairs = []
         for variable in variables if self.built else ():
             with contextlib.suppress(KeyError):
-                pairs.append((variable, self._accumulators[self._get_variable_index(variable)]))
+                pairs.append((variable, self._accumulated(variable, self._get_variable_index(variable))))
         return pairs
 
     def set_threshold(self, threshold: float, variables: list[keras.Variable]) -> None:
         """Moves the threshold of those of `variables` that this optimizer trains, and their weights with it."""
-        for variable, accumulator in self.accumulators(variables):
-            self._thresholds[self._get_variable_index(variable)].assign([threshold, 0.0])
-            variable.assign(_shrink(accumulator, threshold))
+        for variable, accumulated in self.accumulators(variables):
+            index = self._get_variable_index(variable)
+            self._accumulators[index].assign(accumulated)
+            self._thresholds[index].assign([threshold, 0.0])
+            variable.assign(_shrink(accumulated, threshold))
 
     def get_config(self) -> Config:
         return {**super().get_config(), "c": self.c, "mu": self.mu}

@@ -1,11 +1,13 @@
 """Each fails if Keras or TensorFlow changes an internal that `keras_seq._backend` relies on."""
 
+from unittest import mock
+
 import keras
 import numpy as np
 import pytest
 
 import keras_seq as ks
-from keras_seq._backend import fast_path, internals, pipelines
+from keras_seq._backend import epochs, fast_path, internals, pipelines
 from keras_seq._backend.fit_loop import FitLoop
 from tests.helpers import numpy, tensorflow_only
 
@@ -78,7 +80,7 @@ def test_the_position_is_put_back_also_after_an_error():
 
 
 def test_fit_can_be_found_and_started_in_mid_epoch():
-    y, seen = np.array([0, 1, 2, 6], "float32"), []
+    y, seen, listener = np.array([0, 1, 2, 6], "float32"), [], mock.Mock()
 
     class Probe(keras.callbacks.Callback):
         def on_train_begin(self, logs=None):
@@ -86,7 +88,9 @@ def test_fit_can_be_found_and_started_in_mid_epoch():
             assert self.loop.data is X
             assert self.loop.is_running()
             self.loop.start_at_epoch(2)
-            self.loop.skip_steps(0, 0, 1)
+            tap = epochs.Tap(self.loop.epoch_iterator, listener)
+            next(iterator := tap.open())
+            tap.carry_on({"seen": 1, "batches": 4, "live": True}, iterator, 0, is_open=False)
 
         def on_epoch_end(self, epoch, logs=None):
             seen.append((epoch, logs["loss"]))
@@ -96,6 +100,7 @@ def test_fit_can_be_found_and_started_in_mid_epoch():
     assert seen == [(2, y[1:3].mean())]
     assert (int(model.optimizer.iterations.numpy()), probe.loop.is_running()) == (2, False)
     assert FitLoop.current() is None
+    assert [call.args[0] for call in listener.hear.call_args_list] == ["begin", "step", "step", "end"]
 
 
 @tensorflow_only

@@ -118,3 +118,15 @@ def test_the_threshold_still_grows_after_a_hundred_million_steps():
 def test_bad_arguments(options):
     with pytest.raises(ValueError, match=f"Received: {next(iter(options))}="):
         GRDA(**options)
+
+
+@pytest.mark.parametrize("steered", [False, True])
+def test_a_variable_that_joins_late_starts_from_its_weights(steered):
+    early, late = keras.Variable([1.0, 2.0]), keras.Variable([1.0, 2.0])
+    optimizer = GRDA(1.0, c=0.25, mu=1.0)
+    optimizer.build([early, late])
+    optimizer.apply([keras.ops.zeros(2)], [early])
+    if steered:
+        optimizer.set_threshold(0.5, [early, late])
+    optimizer.apply([keras.ops.zeros(2)], [late])
+    assert numpy(late).tolist() == pytest.approx([0.25, 1.25] if steered else [0.75, 1.75])

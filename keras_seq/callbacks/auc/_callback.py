@@ -1,34 +1,40 @@
 """Exact AUC on held-out data."""
 
+import itertools
 import math
-from collections.abc import Callable, Iterator
+import warnings
+from collections.abc import Callable
 
 import keras
 import numpy as np
 
-from keras_seq._backend import cluster, pipelines
-from keras_seq._backend.tensorflow import tf
+from keras_seq._backend import pipelines
 from keras_seq._core import checks
 from keras_seq._core.types import ArrayLike, Data, Logs, Nest
 from keras_seq.callbacks import _evaluation
+from keras_seq.callbacks.auc._batches import as_numpy, batches_of
+from keras_seq.callbacks.auc._probe import pick, predictor
 from keras_seq.callbacks.auc._scores import auc_and_log_loss
 
 
 class AUC(keras.callbacks.Callback):
     """Logs scikit-learn's exact AUC and log loss over all of `data`, as `val_auc` and `val_log_loss`.
 
-    The model has one output: binary, multi-class (each class against the rest, averaged) or multi-label (averaged).
-    Put this callback before those that monitor its values; they then need no `mode`.
+    The output is binary, multi-class (each class against the rest, averaged) or multi-label (averaged).
+    Put this callback before those that monitor its values; they then need no `mode`. It sees what `evaluate`
+    does: masked steps are left out, and under `SwapEMAWeights` the averaged weights are scored.
 
     Args:
         data: A dataset, `(x, y)` or `(x, y, weights)`. Labels and predictions come from the same pass.
-        every_epochs: Epochs between evaluations. The others log NaN, so that histories stay aligned.
+        every_epochs: Epochs between evaluations. The others log NaN, so that histories stay aligned, and do not use
+            up the patience of a monitor.
         prefix: Goes before each name. A metric's value of the same name is replaced.
         groups: Adds `val_group_auc`, the mean AUC within groups (such as users) that hold both classes, weighted by
             their size. Either one id for each example of unshuffled data, or a function from a batch's `x` to ids.
         from_logits: Whether predictions are logits. By default they are if the compiled loss says so, or if any lies
             outside 0 to 1.
         batch_size: For arrays.
+        output: Which of several outputs to score: its name, its key in a dict, or its position.
 
     Example:
 
@@ -45,6 +51,7 @@ class AUC(keras.callbacks.Callback):
         *,
         from_logits: bool | None = None,
         batch_size: int = 512,
+        output: str | int | None = None,
     ) -> None:
         super().__init__()
         _evaluation.check_data(data)
@@ -53,7 +60,7 @@ class AUC(keras.callbacks.Callback):
             raise ValueError(
                 "`groups` cannot follow shuffled data. Build `data` with shuffle=False, or pass a function."
             )
-        self.data, self.prefix, self.groups = data, prefix, groups
+        self.data, self.prefix, self.groups, self.output = data, prefix, groups, output
         self.every_epochs = checks.integer("every_epochs", every_epochs)
         self.from_logits = checks.choice("from_logits", from_logits, [None, True, False])
         self.batch_size = checks.integer("batch_size", batch_size)
@@ -61,82 +68,76 @@ class AUC(keras.callbacks.Callback):
         self._first_labels: np.ndarray | None = None
 
     def on_train_begin(self, logs: Logs | None = None) -> None:
-        self._predict: Callable[[Nest], Nest] = self.model.predict_on_batch
-        if cluster.replicas(self.model) > 1:
-            # `predict_on_batch` would give every replica the whole batch, and join their answers.
-            self._predict = tf.function(lambda x: self.model(x, training=False), reduce_retracing=True, autograph=False)
+        self._predict, self._tried = predictor(self.model, self.output, self.batch_size), False
 
     def on_epoch_begin(self, epoch: int, logs: Logs | None = None) -> None:
         _evaluation.prepare_monitors(self, self._names)
+        if not self._tried:  # On one batch, so that a mistake costs no epoch.
+            with warnings.catch_warnings(action="ignore"):
+                self._score(self._predicted(most=1), None)
+            self._tried = True
 
     def on_epoch_end(self, epoch: int, logs: Logs | None = None) -> None:
-        values = [math.nan] * len(self._names) if (epoch + 1) % self.every_epochs else self._score().values()
+        if (epoch + 1) % self.every_epochs:
+            _evaluation.spare_patience(self, self._names)
+            values = [math.nan] * len(self._names)
+        else:
+            rows = self._predicted()
+            values = list(self._score(rows, rows.get("groups", self._listed_groups(rows["labels"]))).values())
         if logs is not None:
             logs.update(zip(self._names, values, strict=True))
 
-    def _score(self) -> dict[str, float]:
-        with _evaluation.undisturbed(self.model, self.data):
-            batches = [self._rows(*keras.utils.unpack_x_y_sample_weight(batch)) for batch in self._batches()]
-        if not batches:
+    def _predicted(self, most: int | None = None) -> dict[str, np.ndarray]:
+        with _evaluation.undisturbed(self, self.data):
+            batches = itertools.islice(batches_of(self.data, self.batch_size), most)
+            parts = [self._rows(*keras.utils.unpack_x_y_sample_weight(batch)) for batch in batches]
+        if not parts:
             raise ValueError("AUC's `data` is empty.")
-        labels, outputs, weights, *found = (np.concatenate(part) for part in zip(*batches, strict=True))
-        groups = found[0] if found else self._listed_groups(labels)
-        loss = self.model.loss
+        return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+
+    def _score(self, rows: dict[str, np.ndarray], groups: np.ndarray | None) -> dict[str, float]:
+        live = rows["weights"] > 0
+        labels, outputs, weights = (rows[name][live] for name in ("labels", "outputs", "weights"))
+        if not live.any():
+            warnings.warn("AUC is NaN, because every example is masked or has no weight.", stacklevel=2)
+            return dict.fromkeys(self._names, math.nan)
+        try:
+            loss = pick(self.model, self.model.loss, self.output)
+        except (ValueError, IndexError):  # An output need not have a loss.
+            loss = None
         loss_name = str(getattr(loss, "name", loss))
+        exclusive = True if "categorical" in loss_name else False if "binary" in loss_name else None
         logits = self.from_logits
         if logits is None:
             declared = isinstance(loss, keras.Loss) and loss.get_config().get("from_logits")
             logits = bool(declared or outputs.min() < 0 or outputs.max() > 1)
-        exclusive = True if "categorical" in loss_name else False if "binary" in loss_name else None
-        live = weights > 0
-        groups = None if groups is None else groups[live]
-        return auc_and_log_loss(labels[live], outputs[live], weights[live], logits, exclusive, groups)
+        behind = rows["logits"][live] if "logits" in rows and not logits else None
+        return auc_and_log_loss(
+            labels, outputs, weights, logits, exclusive, None if groups is None else groups[live], behind
+        )
 
-    def _batches(self) -> Iterator[Nest]:
-        data = self.data
-        if isinstance(data, tuple | list):
-            parts = [
-                part if isinstance(part, dict) or _holds_arrays(part) else _numpy(part)
-                for part in data
-                if part is not None
-            ]
-            arrays = keras.tree.map_structure(_numpy, parts)
-            lengths = [len(array) for array in keras.tree.flatten(arrays)]
-            if len(set(lengths)) > 1:
-                raise ValueError(f"The arrays in AUC's `data` must be equally long. Received lengths: {lengths}")
-            for start in range(0, lengths[0], self.batch_size):
-                rows = slice(start, start + self.batch_size)
-                yield keras.tree.map_structure(lambda array, rows=rows: array[rows], arrays)
-        elif isinstance(data, keras.utils.PyDataset):
-            yield from (data[i] for i in range(data.num_batches))
-        else:
-            yield from data.as_numpy_iterator() if hasattr(data, "as_numpy_iterator") else data
-
-    def _rows(self, x: Nest, y: Nest, weights: Nest) -> list[np.ndarray]:
-        """Labels, outputs, weights and perhaps groups, with a row for each example or for each step of a sequence."""
-        predictions = keras.tree.flatten(self._predict(x))
-        if y is None or len(predictions) != 1:
-            raise ValueError(
-                f"AUC needs labels, and a model with one output. Received: {len(predictions)} outputs, labels {type(y)}"
-            )
-        outputs = _numpy(predictions[0])
-        outputs = outputs.astype("float64" if outputs.dtype == "float64" else "float32")
-        outputs = outputs[:, None] if outputs.ndim == 1 else outputs
-        rows = math.prod(outputs.shape[:-1])
+    def _rows(self, x: Nest, y: Nest, weights: Nest) -> dict[str, np.ndarray]:
+        """Labels, outputs, weights and the like, with a row for each example or for each step of a sequence."""
+        if y is None:
+            raise ValueError("AUC needs labels, and its `data` holds inputs alone. Pass (x, y), or a dataset of both.")
+        found = {name: as_numpy(value) for name, value in self._predict(x).items()}
+        count = math.prod(found["outputs"].shape[:-1]) if found["outputs"].ndim > 1 else len(found["outputs"])
 
         def per_row(values: ArrayLike) -> np.ndarray:
-            values = _numpy(values).reshape(-1)
-            return np.repeat(values, rows // len(values))
+            values = as_numpy(values).reshape(-1)
+            return np.repeat(values, count // len(values))
 
-        result = [
-            _numpy(keras.tree.flatten(y)[0]).reshape(rows, -1),
-            outputs.reshape(rows, -1),
-            np.ones(rows) if weights is None else per_row(weights).astype("float64"),
-        ]
-        return [*result, per_row(self.groups(x))] if callable(self.groups) else result
+        weights = pick(self.model, weights, self.output)
+        rows = {
+            "labels": as_numpy(pick(self.model, y, self.output)).reshape(count, -1),
+            "weights": per_row(1.0 if weights is None else weights).astype("float64") * per_row(found.pop("mask", 1)),
+        }
+        for name, values in found.items():
+            rows[name] = values.astype("float64" if values.dtype == "float64" else "float32").reshape(count, -1)
+        return rows | ({"groups": per_row(self.groups(x))} if callable(self.groups) else {})
 
     def _listed_groups(self, labels: np.ndarray) -> np.ndarray | None:
-        if self.groups is None:
+        if self.groups is None or callable(self.groups):
             return None
         groups = np.asarray(self.groups).reshape(-1)
         if len(groups) != len(labels):
@@ -146,11 +147,3 @@ class AUC(keras.callbacks.Callback):
         elif not np.array_equal(labels, self._first_labels):
             raise ValueError("`groups` cannot follow data whose order changes. Do not shuffle it, or pass a function.")
         return groups
-
-
-def _holds_arrays(value: Nest) -> bool:
-    return isinstance(value, tuple | list) and bool(value) and hasattr(value[0], "shape") and len(value[0].shape) > 0
-
-
-def _numpy(value: Nest) -> np.ndarray:
-    return keras.ops.convert_to_numpy(value) if keras.ops.is_tensor(value) else np.asarray(value)

@@ -16,10 +16,12 @@ def auc_and_log_loss(
     logits: bool,
     exclusive: bool | None,
     groups: np.ndarray | None,
+    behind: np.ndarray | None = None,
 ) -> dict[str, float]:
     """Scores `(n, k)` outputs against `(n, 1)` or `(n, k)` labels.
 
     `exclusive` says whether `k` columns are one choice among classes or `k` separate labels. None asks the data.
+    `behind` are the logits that the probabilities in `outputs` came from, which do not tie at 0 and 1.
     """
     width = outputs.shape[1]
     if labels.shape[1] == 1 and width > 1:
@@ -37,18 +39,24 @@ def auc_and_log_loss(
         warnings.warn("AUC is NaN, because some predictions are not finite.", stacklevel=2)
         return results
 
-    scores, probabilities = outputs, outputs
-    if logits:
+    if behind is not None:
+        again = special.softmax(behind, axis=1) if exclusive else special.expit(behind)
+        outputs, logits = (behind, True) if np.allclose(again, outputs, atol=1e-2) else (outputs, False)
+    scores = outputs
+    if logits:  # scikit-learn's log loss takes probabilities alone, and clips them.
         wide = outputs.astype("float64")
-        probabilities = special.softmax(wide, axis=1) if exclusive else special.expit(wide)
-        scores = special.log_softmax(wide, axis=1) if exclusive else wide  # Probabilities would tie at 0 and 1.
-    chosen = labels * probabilities if exclusive else np.where(labels, probabilities, 1 - probabilities)
-    # With the chance of the right answer as a binary prediction, one call serves classes and separate labels alike.
-    right = np.clip(chosen.sum(axis=1, keepdims=True) if exclusive else chosen, 0, 1)
-    spread = np.repeat(weights, right.shape[1])
-    results["log_loss"] = float(
-        metrics.log_loss(np.ones(right.size), right.ravel(), sample_weight=spread, labels=[0, 1])
-    )
+        scores = special.log_softmax(wide, axis=1) if exclusive else wide
+        losses = (
+            -(labels * scores).sum(axis=1)
+            if exclusive
+            else -special.log_expit(np.where(labels, wide, -wide)).mean(axis=1)
+        )
+        results["log_loss"] = float(np.average(losses, weights=weights))
+    else:
+        # With the chance of the right answer as a binary prediction, one call serves classes and separate labels alike.
+        right = (labels * outputs).sum(axis=1, keepdims=True) if exclusive else np.where(labels, outputs, 1 - outputs)
+        chances, spread = np.clip(right, 0, 1).ravel(), np.repeat(weights, right.shape[1])
+        results["log_loss"] = float(metrics.log_loss(np.ones(right.size), chances, sample_weight=spread, labels=[0, 1]))
 
     wanted = [1] if exclusive and width == 2 else range(width)
     columns = [k for k in wanted if 0 < labels[:, k].sum() < len(labels)]

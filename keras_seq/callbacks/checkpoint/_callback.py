@@ -6,21 +6,23 @@ from collections.abc import Sequence
 import keras
 
 from keras_seq._backend.fit_loop import FitLoop
+from keras_seq._backend.internals import keep_hooks_in_step
 from keras_seq._core import checks
 from keras_seq._core.types import Logs, PathLike
 from keras_seq.callbacks.checkpoint import _model as models
 from keras_seq.callbacks.checkpoint import _tracking as tracking
-from keras_seq.callbacks.checkpoint._folder import CheckpointFolder
-from keras_seq.callbacks.checkpoint._options import Options
+from keras_seq.callbacks.checkpoint._folder import CheckpointFolder, read
 from keras_seq.callbacks.checkpoint._run import Run
+from keras_seq.callbacks.checkpoint._state import Options, Progress
 
 
 class Checkpoint(keras.callbacks.Callback):
     """Saves a run, and resumes it when the same script or cell runs again.
 
-    With a keras_seq loader as the training data, the result on a CPU is that of an unbroken run, bit for bit. It saves
-    weights, optimizer, seed generators, running metrics, position and history, and the state of `EarlyStopping`,
-    `ReduceLROnPlateau`, `ModelCheckpoint` and every callback that has `get_state` and `set_state`. It also saves when
+    On a CPU, a seeded script ends bit for bit where it would have ended with no interruption and no `Checkpoint`,
+    whatever its data and its model. Where that cannot hold, it says so in one line. It saves weights, optimizers,
+    random generators, running metrics, what layers keep besides weights, the position in the data and the history; the
+    state of Keras's own callbacks; and that of every callback that has `get_state` and `set_state`. It also saves when
     training is stopped, on Ctrl-C or a notebook's interrupt, and on SIGTERM.
 
     Args:
@@ -71,6 +73,7 @@ class Checkpoint(keras.callbacks.Callback):
         loop = FitLoop.current()
         if loop is None:
             raise RuntimeError("Checkpoint works only inside `model.fit`.")
+        keep_hooks_in_step()
         callbacks = loop.callback_list.callbacks
         if sum(isinstance(callback, Checkpoint) for callback in callbacks) > 1:
             raise ValueError("A `fit` can resume from only one Checkpoint. Received several.")
@@ -90,22 +93,26 @@ class Checkpoint(keras.callbacks.Callback):
         """Loads a checkpoint into a built model, without training.
 
         Args:
-            model: A model like the one that was saved. If it is compiled alike, `"last"` restores its optimizer too.
+            model: A model like the one that was saved. If it is compiled alike, its optimizers are restored too.
             which: `"last"`, or `"best"` by `monitor`.
         """
         checks.choice("which", which, ["last", "best"])
-        if not model.built:
-            raise ValueError("`model` must be built. Give it an `Input`, or call it on a batch first.")
         folder = CheckpointFolder(self.directory)
         state = folder.load()
         if state is None:
             raise FileNotFoundError(f"There is no checkpoint in {folder.path}.")
-        models.check_same(model, state["model"], folder.path, training=False)
-        if model.compiled and model.optimizer is not None and not model.optimizer.built:
-            model.optimizer.build(model.trainable_variables)
-        if which == "last":
-            models.restore(model, {**state["model"], **state["volatile"]})
-        elif best := folder.existing("best.keras"):
-            model.load_weights(best)
-        else:
+        saved = state["model"]
+        if not model.built and len(model.weights) != len(saved["weights"]):
+            raise ValueError("`model` must be built. Give it an `Input`, or call it on a batch first.")
+        difference = models.layer_difference(model, saved)
+        models.refuse(difference or models.shape_difference("weight", model.weights, saved["weights"]), folder.path)
+        best = folder.best() if which == "best" else None
+        if which == "best" and best is None:
             raise FileNotFoundError(f"There is no best model in {folder.path}. Train with `monitor` to keep one.")
+        if best is not None and best.suffix == ".npz":
+            saved = read(best)["model"]
+        models.restore_weights(model, saved, averaged=best is None and Progress(**state["progress"]).has_ended())
+        models.restore_training(model, saved)
+        if best is not None and best.suffix == ".keras":
+            model.load_weights(best)
+            models.forget_compiled(model)

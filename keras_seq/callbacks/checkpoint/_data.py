@@ -1,83 +1,149 @@
-"""A run's position in its training data."""
+"""A run's position in its data: a log of what `fit` did to the data, which a later run does again.
 
-import keras
+The log's events are `["begin", states]` and `["end", states]` for the data's hooks, with those random states that have
+changed; `["new"]` for an iterator; and `["read", executions, digest]` for an epoch, with the digest of its first batch.
+"""
 
-from keras_seq._backend.fit_loop import FitLoop
-from keras_seq._backend.pipelines import kinds, loader_of, loaders_in
+from collections.abc import Callable, Sequence
+
+from keras_seq._backend import epochs, pipelines
+from keras_seq._backend.tensorflow import is_backend, tf
 from keras_seq._core.loader import Loader
-from keras_seq._core.types import Config, Data
+from keras_seq._core.types import Config, Data, Nest
+from keras_seq.callbacks._data_kinds import digest_of, reading_of
+from keras_seq.callbacks.checkpoint import _generators as generators
+from keras_seq.callbacks.checkpoint._replay import Event, Replay
+
+_DIFFERS = (
+    "its batches are not those of the saved run. Either the data has changed, or it was not made anew after "
+    "keras.utils.set_random_seed"
+)
+_UNCHECKED = (
+    "its batches cannot be compared with the saved run's. It is the same if keras.utils.set_random_seed came first"
+)
 
 
 class DataPosition:
-    """Decides which pass each of `fit`'s iterators starts with, so that no other reader of a loader can shift it."""
+    """Listens to one of `fit`'s iterators.
 
-    def __init__(self, loop: FitLoop, tracked: list[Loader], steps: int | None) -> None:
-        self._loop, self._steps = loop, steps
-        self.loaders = loaders_in(loop.data)
-        self._opaque = not self.loaders and not hasattr(loop.data, "element_spec") and not _is_arrays(loop.data)
-        if self._opaque:  # A generator or the like, which may be reading a loader that the user tracks.
-            self.loaders = [each for each in tracked if each not in loaders_in(loop.validation_data)]
-        self._seekable = loader_of(loop.data) is not None
-        #: For each loader, the pass at which the iterator in use started, or at which the next one will.
-        self._passes = [position.next_pass for _, position in self.loaders]
-        #: Batches that this iterator had yielded before this epoch.
-        self._carried = 0
+    Args:
+        loaders: Ours that `data` is made from, or may be reading.
+        on_end, on_failure: Called as the data ends an epoch, and when reading it raises.
+    """
 
-    def begin_epoch(self) -> None:
-        if not self._carried:
-            self._seek(0)
+    def __init__(
+        self,
+        data: Data,
+        iterator: object,
+        loaders: list[Loader],
+        on_end: Callable[[], None],
+        on_failure: Callable[[], None],
+    ) -> None:
+        self._data, self._on_end, self.fail = data, on_end, on_failure
+        self.reading = reading_of(data)
+        #: The generators that belong to this data.
+        self.own = generators.held_by(data) | generators.positions_of(loaders)
+        self._generators = self.own | (generators.global_ones() if self.reading.runs_python else {})
+        self.tap = epochs.Tap(iterator, self) if epochs.can_tap(iterator) else None
+        #: Whether the data has begun an epoch that `fit` has not yet left.
+        self.is_open = False
+        self._log: list[Event] = []
+        self._logged_states: Config = {}
+        self._read: Event | None = None
+        #: On TensorFlow, the shapes of each batch that made it trace the step again.
+        self.shapes: list[list[list[int]]] = []
+        self._traced: list[list[int | None]] | None = None
 
-    def end_epoch(self) -> None:
-        self._carried = self._loop.carried_batches()
-        if not self._carried:
-            # `train.repeat(2)` takes two passes an epoch.
-            used = [max(1, -(-(self._steps or 0) // each.batches)) for each, _ in self.loaders]
-            self._passes = [first + count for first, count in zip(self._passes, used, strict=True)]
+    def close(self) -> None:
+        if self.tap is not None:
+            self.tap.close()
+            self.tap = None
 
-    def _seek(self, batch: int) -> None:
-        for (_, position), first in zip(self.loaders, self._passes, strict=True):
-            position.seek(first, batch)
+    def hear(self, event: str) -> None:
+        if event == "step":
+            if self._read is None:
+                self._read = ["read", 0, None]
+                self._log.append(self._read)
+            self._read[1] += 1
+        elif event == "new":
+            self._log.append([event])
+        else:
+            states = generators.get_states(self._generators)
+            self._log.append([event, generators.changes(self._logged_states, states)])
+            self._logged_states = states
+            if event == "begin":
+                self._read, self.is_open = None, True
+            else:
+                self._on_end()
 
-    def _layout(self) -> list[object]:
-        return [self._steps, *([each.size, each.batch_size, each.batches, each.shuffle] for each, _ in self.loaders)]
+    def see(self, batch: Nest) -> None:
+        if self._read is not None and self._read[2] is None and self._read[1] == 1:
+            self._read[2] = digest_of(batch)
+        if is_backend():
+            self.note_shapes(_shapes_of(batch))
+
+    def first_shapes(self) -> list[list[list[int]]]:
+        """Those of the first batch, in a list. Empty for data that a look would move on."""
+        if self.tap is None or self.reading.runs_python or self.reading.counts_iterators or self.reading.reads_all:
+            return []
+        with pipelines.unmoved(self._data):
+            return [_shapes_of(next(self.tap.open()))]
+
+    def note_shapes(self, shapes: list[list[int]]) -> None:
+        known_shapes: Sequence[Sequence[int | None]] = self._traced or shapes
+        covering = [
+            [size if size == known else None for size, known in zip(shape, traced, strict=False)]
+            for shape, traced in zip(shapes, known_shapes, strict=False)
+        ]
+        if covering != self._traced:
+            self._traced = covering
+            self.shapes.append(shapes)
 
     def get_state(self) -> Config:
-        seeds = [position.seed for _, position in self.loaders]
-        return {"layout": self._layout(), "seeds": seeds, "passes": list(self._passes), "carried": self._carried}
+        if self.tap is None:
+            return {"log": None, "starts": {}, "carried": 0, "shapes": []}
+        counters = self.tap.counters_at_start if self.is_open else self.tap.counters()
+        log = [list(event) for event in self._log]
+        return {"log": log, "counters": counters, "is_open": self.is_open, "shapes": list(self.shapes)}
 
-    def warm_up(self, state: Config, step: int) -> None:
-        """Builds the model's variables on a full batch that lies ahead.
-
-        TensorFlow traces the first shape it meets and a generic one for all others, and the two may round differently.
-        So the first shape must be a full batch, as in an unbroken run.
-        """
-        batch = state["carried"] + step
-        for each, position in self.loaders:
-            position.seek(0, batch if self._seekable and batch % each.batches < each.batches - 1 else 0)
-        self._loop.warm_up()
-
-    def resume(self, state: Config, step: int) -> str:
-        """Arranges for the next epoch to start at `step`. Returns what could not be restored, if anything."""
-        if state["layout"] != self._layout():
-            self._seek(0)
-            self._loop.skip_steps(0, step, 0)
-            return "the data's order cannot be restored: its size, batch size or shuffling has changed."
-        self._passes, self._carried = state["passes"], state["carried"]
-        for (_, position), seed in zip(self.loaders, state["seeds"], strict=True):
-            position.seed = seed
-        batch, is_arrays = self._carried + step, _is_arrays(self._loop.data)
-        self._seek(batch if self._seekable else 0)
-        # Data that is not ours is not wound forward through earlier epochs, which could take as long as they did.
-        discard = batch if self.loaders or is_arrays else step
-        self._loop.skip_steps(self._carried, step, 0 if self._seekable else discard)
-        reshuffles = any("Shuffle" in kind for kind in kinds(self._loop.data))
-        if (self.loaders and not self._opaque and not reshuffles) or (is_arrays and not self._loop.shuffle):
-            return ""
-        return (
-            "the data's order cannot be restored, so the result may differ from an unbroken run's. For an exact "
-            "resume, train on a keras_seq loader such as array_dataset, and let it do the shuffling."
+    def executions_to_read(self, saved: Config) -> int:
+        """How many executions' batches of earlier epochs `resume` has to read, since the data cannot skip them."""
+        reads = [event[1] for event in saved["log"] or () if event[0] == "read"]
+        slow = self.reading.reads_all or (
+            self.tap and self.tap.carries_on and not (self.reading.seeks or self.reading.doubt)
         )
+        return sum(reads[:-1]) if slow else 0
+
+    def resume(self, saved: Config, step: int, states: Config) -> str:
+        """Brings the data to where `saved` has it, `step` steps into an epoch, and the random generators to `states`.
+
+        Returns why the order may not be that of an unbroken run, if so.
+        """
+        moved: set[str] = set()
+        verdict = None
+        if self.tap is not None:
+            saved = saved if saved["log"] is not None else self._assumed(self.tap, saved, step)
+            self._log = [list(event) for event in saved["log"]]
+            reads = [event for event in self._log if event[0] == "read"]
+            self._read, self.is_open = reads[-1] if reads else None, saved["is_open"]
+            replay = Replay(self._data, self.reading, self.tap, self._generators, self._log, self.is_open)
+            iterator, verdict, moved = replay.run(), replay.matches, replay.moved
+            self.tap.carry_on(saved["counters"], iterator, step, self.is_open)
+        generators.set_states(generators.global_ones() | self.own, states, but=moved)
+        if verdict is None and not (self.reading.counts_iterators or self.reading.runs_python):
+            verdict = True
+        return self.reading.doubt or {True: "", False: _DIFFERS, None: _UNCHECKED}[verdict]
+
+    def _assumed(self, tap: epochs.Tap, saved: Config, step: int) -> Config:
+        """For a run without a log of this data: one iterator has yielded the `carried` batches and this epoch's."""
+        counts = [-(-batches // tap.steps_per_execution) for batches in (saved["carried"], step) if batches]
+        log: list[Event] = (
+            [["begin", saved["starts"]], ["new"], *(["read", count, None] for count in counts)] if counts else []
+        )
+        log += [["end", {}]] if counts and not step else []
+        counters = {**tap.counters(), "seen": saved["carried"], "live": bool(saved["carried"])}
+        return {"log": log, "counters": counters, "is_open": bool(step)}
 
 
-def _is_arrays(data: Data) -> bool:
-    return all(hasattr(leaf, "shape") for leaf in keras.tree.flatten(data))
+def _shapes_of(batch: Nest) -> list[list[int]]:
+    return [list(getattr(each, "shape", ())) for each in tf.nest.flatten(batch, expand_composites=True)]

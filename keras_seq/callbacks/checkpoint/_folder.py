@@ -3,8 +3,11 @@
 import csv
 import hashlib
 import json
+import os
 import re
 import warnings
+import zipfile
+import zlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -16,7 +19,7 @@ import numpy as np
 from keras_seq._core import checks, files
 from keras_seq._core.types import Config, Json, Nest, PathLike
 
-VERSION = 1
+VERSION, _MARKER_VERSION = 2, 1
 _CHECKPOINT = re.compile(r"checkpoint-(\d{6,})-([0-9a-f]{16})\.npz")
 _LOCK, _OWNED = ".keras_seq.lock", ".keras_seq.json"
 
@@ -27,6 +30,7 @@ class CheckpointFolder:
     def __init__(self, directory: PathLike) -> None:
         self.path = Path(directory).expanduser()
         self._lock: filelock.BaseFileLock | None = None
+        self._files: dict[str, str] | None = None
 
     def lock(self) -> None:
         """Takes the directory. The system drops the lock when its process dies."""
@@ -51,13 +55,13 @@ class CheckpointFolder:
         matches = ((_CHECKPOINT.fullmatch(path.name), path) for path in self.path.glob("checkpoint-*.npz"))
         return sorted((int(match[1]), path) for match, path in matches if match)
 
-    def save(self, state: Nest, keep: int) -> None:
-        arrays: Config = {}
-        text = json.dumps({"version": VERSION, "state": _encode(state, arrays, "state")})
+    def save(self, state: Config, keep: int) -> None:
+        self._claim("history.csv")
+        state = {**state, "files": self._owned()}
         older = self.checkpoints()
         partial = files.partial_path(self.path / "checkpoint.npz")
         try:
-            np.savez(partial, index=np.frombuffer(text.encode(), "uint8"), **arrays)
+            _write(partial, state)
             serial = older[-1][0] + 1 if older else 1
             files.commit(partial, self.path / f"checkpoint-{serial:06d}-{_digest(partial)}.npz")
         finally:
@@ -65,33 +69,50 @@ class CheckpointFolder:
         for _, path in older[: max(0, len(older) + 1 - keep)]:
             path.unlink()
 
-    def load(self) -> Nest:
+    def load(self) -> Config | None:
         """The newest whole checkpoint's state, or None if there is no checkpoint at all."""
         damaged: list[Path] = []
         for _, path in reversed(self.checkpoints()):
-            if not path.exists() or not path.stem.endswith(_digest(path)):  # Another worker may have set it aside.
+            state = _read_whole(path)
+            if state is None:
                 damaged.append(path)
                 continue
-            with np.load(path) as arrays:
-                index = json.loads(arrays["index"].tobytes())
-                checks.format_version(path, index.get("version"), VERSION)
-                state = _decode(index["state"], arrays)
             for newer in damaged:
                 warnings.warn(f"The checkpoint {newer} is damaged. Falling back to {path.name}.", stacklevel=2)
                 if self._lock is not None:
                     newer.replace(newer.with_suffix(".damaged"))  # So that it does not count among those kept.
             return state
         if damaged:
-            raise ValueError(f"Every checkpoint in {self.path} is damaged. Pass resume=False to start afresh.")
+            names = ", ".join(path.name for path in damaged)
+            raise ValueError(f"Every checkpoint in {self.path} is damaged: {names}. Pass resume=False to start afresh.")
         return None
 
     def _owned(self) -> dict[str, str]:
+        """The names under which we wrote "best.keras" and the like."""
+        if self._files is None:
+            self._files = {role: Path(name).name for role, name in self._read_marker().items()}
+        return self._files
+
+    def _read_marker(self) -> dict[str, str]:
         marker = self.path / _OWNED
         if not marker.exists():
             return {}
-        record = json.loads(marker.read_text("utf-8"))
-        checks.format_version(marker, record.get("version"), VERSION)
-        return {role: Path(name).name for role, name in record["files"].items()}
+        try:
+            record = json.loads(marker.read_text("utf-8"))
+            version, names = record["version"], {role: os.fspath(name) for role, name in record["files"].items()}
+        except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
+            warnings.warn(f"{marker} is damaged. Taking its list of files from the latest checkpoint.", stacklevel=2)
+            states = (_read_whole(path) for _, path in reversed(self.checkpoints()))
+            names = next(filter(None, states), {}).get("files", {})
+            if self._lock is not None:
+                self._write_marker(names)
+            return names
+        checks.format_version(marker, version, _MARKER_VERSION)
+        return names
+
+    def _write_marker(self, names: dict[str, str]) -> None:
+        with files.written_aside(self.path / _OWNED) as partial:
+            partial.write_text(json.dumps({"version": _MARKER_VERSION, "files": names}), "utf-8")
 
     def existing(self, role: str) -> Path | None:
         """Our "best.keras" or "history.csv", if written."""
@@ -108,13 +129,24 @@ class CheckpointFolder:
             if path.name != role:
                 warnings.warn(f"Checkpoint did not write {self.path / role}, so it writes {path.name}.", stacklevel=2)
             owned[role] = path.name
-            with files.written_aside(self.path / _OWNED) as partial:
-                partial.write_text(json.dumps({"version": VERSION, "files": owned}), "utf-8")
+            self._write_marker(owned)
         return self.path / owned[role]
 
     def save_best(self, model: keras.Model) -> None:
         with files.written_aside(self._claim("best.keras")) as partial:
             model.save(partial)
+
+    def save_best_state(self, state: Config) -> None:
+        """For a model that Keras cannot save."""
+        with files.written_aside(self._claim("best.npz")) as partial:
+            _write(partial, state)
+
+    def best(self) -> Path | None:
+        """The file of the best model, if there is one. Raises if it is damaged."""
+        path = self.existing("best.npz") or self.existing("best.keras")
+        if path is not None and not _is_whole_archive(path):
+            raise ValueError(f"The best model, {path}, is damaged. The last checkpoint does not depend on it.")
+        return path
 
     def save_history(self, rows: list[Config]) -> None:
         columns = list(dict.fromkeys(["epoch", *(name for row in rows for name in row)]))
@@ -138,7 +170,55 @@ class CheckpointFolder:
         for path in [*files, self.path / _OWNED]:
             if path.exists():
                 path.replace(target / path.name)
+        self._files = {}
         return target
+
+
+def _write(path: Path, state: Config) -> None:
+    arrays: dict[str, Any] = {}
+    text = json.dumps({"version": VERSION, "state": _encode(state, arrays, "state")})
+    np.savez(path, index=np.frombuffer(text.encode(), "uint8"), **arrays)
+
+
+def read(path: Path) -> Config:
+    with np.load(path) as arrays:
+        index = json.loads(arrays["index"].tobytes())
+        checks.format_version(path, index.get("version"), VERSION)
+        state = _decode(index["state"], arrays)
+    return _from_version_1(state) if index["version"] == 1 else state
+
+
+def _read_whole(path: Path) -> Config | None:
+    """None if a checkpoint does not match the digest in its name, or if another worker has set it aside."""
+    return read(path) if path.exists() and path.stem.endswith(_digest(path)) else None
+
+
+def _from_version_1(state: Config) -> Config:
+    """That version knew one optimizer, and of the data only where our loaders stood."""
+    model, data, step = state["model"], state["data"], state["progress"]["step"]
+    optimizer = {"kinds": model["optimizers"], "values": model["optimizer"], "trains": None}
+    unknown: Config = {"averages": [], "global_seed": [], "tensors": [], "tables": []}
+    starts = {f"loader {i}": {"seed": seed, "next_pass": data["passes"][i]} for i, seed in enumerate(data["seeds"])}
+    claimed = 1 if step or data["carried"] else 0
+    random = {name: {**start, "next_pass": start["next_pass"] + claimed} for name, start in starts.items()}
+    random |= {f"cuda {i - 1}" if i else "torch": each for i, each in enumerate(state["random"] or ())}
+    return {
+        "model": {**model, **state["volatile"], **unknown, "optimizers": {"optimizer": optimizer}},
+        "progress": state["progress"],
+        "tracked": state["tracked"],
+        "given": {"steps": data["layout"][0], "loaders": data["layout"][1:]},
+        "data": {"log": None, "starts": starts, "carried": data["carried"], "shapes": []},
+        "validation": None,
+        "random": random,
+    }
+
+
+def _is_whole_archive(path: Path) -> bool:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return archive.testzip() is None
+    except (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, RuntimeError, ValueError):
+        return False
 
 
 def _digest(path: Path) -> str:

@@ -1,7 +1,7 @@
 """One progress bar for a whole run."""
 
-import collections
 import datetime
+import math
 import time
 
 import keras
@@ -9,12 +9,14 @@ import numpy as np
 from tqdm import tqdm
 
 from keras_seq._backend import cluster
+from keras_seq._backend.internals import keep_hooks_in_step
 from keras_seq._core import checks
 from keras_seq._core.types import Config, Logs
 from keras_seq.callbacks._evaluation import values_of
-from keras_seq.callbacks._learning_rates import learning_rate_logs
+from keras_seq.callbacks._optimizers import learning_rate_logs
 from keras_seq.callbacks._steps import steps_done
 from keras_seq.callbacks.eta._display import Display
+from keras_seq.callbacks.eta._losses import RecentLoss
 from keras_seq.callbacks.eta._pace import Pace
 from keras_seq.metrics import PreciseAUC, _auc_bins
 
@@ -40,11 +42,12 @@ class ETA(keras.callbacks.Callback):
         self.window = checks.integer("window", window)
 
     def on_train_begin(self, logs: Logs | None = None) -> None:
+        keep_hooks_in_step()
         self._display = Display() if cluster.is_chief(self.model) else None
         self._batch_size: float | None = None
         self._pace = Pace()
         self._steps: int | None = self.params.get("steps")
-        self._losses: collections.deque[tuple[float, int]] = collections.deque()
+        self._losses: dict[str, RecentLoss] = {}
         self._started = self._clock = self._shown = time.monotonic()
         self._epoch = self._step = self._executions = 0
         self._epochs_seen, self._between_epochs, self._has_shown = 0, False, False
@@ -52,7 +55,6 @@ class ETA(keras.callbacks.Callback):
 
     def on_epoch_begin(self, epoch: int, logs: Logs | None = None) -> None:
         self._epoch, self._step = epoch, 0
-        self._loss_sum: tuple[float, int] = (0.0, 0)
         self._histogram: tuple[np.ndarray | int, int] = (0, 0)
         self._window_auc: float | None = None
 
@@ -76,7 +78,7 @@ class ETA(keras.callbacks.Callback):
         self._executions += 1
         if self._executions == 1:
             self._inspect_metrics()
-        self._follow_loss((logs or {}).get("loss"), first)
+        self._follow_losses(logs or {}, first)
         self._follow_auc(logs or {})
         if self._display and (self._clock - self._shown >= self._display.interval or not self._has_shown):
             self._show()
@@ -107,22 +109,28 @@ class ETA(keras.callbacks.Callback):
 
     def _inspect_metrics(self) -> None:
         """After the first step, when they are built. The mean loss is weighted by examples, so it counts them."""
-        members = [inner for outer in self.model.metrics for inner in getattr(outer, "metrics", [outer])]
-        self._metric = next((metric for metric in members if isinstance(metric, PreciseAUC)), None)
-        loss = next((each for each in members if isinstance(each, keras.metrics.Mean) and each.name == "loss"), None)
-        if loss is not None and (examples := float(keras.ops.convert_to_numpy(loss.count))):
+        self._metric = next((metric for metric in self._metrics() if isinstance(metric, PreciseAUC)), None)
+        loss = next((each for each in self._means() if each.name == "loss"), None)
+        # A tracker of the user's own counts steps.
+        if loss is not None and (examples := float(keras.ops.convert_to_numpy(loss.count))) > self._step:
             self._batch_size = examples / self._step
 
-    def _follow_loss(self, mean: float | None, first: int) -> None:
-        """Batch logs hold the epoch's running mean, from which this recovers each execution's own share."""
-        if mean is None:
-            return
-        total, steps = self._loss_sum
-        self._loss_sum = (mean * self._step, self._step)
-        count = self._step - first
-        self._losses.append((mean * self._step - total if steps == first else mean * count, count))
-        while (len(self._losses) - 1) * self._losses[0][1] >= self.window:
-            self._losses.popleft()
+    def _metrics(self) -> list[keras.Metric]:
+        return [inner for outer in self.model.metrics for inner in getattr(outer, "metrics", [outer])]
+
+    def _means(self) -> list[keras.metrics.Mean]:
+        return [metric for metric in self._metrics() if isinstance(metric, keras.metrics.Mean)]
+
+    def _follow_losses(self, logs: Logs, first: int) -> None:
+        """The `loss`, or where there is none, as in a GAN, each number with that word in its name."""
+        for name in ["loss"] if "loss" in logs else [name for name in logs if "loss" in name.lower()]:
+            if name.startswith("val_") or not isinstance(logs[name], float):
+                continue
+            recent = self._losses.setdefault(name, RecentLoss(self.window))
+            if recent.is_running_mean is None and first:
+                means = [float(keras.ops.convert_to_numpy(metric.result())) for metric in self._means()]
+                recent.is_running_mean = any(math.isclose(mean, logs[name], rel_tol=1e-6) for mean in means)
+            recent.add(logs[name], first, self._step)
 
     def _follow_auc(self, logs: Config) -> None:
         """The AUC of the last whole window is that of the difference between two of the metric's histograms."""
@@ -153,15 +161,13 @@ class ETA(keras.callbacks.Callback):
         elif (left := self._seconds_left()) is not None:
             end = datetime.datetime.now() + datetime.timedelta(seconds=left)
             parts.append(f"{tqdm.format_interval(left)} left, ends {end:{'%b %d %H:%M' if left > 43200 else '%H:%M'}}")
-        if self._losses:
-            total, count = np.sum(self._losses, axis=0)
-            parts.append(f"loss {total / count:.4g}")
+        parts += [f"{name} {recent.mean():.4g}" for name, recent in self._losses.items()]
         if self._window_auc is not None:
             parts.append(f"auc {self._window_auc:.4f}")
         if step_seconds := self._pace.step_seconds():
             unit = "examples" if self._batch_size else "steps"
             parts.append(f"{(self._batch_size or 1) / step_seconds:,.0f} {unit}/s")
-        rates = learning_rate_logs(self.model.optimizer)
+        rates = learning_rate_logs(self.model)
         parts += [f"{name.replace('learning_rate', 'lr')} {rate:.3g}" for name, rate in rates.items()]
         parts += [f"{name} {value:.4g}" for name, value in self._validation.items()]
         self._display.show(min(1, (self._epoch + self._step / steps) / epochs) if steps else None, parts, final)

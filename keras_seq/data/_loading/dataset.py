@@ -1,6 +1,7 @@
 """Turns a source of examples into a batched `tf.data.Dataset` that can start at any batch of any pass."""
 
 import collections
+import functools
 import math
 import threading
 from collections.abc import Callable, Iterator
@@ -61,8 +62,11 @@ def make_dataset(
             f"drop_remainder={drop_remainder}"
         )
     batches = math.ceil(stop / batch_size)
-    description = Description(source.size, batch_size, batches, bool(shuffle), source.check_labels, source.field_sizes)
-    position = Position(choose_seed(seed), batches)
+    position, digest = Position(choose_seed(seed), batches), functools.cache(source.digest)
+    given_seed = None if seed is None or not shuffle else position.seed
+    description = Description(
+        source.size, batch_size, batches, bool(shuffle), given_seed, digest, source.check_labels, source.field_sizes
+    )
     step = batch_size * _batches_per_block(source, batch_size)
     readers = _Readers(source, description.shuffle, step, stop)
     dtypes = [tf.as_dtype(dtype) for dtype, _ in source.columns]

@@ -4,7 +4,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from keras_seq._core import digests
 from keras_seq._core.types import Nest, Shape, Tensor
+
+_SAMPLES, _SAMPLE_EXAMPLES = 16, 64
 
 
 class Source:
@@ -29,6 +32,13 @@ class Source:
     def decode(self, *columns: Tensor) -> Nest:
         """Makes the dataset's element from one batch of the columns, with TensorFlow ops."""
         return columns if len(columns) > 1 else columns[0]
+
+    def digest(self) -> int:
+        """Of stretches of examples from all over the source."""
+        starts = range(0, self.size, max(_SAMPLE_EXAMPLES, self.size // _SAMPLES))
+        return digests.of_arrays(
+            column for start in starts for column in next(self.read(None, start, _SAMPLE_EXAMPLES))
+        )
 
     def check_labels(self, num_classes: int) -> None:
         """Raises if a label is not a class number. Sources that cannot tell cheaply do nothing."""

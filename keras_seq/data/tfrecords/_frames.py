@@ -70,8 +70,7 @@ class Stream:
                 self.start += unwanted
         except zlib.error as error:
             self.failure = str(error)
-        with memoryview(self.buffer) as view:
-            return bytes(view[offset - self.start : offset - self.start + size])
+        return memoryview(self.buffer)[offset - self.start : offset - self.start + size].tobytes()
 
 
 def _inflate(file: BinaryIO) -> Iterator[bytes]:

@@ -9,6 +9,7 @@ from typing import BinaryIO
 
 import numpy as np
 
+from keras_seq._core import digests
 from keras_seq._core.types import Nest, Tensor
 from keras_seq.data._loading.source import Source, index_blocks
 from keras_seq.data.tfrecords._frames import HEADER, Stream
@@ -44,6 +45,10 @@ class RecordSource(Source):
             return batch
         y = batch.pop(self.label)
         return (next(iter(batch.values())) if len(batch) == 1 else batch), y
+
+    def digest(self) -> int:
+        """Reading from the middle of a gzip file would take as long as a pass."""
+        return digests.of_arrays([self.index.lengths, *next(self.read(None, 0, _RUN_RECORDS))])
 
     def check_labels(self, num_classes: int) -> None:
         field = next((field for field in self.fields if field.name == self.label), None)

@@ -59,8 +59,33 @@ def test_a_damaged_checkpoint_falls_back(run, finished, damage):
 def test_only_damaged_checkpoints_are_an_error(run):
     for path in run.glob("*.npz"):
         path.write_bytes(b"")
-    with pytest.raises(ValueError, match=r"Every checkpoint .* is damaged"):
+    with pytest.raises(ValueError, match=r"Every checkpoint .* is damaged: checkpoint-000004"):
         train(run)
+    assert train(run, epochs=1, checkpoint={"resume": False}).history.epoch == [0]
+
+
+@pytest.mark.parametrize("content", [b"", b"\xff", b"[]", b'{"version": 1, "files": {"best.keras": 3}}'])
+@pytest.mark.parametrize("resume", [True, False])
+def test_a_damaged_marker_is_named_and_mended(run, content, resume):
+    (run / ".keras_seq.json").write_bytes(content)
+    folder = _folder.CheckpointFolder(run)
+    folder.lock()
+    with pytest.warns(UserWarning, match=r"\.keras_seq\.json is damaged"):
+        assert folder.best() == run / "best.keras" if resume else (folder.move_aside() / "best.keras").exists()
+    folder.unlock()
+    assert _folder.CheckpointFolder(run if resume else run / "earlier-1").existing("history.csv")
+
+
+def test_a_damaged_best_model_is_named_and_replaced(run):
+    (run / "best.keras").write_bytes((run / "best.keras").read_bytes()[:-99])
+    with pytest.raises(ValueError, match=r"best\.keras, is damaged"):
+        ks.callbacks.Checkpoint(run).restore(make_model(), "best")
+    with pytest.warns(UserWarning, match=r"best\.keras, is damaged"):
+        model = train(run, epochs=5)
+    ks.callbacks.Checkpoint(run).restore(model, "best")
+    assert model.evaluate(X[50:], Y[50:], verbose=0)[0] == pytest.approx(
+        model.history.history["val_loss"][-1], rel=1e-5
+    )
 
 
 def test_a_full_disk_raises_and_leaves_the_rest_whole(run, monkeypatch):
@@ -102,9 +127,9 @@ def test_a_different_model_is_refused(run, options, message):
 
 def test_a_newer_format_is_refused(run, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(_folder, "VERSION", 2)
+        patch.setattr(_folder, "VERSION", 3)
         _folder.CheckpointFolder(run).save({}, keep=9)
-    with pytest.raises(ValueError, match=r"format version 2.*Upgrade"):
+    with pytest.raises(ValueError, match=r"format version 3.*Upgrade"):
         train(run)
 
 

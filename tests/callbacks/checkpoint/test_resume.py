@@ -29,8 +29,6 @@ def stopped(directory, stop, **options):
 
 
 def test_checkpoint_does_not_change_a_run(unbroken):
-    if keras.backend.backend() != "tensorflow":
-        pytest.skip("this backend reads a batch before training, which moves a loader on by one pass")
     assert outcome(train(None)).items() <= unbroken.items()
 
 
@@ -112,14 +110,6 @@ def test_other_data_and_optimizers(tmp_path, capsys, kind):
     assert "cannot be restored" not in capsys.readouterr().out
 
 
-def test_shuffled_arrays_resume_and_say_what_is_lost(tmp_path, capsys):
-    options = {"data": X, "y": Y, "batch_size": 10, "shuffle": True}
-    stopped(tmp_path, ("stop", "train_batch_end", 10), **options)
-    model = train(tmp_path, **options)
-    assert int(keras.ops.convert_to_numpy(model.optimizer.iterations)) == 28
-    assert "the data's order cannot be restored" in capsys.readouterr().out
-
-
 def test_a_finished_run_says_so_and_carries_on_with_more_epochs(tmp_path, capsys, unbroken):
     first = outcome(train(tmp_path, epochs=2))
     assert outcome(train(tmp_path, Stop("crash", "train_batch_end", 1), epochs=2)) == first
@@ -145,10 +135,10 @@ def test_skipped_batches_are_not_read(tmp_path, monkeypatch):
 
     monkeypatch.setattr(loading._Readers, "block", spy)
     model, data = make_model(), ks.data.array_dataset(X, Y, batch_size=2)
-    model.test_on_batch(X, Y)
-    model.optimizer.build(model.trainable_variables)
     train(tmp_path, model=model, data=data, epochs=1)
-    assert min(starts) == 60
+    assert sorted(set(starts))[-6:] == [58, 60, 62, 64, 66, 68]
+    # The epoch's first batch is compared with the saved run's, and the loader reads a few ahead.
+    assert not set(starts) & set(range(20, 58))
 
 
 def test_anything_can_be_tracked(tmp_path):
