@@ -9,6 +9,7 @@ from keras import ops
 
 from keras_seq._backend.tensorflow import is_dataset
 from keras_seq._core import checks
+from keras_seq._core.signals import warn_if_channels_first
 from keras_seq._core.types import Config, Data, Dataset, Endpoint, Nest, Shape, Tensor
 from keras_seq.layers._batch_norm import BatchNorm
 from keras_seq.layers._signal.long_conv import LongConv1D
@@ -38,8 +39,8 @@ class Conv1DLSTM(Model):
     channel's mean.
 
     Args:
-        input_shape: `(time, channels)`. Time may be None, for which `conv="auto"` does not pool: give long signals
-            a `conv` of their own, or pad them with NaN to one length.
+        input_shape: `(time, channels)`, or `(time,)` for one channel. Time sets `conv="auto"` and an export's input,
+            and the model takes other lengths too. With None, `"auto"` does not pool, which is slow for long signals.
         num_classes: Labels are the whole numbers below this.
         conv: A list of `(kernel_size, filters)` for a convolution and `("max" | "avg", size, stride)` for pooling.
             `"auto"` derives one from the length, and `[]` gives a plain LSTM.
@@ -55,7 +56,8 @@ class Conv1DLSTM(Model):
             known to have under 100 steps.
 
     Shapes:
-        `(batch, time, channels)` raw values to `(batch, num_classes)` probabilities.
+        `(batch, time, channels)` raw values, or `(batch, time)` for one channel, to `(batch, num_classes)`
+        probabilities.
 
     Example:
 
@@ -87,10 +89,10 @@ class Conv1DLSTM(Model):
         whiten: bool | None = None,
         **kwargs: Any,
     ) -> None:
-        if not isinstance(input_shape, Sequence) or len(input_shape) != 2:
+        if not isinstance(input_shape, Sequence) or len(input_shape) not in (1, 2):
             raise ValueError(f"`input_shape` must be (time, channels). Received: input_shape={input_shape!r}")
         time = None if input_shape[0] is None else checks.integer("input_shape[0]", input_shape[0])
-        channels = checks.integer("input_shape[1]", input_shape[1])
+        channels = checks.integer("input_shape[1]", input_shape[1]) if len(input_shape) == 2 else 1
         # The config holds the derived stack, so that a saved model does not depend on what "auto" means later.
         automatic = isinstance(conv, str) and conv == "auto"
         stack = _auto_stack(time) if automatic else _checked_stack(conv)
@@ -159,11 +161,21 @@ class Conv1DLSTM(Model):
             x: Training signals: an array, a list of `(time, channels)` arrays, or a dataset of batches.
             unscaled: Numbers of the channels to leave as they are.
         """
-        self._scaling.adapt("x", _arrays_in(x), unscaled)
+        self._scaling.adapt("x", self._arrays_in(x), unscaled)
         if self._whitening is not None:
             mean, scale = (weight.astype("float64") for weight in self._scaling.get_weights())
-            signals = (signal for array in _arrays_in(x) for signal in (array if array.ndim == 3 else [array]))
+            signals = (signal for array in self._arrays_in(x) for signal in (array if array.ndim == 3 else [array]))
             self._whitening.adapt((signal - mean) / scale for signal in signals)
+
+    def _arrays_in(self, x: Data) -> Iterator[np.ndarray]:
+        """Signals, or batches of them, with the channels on the last axis."""
+        if is_dataset(x):
+            arrays = (keras.tree.flatten(batch)[0] for batch in batches_of(x))
+        else:
+            arrays = (np.asarray(array) for array in (x if isinstance(x, list | tuple) else [x]))
+        for array in arrays:
+            lacks_channels = self._channels == 1 and array.ndim in (1, 2) and array.shape[1:] != (1,)
+            yield array[..., None] if lacks_channels else array
 
     def compile(
         self, optimizer: keras.Optimizer | str | None = None, loss: keras.Loss | str = _LOSS, **kwargs: Any
@@ -178,6 +190,7 @@ class Conv1DLSTM(Model):
     def call(self, x: Tensor, training: bool = False) -> Tensor:
         self._check_shape(tuple(x.shape))
         x = ops.cast(x, self._scaling.compute_dtype)
+        x = ops.expand_dims(x, -1) if len(x.shape) == 2 else x
         steps = ops.cumsum(ops.ones_like(x[..., :1], "int32"), axis=1)
         present = steps <= real_steps(x)[:, None, None]
         x = self._scaling(x) if self._whitening is None else self._whitening(self._scaling(x), ops.isnan(x))
@@ -198,11 +211,13 @@ class Conv1DLSTM(Model):
         return input_shape[0], self.num_classes
 
     def _check_shape(self, shape: Shape) -> None:
-        if len(shape) != 3 or shape[2] != self._channels or (self._time and shape[1] not in (self._time, None)):
-            hint = f" For signals of any length, build the model with input_shape=(None, {self._channels})."
+        # `(time, 1)` is one signal without its batch axis, and not many of one step.
+        is_flat = len(shape) == 2 and self._channels == 1 and (shape[1] != 1 or self._time == 1)
+        if not is_flat and shape[2:] != (self._channels,):
+            swapped = len(shape) == 3 and shape[1] == self._channels
             raise ValueError(
                 f"Signals must have the shape (batch, {self._time or 'time'}, {self._channels}). Received: shape "
-                f"{shape}.{hint if shape[2:] == (self._channels,) else ''}"
+                f"{shape}.{' They look channels-first: pass `x.swapaxes(1, 2)`.' if swapped else ''}"
             )
 
     def _check_inputs(self, x: Data) -> None:
@@ -210,6 +225,9 @@ class Conv1DLSTM(Model):
 
     def _check_scale(self, x: Data) -> None:
         warn_if_unscaled(self._scaling, x)
+        if self._time:
+            remedy = "If so, pass `x.swapaxes(1, 2)`, and swap `input_shape` too."
+            warn_if_channels_first(self._time, self._channels, remedy, stacklevel=3)
 
     def _check_targets(self, y: np.ndarray | Dataset, name: str) -> None:
         if self.loss == _LOSS or isinstance(self.loss, keras.losses.SparseCategoricalCrossentropy):
@@ -227,12 +245,6 @@ class Conv1DLSTM(Model):
 
         endpoints = super()._endpoints(input_signature)
         return {**endpoints, "serving_default": (classify, endpoints["serve"][1])}
-
-
-def _arrays_in(x: Data) -> Iterator[np.ndarray]:
-    if is_dataset(x):
-        return (keras.tree.flatten(batch)[0] for batch in batches_of(x))
-    return (np.asarray(array) for array in (x if isinstance(x, list | tuple) else [x]))
 
 
 def _auto_stack(time: int | None) -> list[Stage]:

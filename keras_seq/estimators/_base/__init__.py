@@ -1,0 +1,1 @@
+"""What all estimators share. Nothing here knows the kind of data."""

@@ -1,0 +1,83 @@
+"""Trains a member with `model.fit`, and predicts without `model.predict`."""
+
+import math
+from collections.abc import Callable
+
+import keras
+import numpy as np
+
+from keras_seq._core.types import Data, Logs, Nest
+from keras_seq.callbacks import Checkpoint
+from keras_seq.estimators._base.run import Turn
+
+# Validation, the rate and checkpoints go by epochs, so a long pass is cut into several.
+_MAX_STEPS = 250
+_FINAL_RATE = 0.02
+
+
+class Batches(keras.utils.PyDataset):
+    """Shuffled, full batches on any backend. Their order depends only on the seed and the number of the epoch.
+
+    Args:
+        read: Takes row numbers, and returns `(x, y, weights)`.
+        rows: The numbers of the training rows.
+    """
+
+    def __init__(self, read: Callable[[np.ndarray], Nest], rows: np.ndarray, batch_size: int, seed: int) -> None:
+        super().__init__()
+        self._read, self._rows, self._seed, self._size = read, rows, seed, min(batch_size, len(rows))
+        self._steps_in_pass = len(rows) // self._size
+        self._shuffled = (-1, rows)
+        self.epoch = 0
+
+    def epochs_for(self, passes: float) -> int:
+        return math.ceil(passes * self._steps_in_pass / len(self))
+
+    def __len__(self) -> int:
+        return min(self._steps_in_pass, _MAX_STEPS)
+
+    def __getitem__(self, index: int) -> Nest:
+        number, step = divmod(self.epoch * len(self) + index, self._steps_in_pass)
+        if self._shuffled[0] != number:
+            self._shuffled = (number, np.random.default_rng([self._seed, number]).permutation(self._rows))
+        return self._read(self._shuffled[1][step * self._size : (step + 1) * self._size])
+
+
+class _Pace(keras.callbacks.Callback):
+    """Lowers the rate along a cosine, by the epochs or by the clock, whichever is further on."""
+
+    def __init__(self, turn: Turn, batches: Batches, rate: float) -> None:
+        super().__init__()
+        self._turn, self._batches, self._rate = turn, batches, rate
+
+    def on_epoch_begin(self, epoch: int, logs: Logs | None = None) -> None:
+        self._batches.epoch = epoch
+        done = min(1.0, max(epoch / self.params["epochs"], self._turn.time_used()))
+        self.model.optimizer.learning_rate = self._rate * max(_FINAL_RATE, (1 + math.cos(math.pi * done)) / 2)
+
+    def on_train_batch_end(self, batch: int, logs: Logs | None = None) -> None:
+        used = self._turn.time_used()
+        self._turn.report(max(used, (self._batches.epoch + batch / len(self._batches)) / self.params["epochs"]))
+        if used >= 1:
+            self.model.stop_training = True
+
+
+def train(model: keras.Model, batches: Batches, validation: Data, epochs: int, turn: Turn) -> None:
+    """Fits a compiled model until `epochs` or its time are up, or it stops improving, and keeps its best weights."""
+    callbacks = [
+        _Pace(turn, batches, float(keras.ops.convert_to_numpy(model.optimizer.learning_rate))),
+        keras.callbacks.EarlyStopping(patience=max(5, epochs // 2), restore_best_weights=True),
+        *turn.callbacks,
+        *([Checkpoint(turn.folder, keep=1)] if turn.folder else []),
+    ]
+    model.fit(batches, epochs=epochs, validation_data=validation, callbacks=callbacks, shuffle=False, verbose=0)
+
+
+def predict(function: Callable[[Nest], np.ndarray], x: Nest, small: int, large: int) -> np.ndarray:
+    """Calls `function`, such as `model.predict_on_batch`, on batches of only two sizes, since each is compiled anew."""
+    rows, parts = len(keras.tree.flatten(x)[0]), []
+    for start in range(0, rows, large):
+        count = min(large, rows - start)
+        chosen = start + np.arange(small if count <= small else large) % count
+        parts.append(function(keras.tree.map_structure(lambda array, chosen=chosen: array[chosen], x))[:count])
+    return np.concatenate(parts)

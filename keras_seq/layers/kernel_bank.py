@@ -1,0 +1,184 @@
+"""Features of a signal from fixed, dilated kernels."""
+
+import math
+import random
+from typing import Any
+
+import keras
+import numpy as np
+from keras import ops
+
+from keras_seq._core import checks
+from keras_seq._core.signals import lengths_of
+from keras_seq._core.types import ArrayLike, Config, Shape, Tensor
+from keras_seq.layers._signal.bank import Bank, cut_off, steps_of
+
+_TAPS = 9
+_OFFSETS = np.arange(_TAPS) - _TAPS // 2
+# Each dilation sees at most this many channels, or sums of channels, which bounds the cost.
+_SLOTS = 8
+# Dilations that are worked on at once. More take more memory, and fewer make a larger graph.
+_AT_ONCE = 4
+# A step is a ramp this wide, in deviations of the responses, so that rounding cannot flip a response that ties.
+_RAMP = 0.01
+_SAMPLE_VALUES = 1 << 21
+
+
+@keras.saving.register_keras_serializable("keras_seq")
+class KernelBank(Bank):
+    """Runs random kernels over a signal, and reports how their responses lie about a threshold.
+
+    A kernel has nine taps that sum to zero on each of a few channels. There are three kinds of feature: the share of
+    steps at which a kernel is above its threshold, the root of the rate at which it rises above it, and the correlation
+    of being above for pairs of kernels. Every second dilation leaves out the steps at which it reaches past an end.
+    Nothing is trained: call `adapt`, and put a linear layer behind.
+
+    Trailing all-NaN steps are padding and do not affect the result. Other NaNs are filled from their neighbours.
+
+    Args:
+        kernels: Kernels for each dilation.
+        dilations: How many dilations, spaced geometrically from 1 to an eighth of the length.
+        differences: How many times the signal is differenced first.
+        seed: Fixes the kernels, and which steps give the thresholds.
+
+    Shapes:
+        `(batch, time, channels)` or `(batch, time)` raw values, of any length, to
+        `(batch, dilations * (2 * kernels + isqrt(kernels) ** 2))`.
+
+    Example:
+
+    >>> x = np.random.normal(size=(8, 100, 2))
+    >>> bank = KernelBank(kernels=16, dilations=4)
+    >>> bank.adapt(x)
+    >>> tuple(bank(x).shape)
+    (8, 192)
+
+    After Dempster, Schmidt and Webb, "MiniRocket", KDD 2021.
+    """
+
+    def __init__(
+        self, kernels: int = 128, dilations: int = 16, *, differences: int = 0, seed: int | None = None, **kwargs: Any
+    ) -> None:
+        super().__init__(**kwargs)
+        self.kernels = checks.integer("kernels", kernels)
+        self.dilations = checks.integer("dilations", dilations)
+        self.differences = checks.integer("differences", differences, 0)
+        self.seed = random.getrandbits(31) if seed is None else checks.integer("seed", seed, 0)
+
+    def build(self, input_shape: Shape) -> None:
+        super().build(input_shape)
+        rng, slots = np.random.default_rng(self.seed), min(self._channels, _SLOTS)
+        values = {
+            "mixing": _mixing(rng, self._channels, self.dilations, slots),
+            "taps": _taps(rng, self.dilations, slots, self.kernels),
+            "spacing": np.ones(self.dilations),
+            "thresholds": np.zeros((self.dilations, 1, self.kernels)),
+            "spread": np.ones((self.dilations, 1, 1)),
+        }
+        self.mixing, self.taps, self.spacing, self.thresholds, self.spread = weights = [
+            self.add_weight(shape=value.shape, initializer="zeros", trainable=False, name=name)
+            for name, value in values.items()
+        ]
+        for weight, value in zip(weights, values.values(), strict=True):
+            weight.assign(value)
+
+    def adapt(self, x: ArrayLike) -> None:
+        """Sets the channels' scaling, the dilations and the thresholds from training signals.
+
+        Args:
+            x: An array of signals, or a list of unequal ones.
+        """
+        x, rng = self._adapt_scaling(x), np.random.default_rng([self.seed, 1])
+        lengths = lengths_of(x)
+        reach = max(1.0, (np.quantile(lengths[lengths > 0], 0.9) - 1) / (_TAPS - 1))
+        spacing = np.geomspace(1, reach, self.dilations).astype(int)
+        chosen = rng.permutation(np.flatnonzero(lengths))[: max(8, _SAMPLE_VALUES // x[0].size)]
+        series, lengths = map(ops.convert_to_numpy, self._series(x[chosen]))
+        # The response at a random step of a random signal is a random quantile of the responses.
+        signals = rng.integers(len(series), size=(self.dilations, self.kernels, 1))
+        steps = rng.integers(lengths.ravel().astype(int)[signals]) + spacing[:, None, None] * _OFFSETS
+        windows = np.pad(series, [(0, 0), (1, 1), (0, 0)])[signals, np.clip(steps, -1, series.shape[1]) + 1]
+        mixed = np.einsum("dktc,cds->dkts", windows, ops.convert_to_numpy(self.mixing))
+        responses = mixed.reshape(self.dilations, self.kernels, -1) @ ops.convert_to_numpy(self.taps)
+        self.spacing.assign(spacing)
+        self.thresholds.assign(np.diagonal(responses, axis1=1, axis2=2)[:, None])
+        self.spread.assign(np.maximum(np.abs(responses).mean(axis=(1, 2), keepdims=True), 1e-3))
+
+    def call(self, x: Tensor) -> Tensor:
+        series, lengths = self._series(x)
+        starts = range(0, self.dilations, _AT_ONCE)
+        parts = [self._pooled(series, lengths, start, min(start + _AT_ONCE, self.dilations)) for start in starts]
+        above, stays, both = (ops.concatenate(part, axis=1) for part in zip(*parts, strict=True))
+        side = math.isqrt(self.kernels)
+        left, right = ops.transpose(above[..., :side], (0, 1, 3, 2)), above[..., -side:]
+        # The added variance keeps a kernel that is nearly always on one side from magnifying noise.
+        correlations = (both - left * right) * ops.rsqrt((left * (1 - left) + 0.01) * (right * (1 - right) + 0.01))
+        features = [above, ops.sqrt(ops.relu(above - stays) + 1e-4), correlations]
+        return ops.concatenate([ops.reshape(each, (-1, math.prod(each.shape[1:]))) for each in features], axis=1)
+
+    def _series(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        series, lengths = self._cleaned(x)
+        for _ in range(self.differences):
+            lengths = lengths - 1
+            series = cut_off(ops.pad(series, [[0, 0], [0, 1], [0, 0]])[:, 1:] - series, lengths)
+        return series, ops.maximum(lengths, 1)
+
+    def _pooled(self, series: Tensor, lengths: Tensor, start: int, stop: int) -> list[Tensor]:
+        """For some dilations, the shares of steps: above, above twice in a row, and above for both of a pair."""
+        spacing, steps = ops.reshape(self.spacing[start:stop], (-1, 1, 1)), steps_of(series)
+        windows = self._windows(series, spacing, start, stop)
+        # The threshold and the ramp go into the product, since each pass over the responses costs as much as it does.
+        slope = 6 / (_RAMP * self.spread[start:stop])
+        kernel = ops.concatenate([self.taps[start:stop] * slope, 3 - self.thresholds[start:stop] * slope], axis=1)
+        above = ops.relu6(ops.matmul(windows, kernel))
+
+        lengths = ops.expand_dims(lengths, -1)
+        reach = spacing * self._constant(np.arange(start, stop).reshape(-1, 1, 1) % 2 * (_TAPS // 2))
+        margin = ops.minimum(reach, ops.floor(0.375 * lengths))
+        weights = ops.cast(steps >= margin, series.dtype) * ops.cast(steps < lengths - margin, series.dtype)
+        weights = weights / (6 * (lengths - 2 * margin))
+        side = math.isqrt(self.kernels)
+        now, before = above[:, :, 1:], above[:, :, :-1]
+        return [
+            ops.matmul(weights, now),
+            ops.matmul(weights / 6, now * before),
+            ops.matmul(ops.transpose(now[..., :side], (0, 1, 3, 2)) * (weights / 6), now[..., -side:]),
+        ]
+
+    def _windows(self, series: Tensor, spacing: Tensor, start: int, stop: int) -> Tensor:
+        """`(batch, dilations, time + 1, taps * slots + 1)`: what each step sees, from step -1 on, and then a 1."""
+        count, slots = stop - start, self.mixing.shape[2]
+        padded = ops.pad(series, [[0, 0], [1, 1], [0, 0]])
+        mixed = ops.matmul(padded, ops.reshape(self.mixing[:, start:stop], (self._channels, -1)))
+        batch, rows = ops.shape(padded)[0], steps_of(padded)
+        places = ops.reshape(rows[:-1], (-1, 1)) + spacing * self._constant(_OFFSETS)
+        places = ops.cast(ops.minimum(ops.relu(places), rows[-1]), "int32")
+        places = places * count + ops.reshape(ops.arange(count, dtype="int32"), (-1, 1, 1))
+        windows = ops.take(ops.reshape(mixed, (batch, -1, slots)), ops.reshape(places, (-1,)), axis=1)
+        windows = ops.reshape(windows, (batch, count, -1, _TAPS * slots))
+        return ops.concatenate([windows, ops.ones_like(windows[..., :1])], axis=-1)
+
+    def compute_output_shape(self, input_shape: Shape) -> Shape:
+        return input_shape[0], self.dilations * (2 * self.kernels + math.isqrt(self.kernels) ** 2)
+
+    def get_config(self) -> Config:
+        names = ("kernels", "dilations", "differences", "seed")
+        return {**super().get_config(), **{name: getattr(self, name) for name in names}}
+
+
+def _mixing(rng: np.random.Generator, channels: int, dilations: int, slots: int) -> np.ndarray:
+    """Deals the channels out to each dilation's slots, so that every channel is seen at least twice."""
+    each = min(channels, max(slots, math.ceil(2 * channels / dilations)))
+    dealt = np.resize(rng.permutation(channels), (dilations, each))
+    mixing = np.zeros((channels, dilations, slots))
+    mixing[dealt, np.arange(dilations)[:, None], np.arange(each) % slots] = 1
+    return mixing
+
+
+def _taps(rng: np.random.Generator, dilations: int, slots: int, kernels: int) -> np.ndarray:
+    """Kernels of norm 1. Each uses from one slot to all, and more often few."""
+    taps = rng.normal(size=(dilations, _TAPS, slots, kernels))
+    used = ((slots + 1) ** rng.random((dilations, 1, 1, kernels))).astype(int)
+    ranks = rng.random((dilations, 1, slots, kernels)).argsort(axis=2)
+    taps = ((taps - taps.mean(axis=1, keepdims=True)) * (ranks < used)).reshape(dilations, -1, kernels)
+    return taps / np.linalg.norm(taps, axis=1, keepdims=True)
