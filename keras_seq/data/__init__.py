@@ -4,6 +4,7 @@ from keras_seq.data.arrays import array_dataset
 from keras_seq.data.field_encoder import FieldEncoder
 from keras_seq.data.fixed_length import fixed_length_dataset, write_fixed_length
 from keras_seq.data.hdf5 import hdf5_dataset
+from keras_seq.data.long_tables import recordings_from_table, windows_from_table
 from keras_seq.data.opencv import read_opencv_matrix, write_opencv_matrix
 from keras_seq.data.sequences import describe_sequences, load_sequences, save_sequences
 from keras_seq.data.tables import encode_table
@@ -22,9 +23,11 @@ __all__ = [
     "load_sequences",
     "read_opencv_matrix",
     "read_ucr",
+    "recordings_from_table",
     "save_sequences",
     "tfrecord_dataset",
     "window_dataset",
+    "windows_from_table",
     "write_fixed_length",
     "write_opencv_matrix",
     "write_tfrecords",

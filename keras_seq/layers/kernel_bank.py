@@ -106,57 +106,56 @@ class KernelBank(Bank):
 
     def call(self, x: Tensor) -> Tensor:
         series, lengths = self._series(x)
-        starts = range(0, self.dilations, _AT_ONCE)
-        parts = [self._pooled(series, lengths, start, min(start + _AT_ONCE, self.dilations)) for start in starts]
-        above, stays, both = (ops.concatenate(part, axis=1) for part in zip(*parts, strict=True))
+        windows, weights = self._windows(series), self._step_weights(series, lengths)
+        # The threshold and the ramp go into the product, since each pass over the responses costs as much as it does.
+        slope = 6 / (_RAMP * self.spread)
+        kernel = ops.concatenate([self.taps * slope, 3 - self.thresholds * slope], axis=1)
+        pieces = [slice(start, start + _AT_ONCE) for start in range(0, self.dilations, _AT_ONCE)]
+        parts = [self._pooled(windows[:, piece], kernel[piece], weights[:, piece]) for piece in pieces]
+        above, either, both = (ops.concatenate(part, axis=1) for part in zip(*parts, strict=True))
         side = math.isqrt(self.kernels)
         left, right = ops.transpose(above[..., :side], (0, 1, 3, 2)), above[..., -side:]
         # The added variance keeps a kernel that is nearly always on one side from magnifying noise.
         correlations = (both - left * right) * ops.rsqrt((left * (1 - left) + 0.01) * (right * (1 - right) + 0.01))
-        features = [above, ops.sqrt(ops.relu(above - stays) + 1e-4), correlations]
+        features = [above, ops.sqrt(ops.relu(either - above) + 1e-4), correlations]
         return ops.concatenate([ops.reshape(each, (-1, math.prod(each.shape[1:]))) for each in features], axis=1)
 
     def _series(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """The signals to convolve, with a spare step so that the last real one always has a next, and their lengths."""
         series, lengths = self._cleaned(x)
+        series = ops.pad(series, [[0, 0], [0, 1 + self.differences], [0, 0]])
         for _ in range(self.differences):
             lengths = lengths - 1
-            series = cut_off(ops.pad(series, [[0, 0], [0, 1], [0, 0]])[:, 1:] - series, lengths)
+            series = cut_off(series[:, 1:] - series[:, :-1], lengths)
         return series, ops.maximum(lengths, 1)
 
-    def _pooled(self, series: Tensor, lengths: Tensor, start: int, stop: int) -> list[Tensor]:
-        """For some dilations, the shares of steps: above, above twice in a row, and above for both of a pair."""
-        spacing, steps = ops.reshape(self.spacing[start:stop], (-1, 1, 1)), steps_of(series)
-        windows = self._windows(series, spacing, start, stop)
-        # The threshold and the ramp go into the product, since each pass over the responses costs as much as it does.
-        slope = 6 / (_RAMP * self.spread[start:stop])
-        kernel = ops.concatenate([self.taps[start:stop] * slope, 3 - self.thresholds[start:stop] * slope], axis=1)
-        above = ops.relu6(ops.matmul(windows, kernel))
-
-        lengths = ops.expand_dims(lengths, -1)
-        reach = spacing * self._constant(np.arange(start, stop).reshape(-1, 1, 1) % 2 * (_TAPS // 2))
-        margin = ops.minimum(reach, ops.floor(0.375 * lengths))
-        weights = ops.cast(steps >= margin, series.dtype) * ops.cast(steps < lengths - margin, series.dtype)
-        weights = weights / (6 * (lengths - 2 * margin))
-        side = math.isqrt(self.kernels)
-        now, before = above[:, :, 1:], above[:, :, :-1]
-        return [
-            ops.matmul(weights, now),
-            ops.matmul(weights / 6, now * before),
-            ops.matmul(ops.transpose(now[..., :side], (0, 1, 3, 2)) * (weights / 6), now[..., -side:]),
-        ]
-
-    def _windows(self, series: Tensor, spacing: Tensor, start: int, stop: int) -> Tensor:
-        """`(batch, dilations, time + 1, taps * slots + 1)`: what each step sees, from step -1 on, and then a 1."""
-        count, slots = stop - start, self.mixing.shape[2]
-        padded = ops.pad(series, [[0, 0], [1, 1], [0, 0]])
-        mixed = ops.matmul(padded, ops.reshape(self.mixing[:, start:stop], (self._channels, -1)))
-        batch, rows = ops.shape(padded)[0], steps_of(padded)
-        places = ops.reshape(rows[:-1], (-1, 1)) + spacing * self._constant(_OFFSETS)
-        places = ops.cast(ops.minimum(ops.relu(places), rows[-1]), "int32")
-        places = places * count + ops.reshape(ops.arange(count, dtype="int32"), (-1, 1, 1))
+    def _windows(self, series: Tensor) -> Tensor:
+        """`(batch, dilations, time, taps * slots + 1)`: what each step sees, and then a 1."""
+        batch, time, slots = ops.shape(series)[0], ops.shape(series)[1], self.mixing.shape[2]
+        # A tap past either end reads a zero: the one put first here, or the spare step.
+        mixed = ops.matmul(ops.pad(series, [[0, 0], [1, 0], [0, 0]]), ops.reshape(self.mixing, (self._channels, -1)))
+        offsets = ops.reshape(self.spacing, (-1, 1, 1)) * self._constant(_OFFSETS) + 1
+        places = ops.relu(ops.reshape(steps_of(series), (-1, 1)) + offsets)
+        places = ops.cast(ops.minimum(places, ops.cast(time, places.dtype)), "int32")
+        places = places * self.dilations + ops.reshape(ops.arange(self.dilations, dtype="int32"), (-1, 1, 1))
         windows = ops.take(ops.reshape(mixed, (batch, -1, slots)), ops.reshape(places, (-1,)), axis=1)
-        windows = ops.reshape(windows, (batch, count, -1, _TAPS * slots))
-        return ops.concatenate([windows, ops.ones_like(windows[..., :1])], axis=-1)
+        windows = ops.reshape(windows, (batch, self.dilations, time, _TAPS * slots))
+        return ops.pad(windows, [[0, 0], [0, 0], [0, 0], [0, 1]], constant_values=1)
+
+    def _step_weights(self, series: Tensor, lengths: Tensor) -> Tensor:
+        """`(batch, dilations, 1, time)`. They average over the steps that count, and take out `relu6`'s factor."""
+        steps, lengths = steps_of(series), ops.expand_dims(lengths, -1)
+        reach = ops.reshape(self.spacing * self._constant(np.arange(self.dilations) % 2 * (_TAPS // 2)), (-1, 1, 1))
+        margin = ops.minimum(reach, ops.floor(0.375 * lengths))
+        counted = ops.cast(steps >= margin, series.dtype) * ops.cast(steps < lengths - margin, series.dtype)
+        return counted / (6 * (lengths - 2 * margin))
+
+    def _pooled(self, windows: Tensor, kernel: Tensor, weights: Tensor) -> list[Tensor]:
+        """The shares of steps at which a kernel is above, is above there or at the next, and both of a pair are."""
+        above, side = ops.relu6(ops.matmul(windows, kernel)), math.isqrt(self.kernels)
+        either = ops.max_pool(above, (1, 2), 1, "valid", "channels_last")
+        left = ops.transpose(above[..., :side], (0, 1, 3, 2)) * (weights / 6)
+        return [ops.matmul(weights, above), ops.matmul(weights[..., :-1], either), ops.matmul(left, above[..., -side:])]
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return input_shape[0], self.dilations * (2 * self.kernels + math.isqrt(self.kernels) ** 2)

@@ -130,7 +130,7 @@ def _load(
             labels = (y.max() for _, y in _records(files, flags, batch_size=1024).as_numpy_iterator())
             classes = list(range(flags.num_classes or max(1, *labels) + 1))
         return _records(files, flags, **batching), classes, False
-    parts = [data.read_ucr(path, classes) for path in files]
+    parts = [_classified(path, classes) for path in files]
     if classes is None:
         found = dict.fromkeys(label for _, _, labels in parts for label in labels)
         classes = sorted(found, key=lambda label: (isinstance(label, str), label))
@@ -140,6 +140,13 @@ def _load(
     )
     y = np.concatenate([np.array([classes.index(label) for label in own], "int32")[y] for _, y, own in parts])
     return data.array_dataset(x, y, **batching), classes, bool(np.isnan(x[:, -1]).all(axis=-1).any())
+
+
+def _classified(path: Path, classes: list[Label] | None) -> tuple[np.ndarray, np.ndarray, list[Label]]:
+    x, y, found = data.read_ucr(path, classes)
+    if found is None:
+        raise ValueError(f"{path} has numeric targets, and this command classifies. Use `SignalRegressor` in Python.")
+    return x, y, found
 
 
 def predict(model: keras.Model, flags: Settings, request: Request) -> Iterator[pd.DataFrame]:

@@ -1,7 +1,9 @@
 """Trains a member with `model.fit`, and predicts without `model.predict`."""
 
+import contextlib
+import logging
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import keras
 import numpy as np
@@ -62,6 +64,22 @@ class _Pace(keras.callbacks.Callback):
             self.model.stop_training = True
 
 
+@contextlib.contextmanager
+def _traces_expected() -> Iterator[None]:
+    """TensorFlow counts the traces of all Keras models as those of one function, and warns at the fifth."""
+
+    def keep(record: logging.LogRecord) -> bool:
+        return "triggered tf.function retracing" not in str(record.msg)
+
+    logger = logging.getLogger("tensorflow")
+    logger.addFilter(keep)
+    try:
+        yield
+    finally:
+        logger.removeFilter(keep)
+
+
+@_traces_expected()
 def train(model: keras.Model, batches: Batches, validation: Data, epochs: int, turn: Turn) -> None:
     """Fits a compiled model until `epochs` or its time are up, or it stops improving, and keeps its best weights."""
     callbacks = [
@@ -73,6 +91,7 @@ def train(model: keras.Model, batches: Batches, validation: Data, epochs: int, t
     model.fit(batches, epochs=epochs, validation_data=validation, callbacks=callbacks, shuffle=False, verbose=0)
 
 
+@_traces_expected()
 def predict(function: Callable[[Nest], np.ndarray], x: Nest, small: int, large: int) -> np.ndarray:
     """Calls `function`, such as `model.predict_on_batch`, on batches of only two sizes, since each is compiled anew."""
     rows, parts = len(keras.tree.flatten(x)[0]), []

@@ -78,7 +78,7 @@ class _SignalEstimator(Estimator):
         """New signals, padded to a multiple of the training length, since each length is compiled anew."""
         x = as_signals(name, X, self._channels_first_)
         (shortest, longest), length = self._lengths_, max(1, lengths_of(x).max())
-        # In a table of equal signals, another width is likelier a label left in, or a column lost, than a longer signal.
+        # In a table of equal signals, another width most likely comes from a label left in, or a column lost.
         is_table = getattr(X, "ndim", 0) == 2 and self._channels_ == 1
         if hasattr(X, "columns") and hasattr(self, "feature_names_in_"):
             validate_data(self, X, reset=False, skip_check_array=True)

@@ -1,5 +1,6 @@
 """The recipes: a ridge head on each bank, and `Conv1DLSTM`."""
 
+import math
 from collections.abc import Callable, Sequence
 
 import keras
@@ -21,12 +22,13 @@ COSTS = {"kernels": 1.0, "differences": 1.0, "quantiles": 0.6, "linear_quantiles
 _SOFTNESS = {"kernels": 2.0, "differences": 2.0, "quantiles": 0.7, "linear_quantiles": 30.0}
 _NETWORK_FROM = 1000
 _BLOCK = 1024
+_BATCH_STEPS = 1 << 14
 _SAMPLE_VALUES = 1 << 22
 
 
 def batch_sizes(time: int) -> tuple[int, int]:
     """A small and a large batch. In the large one, a bank's responses take some megabytes."""
-    return max(1, 256 // time), max(1, min(256, 4096 // time))
+    return max(1, 256 // time), max(1, min(256, 8192 // time))
 
 
 class SignalTask(Task):
@@ -89,11 +91,13 @@ class SignalTask(Task):
 
     def _bank_with_head(self, name: str, turn: Turn) -> tuple[keras.Model, np.ndarray]:
         if name in ("kernels", "differences"):
-            bank = KernelBank(128 if self._few else 64, differences=int(name == "differences"), seed=turn.seed)
+            bank = KernelBank(96 if self._few else 48, differences=int(name == "differences"), seed=turn.seed)
         else:
             bank = self._quantile_bank()
         bank.adapt(self._sample.x)
-        features = _Features(bank, _SOFTNESS[name])
+        signals = self._input()
+        outputs = bank(signals)
+        features = _Features(keras.Model(signals, outputs), _SOFTNESS[name])
         # For classes, a huge penalty would leave only the commonest class, where calibration can keep the order.
         penalties = ridge.PENALTIES[ridge.PENALTIES <= 10] if self._classes else ridge.PENALTIES
         fit = (self._fit_few if self._few else self._fit_many)(features, penalties, turn)
@@ -101,8 +105,7 @@ class SignalTask(Task):
         floatx = keras.config.floatx()
         scaling = keras.layers.Normalization(dtype=floatx)
         head = keras.layers.Dense(fit.kernel.shape[1], kernel_initializer="zeros", dtype=floatx)
-        signals = self._input()
-        model = keras.Model(signals, head(ops.tanh(scaling(bank(signals)))), name=name)
+        model = keras.Model(signals, head(ops.tanh(scaling(outputs))), name=name)
         scaling.set_weights([features.mean, np.square(features.scale), np.array(0)])
         scaling.finalize_state()
         head.set_weights([fit.kernel * self._scale, fit.bias * self._scale + self._level])
@@ -147,7 +150,7 @@ class SignalTask(Task):
 
         size = 64 if len(train) >= 2000 else 32
         batches = training.Batches(lambda rows: read(train[rows]), np.arange(len(train)), size, turn.seed)
-        passes = np.clip(1000 / np.sqrt(len(train)), 4, 40)
+        passes = np.clip(900 / np.sqrt(len(train)), 4, 40)
         training.train(trained, batches, read(held), batches.epochs_for(passes), turn)
         held_out = training.predict(trained.predict_on_batch, held.x, size, size) * self._scale + self._level
         if not self._classes:
@@ -158,8 +161,8 @@ class SignalTask(Task):
 class _Features:
     """A bank's outputs as its head sees them. The first signals that it is given set the scaling."""
 
-    def __init__(self, bank: keras.Layer, softness: float) -> None:
-        self._bank, self._softness = bank, softness
+    def __init__(self, bank: keras.Model, softness: float) -> None:
+        self._bank, self._softness, self._batch_size = bank, softness, 0
         self.mean = self.scale = np.empty(0)
 
     def __call__(self, examples: Examples, report: Callable[[float], None] = lambda share: None) -> np.ndarray:
@@ -168,10 +171,10 @@ class _Features:
         def compute(batch: np.ndarray) -> np.ndarray:
             nonlocal done
             report((done := done + len(batch)) / len(x))
-            return ops.convert_to_numpy(self._bank(batch))
+            return self._bank.predict_on_batch(batch)
 
-        size = batch_sizes(x.shape[1])[1]
-        rows = training.predict(compute, x, min(size, 32), size)
+        self._batch_size = self._batch_size or math.ceil(len(x) / math.ceil(x[..., 0].size / _BATCH_STEPS))
+        rows = training.predict(compute, x, self._batch_size, self._batch_size)
         if not len(self.mean):
             self.mean, deviation = rows.mean(axis=0), rows.std(axis=0)
             # The floor keeps a feature that varies only by rounding from being blown up.

@@ -34,7 +34,7 @@ def clicks():
         (classifier, lambda: (RAGGED, [0, 1]), "Stack them"),
         (classifier, lambda: [array_dataset(np.ones((2, 5, 2)))], "no targets"),
         (classifier, lambda: [np.ones((2, 5, 2))], "no targets"),
-        (classifier, lambda: (np.ones((2, 2, 5)), np.ones(2)), r"shape \(2, 2, 5\)\.$"),
+        (classifier, lambda: (np.ones((2, 2, 5)), np.ones(2)), r"shape \(2, 2, 5\)\. They look channels-first"),
         (regressor, lambda: [array_dataset(np.ones((2, 5, 3)), np.ones((2, 5, 2)))], r"shape \(None, 5, 3\)"),
         (clicks, lambda: (pd.DataFrame({"site": ["a"], "hour": [1]}), np.ones(1)), "'site' are not.*FieldEncoder"),
         (clicks, lambda: (np.array([[1, 1.5]]), np.ones(1)), "'hour' are not"),

@@ -1,0 +1,5 @@
+"""The table that a logger writes, with a row for each time step."""
+
+from keras_seq.data.long_tables._api import recordings_from_table, windows_from_table
+
+__all__ = ["recordings_from_table", "windows_from_table"]

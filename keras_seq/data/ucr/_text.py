@@ -1,0 +1,70 @@
+"""UCR text: one signal a line, label first. With no header to go by, it looks for what is not a signal."""
+
+import re
+import warnings
+from pathlib import Path
+
+import numpy as np
+
+from keras_seq.data.ucr._cells import Lines, Row, check_has_values, label_of, values_of
+
+_LONG_TABLE = " If it has a row for each time step, read it with pandas and use `windows_from_table`."
+_STAMP = re.compile(r"\d+[-/.]\d+[-/.]\d+|\d+:\d\d")
+_MANY_ROWS = 20
+
+
+def text_rows(path: Path, lines: Lines, labelled: bool) -> list[Row]:
+    separator = next((candidate for candidate in "\t;," if candidate in lines[0][1].strip()), None)
+    rows: list[Row] = []
+    for number, line in lines:
+        label, *cells = line.split(separator)
+        try:
+            if not rows and not label.strip(' "'):
+                what = "label" if labelled else "value"
+                raise ValueError(
+                    f"{path}, line {number}: expected a {what} first, found an empty cell. Remove any header."
+                )
+            values = values_of(path, number, cells if labelled else [label, *cells])
+        except ValueError as error:
+            raise ValueError(f"{error}{'' if rows else _LONG_TABLE}") from None
+        rows.append(check_has_values(path, Row(number, label, [values])))
+    _check_first_row(path, rows, labelled)
+    if labelled:
+        _check_first_column(path, rows)
+    return rows
+
+
+def _check_first_row(path: Path, rows: list[Row], labelled: bool) -> None:
+    """A header of column numbers, times or wavelengths runs one way, and its first cell is no class."""
+    (number, label, (values,)), others = rows[0], rows[1:]
+    if len(values) <= 3 or not _runs_one_way(values):
+        return
+    counts_columns = (np.diff(values) == 1).all() and values[0] in (0, 1)
+    is_odd = bool(others) and not any(_runs_one_way(row.channels[0]) for row in others)
+    labels = {label_of(row.label) for row in others}
+    message = f"{path}, line {number} looks like a header of column numbers, times or wavelengths."
+    if labelled:
+        is_word_among_numbers = isinstance(label_of(label), str) and {type(each) for each in labels} <= {int, float}
+        is_no_class = label_of(label) not in labels and (len(labels) < len(others) or is_word_among_numbers)
+        if others and is_no_class and (counts_columns or is_odd or is_word_among_numbers):
+            raise ValueError(f"{message} Remove it. If it is a signal, move it down.")
+    elif counts_columns:
+        raise ValueError(f"{message} Remove it.")
+    elif is_odd and len(others) > 1:
+        warnings.warn(f"{message} It was read as a signal.", stacklevel=4)
+
+
+def _check_first_column(path: Path, rows: list[Row]) -> None:
+    """Labels that never repeat may be the time stamps of a logger's table."""
+    labels = [label_of(row.label) for row in rows]
+    if len(rows) < _MANY_ROWS or len(set(labels)) < len(labels):
+        return
+    message = f"{path}: the first column, from {labels[0]!r} to {labels[-1]!r}, looks like time and not like labels."
+    if all(isinstance(label, str) and _STAMP.match(label) for label in labels):
+        raise ValueError(message + _LONG_TABLE)
+    if not any(isinstance(label, str) for label in labels) and _runs_one_way(np.array(labels, "float64")):
+        warnings.warn(message + _LONG_TABLE, stacklevel=4)
+
+
+def _runs_one_way(values: np.ndarray) -> bool:
+    return bool((values[1:] > values[:-1]).all() or (values[1:] < values[:-1]).all())
