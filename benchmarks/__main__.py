@@ -16,6 +16,7 @@ PARTS = [
     "kills",
     "cluster",
     "quality",
+    "signals",
 ]
 
 if __name__ == "__main__":

@@ -28,10 +28,11 @@ _SAMPLE_VALUES = 1 << 21
 class KernelBank(Bank):
     """Runs random kernels over a signal, and reports how their responses lie about a threshold.
 
-    A kernel has nine taps that sum to zero on each of a few channels. There are three kinds of feature: the share of
-    steps at which a kernel is above its threshold, the root of the rate at which it rises above it, and the correlation
-    of being above for pairs of kernels. Every second dilation leaves out the steps at which it reaches past an end.
-    Nothing is trained: call `adapt`, and put a linear layer behind.
+    A kernel has nine taps on each of a few channels. They sum to zero, except that with several channels every second
+    kernel also compares their levels. There are three kinds of feature: the share of steps at which a kernel is above
+    its threshold, the root of the rate at which it rises above it, and the correlation of being above for pairs of
+    kernels. Every second dilation leaves out the steps at which it reaches past an end. Nothing is trained: call
+    `adapt`, and put a linear layer behind.
 
     Trailing all-NaN steps are padding and do not affect the result. Other NaNs are filled from their neighbours.
 
@@ -179,5 +180,6 @@ def _taps(rng: np.random.Generator, dilations: int, slots: int, kernels: int) ->
     taps = rng.normal(size=(dilations, _TAPS, slots, kernels))
     used = ((slots + 1) ** rng.random((dilations, 1, 1, kernels))).astype(int)
     ranks = rng.random((dilations, 1, slots, kernels)).argsort(axis=2)
-    taps = ((taps - taps.mean(axis=1, keepdims=True)) * (ranks < used)).reshape(dilations, -1, kernels)
+    centred = (np.arange(kernels) % 2 == 0) | (slots == 1)
+    taps = ((taps - centred * taps.mean(axis=1, keepdims=True)) * (ranks < used)).reshape(dilations, -1, kernels)
     return taps / np.linalg.norm(taps, axis=1, keepdims=True)

@@ -11,8 +11,8 @@ from sklearn import metrics
 
 from keras_seq._core.types import Tensor
 
-# The pull of the weights toward equal, in nats. It outweighs tens of held-out rows, and yields to hundreds.
-_SHRINKAGE = 4.0
+# The pull of the weights toward equal, in nats. It matters with tens of held-out rows, and not with thousands.
+_SHRINKAGE = 1.0
 _TEMPERATURES = (0.05, 150.0)
 
 #: Takes `(rows, outputs)` scores. Returns their summed negative log likelihood, and its gradient.

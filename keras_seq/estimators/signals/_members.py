@@ -1,6 +1,5 @@
 """The recipes: a ridge head on each bank, and `Conv1DLSTM`."""
 
-import math
 from collections.abc import Callable, Sequence
 
 import keras
@@ -13,16 +12,16 @@ from keras_seq.estimators._base.run import Turn
 from keras_seq.estimators._base.task import Task
 from keras_seq.estimators.signals import _ridge as ridge
 from keras_seq.estimators.signals._examples import FEW, Examples, split
+from keras_seq.estimators.signals._features import Features, Squash
 from keras_seq.layers import IntervalQuantiles, KernelBank
 from keras_seq.models import Conv1DLSTM
 
 #: Each member's rough share of the time.
 COSTS = {"kernels": 1.0, "differences": 1.0, "quantiles": 0.6, "linear_quantiles": 0.6, "network": 4.0}
-# A head sees tanh(feature / (softness * deviation)), so that one odd feature cannot decide alone.
+# In deviations: how far from its mean a feature still counts nearly in full.
 _SOFTNESS = {"kernels": 2.0, "differences": 2.0, "quantiles": 0.7, "linear_quantiles": 30.0}
 _NETWORK_FROM = 1000
 _BLOCK = 1024
-_BATCH_STEPS = 1 << 14
 _SAMPLE_VALUES = 1 << 22
 
 
@@ -97,35 +96,34 @@ class SignalTask(Task):
         bank.adapt(self._sample.x)
         signals = self._input()
         outputs = bank(signals)
-        features = _Features(keras.Model(signals, outputs), _SOFTNESS[name])
+        features = Features(keras.Model(signals, outputs), _SOFTNESS[name])
         # For classes, a huge penalty would leave only the commonest class, where calibration can keep the order.
         penalties = ridge.PENALTIES[ridge.PENALTIES <= 10] if self._classes else ridge.PENALTIES
         fit = (self._fit_few if self._few else self._fit_many)(features, penalties, turn)
 
         floatx = keras.config.floatx()
-        scaling = keras.layers.Normalization(dtype=floatx)
+        squash = Squash(dtype=floatx)
         head = keras.layers.Dense(fit.kernel.shape[1], kernel_initializer="zeros", dtype=floatx)
-        model = keras.Model(signals, head(ops.tanh(scaling(outputs))), name=name)
-        scaling.set_weights([features.mean, np.square(features.scale), np.array(0)])
-        scaling.finalize_state()
+        model = keras.Model(signals, head(squash(outputs)), name=name)
+        squash.set_weights([features.mean, features.scale])
         head.set_weights([fit.kernel * self._scale, fit.bias * self._scale + self._level])
         return model, fit.held_out * self._scale + self._level
 
-    def _fit_few(self, features: "_Features", penalties: np.ndarray, turn: Turn) -> ridge.Fit:
+    def _fit_few(self, features: Features, penalties: np.ndarray, turn: Turn) -> ridge.Fit:
         examples, places = self._split.everything, self._split.places
-        rows = features(examples, turn.report)
+        rows = features(examples.x, turn.report)
         fit = ridge.leave_one_out(rows, self._targets(examples), examples.weights, examples.groups, penalties)
-        scores = features(self._split.held) @ fit.kernel + fit.bias if places is None else fit.held_out[places]
+        scores = features(self._split.held.x) @ fit.kernel + fit.bias if places is None else fit.held_out[places]
         return ridge.Fit(fit.kernel, fit.bias, scores)
 
-    def _fit_many(self, features: "_Features", penalties: np.ndarray, turn: Turn) -> ridge.Fit:
+    def _fit_many(self, features: Features, penalties: np.ndarray, turn: Turn) -> ridge.Fit:
         """Reads blocks of the training signals until they end, or only the time to solve is left."""
         train, held = self._split.train, self._split.held
-        first, held_rows = features(train[:_BLOCK]), features(held)
+        first, held_rows = features(train[:_BLOCK].x), features(held.x)
         sums = ridge.Sums(first.shape[1], self._targets(held).shape[1])
         for start in range(0, len(train), _BLOCK):
             block = train[start : start + _BLOCK]
-            sums.add(features(block) if start else first, self._targets(block), block.weights)
+            sums.add(features(block.x) if start else first, self._targets(block), block.weights)
             turn.report(max(start / len(train), turn.time_used()))
             if turn.time_used() > 0.8:
                 break
@@ -156,29 +154,3 @@ class SignalTask(Task):
         if not self._classes:
             scores = keras.layers.Rescaling(self._scale.tolist(), self._level.tolist(), dtype=floatx)(scores)
         return keras.Model(signals, scores, name="network"), held_out
-
-
-class _Features:
-    """A bank's outputs as its head sees them. The first signals that it is given set the scaling."""
-
-    def __init__(self, bank: keras.Model, softness: float) -> None:
-        self._bank, self._softness, self._batch_size = bank, softness, 0
-        self.mean = self.scale = np.empty(0)
-
-    def __call__(self, examples: Examples, report: Callable[[float], None] = lambda share: None) -> np.ndarray:
-        x, done = examples.x, 0
-
-        def compute(batch: np.ndarray) -> np.ndarray:
-            nonlocal done
-            report((done := done + len(batch)) / len(x))
-            return self._bank.predict_on_batch(batch)
-
-        self._batch_size = self._batch_size or math.ceil(len(x) / math.ceil(x[..., 0].size / _BATCH_STEPS))
-        rows = training.predict(compute, x, self._batch_size, self._batch_size)
-        if not len(self.mean):
-            self.mean, deviation = rows.mean(axis=0), rows.std(axis=0)
-            # The floor keeps a feature that varies only by rounding from being blown up.
-            self.scale = self._softness * (deviation + 1e-3 * deviation.mean() + 1e-5)
-        rows -= self.mean
-        rows /= self.scale
-        return np.tanh(rows, out=rows)
