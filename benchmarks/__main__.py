@@ -16,6 +16,7 @@ PARTS = [
     "kills",
     "cluster",
     "quality",
+    "recordings",
     "signals",
 ]
 

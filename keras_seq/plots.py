@@ -97,10 +97,15 @@ def predictions(
 ) -> "Figure":
     """Plots one recording's targets, predictions and errors by frame, with a panel for each feature.
 
+    Labels are drawn as steps, with the frames that are wrong marked below.
+
     Args:
-        targets, outputs: `(time, features)` arrays.
+        targets, outputs: `(time, features)` numbers. Or `(time,)` labels: text, booleans or categories in both, or
+            class numbers with `(time, classes)` probabilities as `outputs`.
         features: Numbers of up to 12 features to show, or a dict from them to names. By default the first four.
     """
+    if features is None and (labels := _as_labels(targets, outputs)):
+        return _labels(*labels)
     targets, outputs = (np.asarray(each, float) for each in (targets, outputs))
     targets, outputs = (each[:, None] if each.ndim == 1 else each for each in (targets, outputs))
     if targets.shape != outputs.shape or targets.ndim != 2:
@@ -120,4 +125,33 @@ def predictions(
         panel.set_ylabel(_text(features[i]) if isinstance(features, Mapping) else f"feature {i}")
     axes[-1].set_xlabel("frame")
     figure.legend(*axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=3)
+    return figure
+
+
+def _as_labels(targets: ArrayLike, outputs: ArrayLike) -> tuple[np.ndarray, np.ndarray] | None:
+    """Both as one label a frame, unless they are quantities. Integers are labels only beside probabilities."""
+    truth, guess = np.asarray(targets), np.asarray(outputs)
+    truth = truth[:, 0] if truth.shape[1:] == (1,) else truth
+    if truth.ndim != 1 or len(truth) != len(guess):
+        return None
+    if guess.ndim == 2 and guess.shape[1] > 1 and truth.dtype.kind in "biuf":
+        is_chances = guess.dtype.kind == "f" and np.allclose(guess.sum(axis=1), 1, atol=1e-3)
+        return (np.where(truth < 0, np.nan, truth), guess.argmax(axis=1)) if is_chances else None
+    is_categorical = isinstance(getattr(targets, "dtype", None), pd.CategoricalDtype)
+    return (
+        (truth, guess.ravel()) if (is_categorical or guess.dtype.kind in "bOSU") and guess.size == len(truth) else None
+    )
+
+
+def _labels(truth: np.ndarray, guess: np.ndarray) -> "Figure":
+    codes, names = pd.factorize(np.concatenate([guess.astype(object), truth.astype(object)]), sort=True)
+    guessed, true = np.split(np.where(codes < 0, np.nan, codes), 2)
+    figure, (panel,) = _figure(1, 1, (9, min(12, 2.2 + 0.22 * len(names))))
+    panel.plot(true, color="C0", drawstyle="steps-mid", linewidth=3, label="target")
+    panel.plot(guessed, color="C1", drawstyle="steps-mid", linewidth=1, label="prediction")
+    wrong = np.flatnonzero(~np.isnan(true) & (true != guessed))
+    panel.plot(wrong, np.full(len(wrong), -0.6), "|", color="0.4", label="wrong")
+    panel.set_yticks(range(len(names)), map(_text, names))
+    panel.set_xlabel("frame")
+    figure.legend(loc="outside upper center", ncols=3)
     return figure

@@ -58,7 +58,9 @@ def test_every_public_name_takes_what_it_took():
         if "parameters" in promised:
             old, now = promised["parameters"], pins.parameters(thing)
             added = [each for each in now if each[0] not in [name for name, _, _ in old]]
-            assert [each for each in now if each not in added] == old, path
+            required = [name for name, _, default in old if default is None]  # These may have gained a default.
+            kept = [[name, kind, None if name in required else default] for name, kind, default in now]
+            assert [each for each, given in zip(kept, now, strict=True) if given not in added] == old, path
             assert all(kind == "KEYWORD_ONLY" and default is not None for _, kind, default in added), path
 
 

@@ -50,7 +50,10 @@ class Tap:
             setattr(epochs.data_adapter, name, functools.partial(self._tapped_hook, event))
 
     def close(self) -> None:
-        """Breaks the circles of references, which would keep a pipeline's threads alive."""
+        """Lets go of the iterators at once. Left to the garbage collector, each could block it for up to a minute,
+        since closing one waits for the thread of TensorFlow's autotuner, which sleeps ever longer.
+        """
+        self._epochs._current_iterator = self._epochs._epoch_iterator = self._stand_in = None
         del self._epochs._get_iterator, self._epochs._enumerate_iterator
         for name in _HOOKS.values():
             delattr(self._epochs.data_adapter, name)

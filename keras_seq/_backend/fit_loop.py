@@ -20,7 +20,8 @@ class FitLoop:
     """
 
     def __init__(self, frame: FrameType, callback_list: keras.callbacks.CallbackList) -> None:
-        self._frame, self.callback_list = frame, callback_list
+        self._frame: FrameType | None = frame
+        self.callback_list = callback_list
         #: Unlike a callback's `model`, reading this does not bring JAX's state back into the variables.
         self.model = callback_list.model
         local = frame.f_locals
@@ -59,14 +60,20 @@ class FitLoop:
                 on_exit()
             return trace
 
-        if sys.gettrace() is None:
+        if self._frame and sys.gettrace() is None:
             self._frame.f_trace, self._frame.f_trace_lines = trace, False
             sys.settrace(_ignore)  # Python calls a frame's own trace function only while the thread has one.
 
     def unwatch(self) -> None:
         if sys.gettrace() is _ignore:
             sys.settrace(None)
-            self._frame.f_trace = None
+            if self._frame:
+                self._frame.f_trace = None
+
+    def close(self) -> None:
+        """Lets go of the frame, which holds the data's iterators."""
+        self.unwatch()
+        self._frame = self.epoch_iterator = None
 
 
 def _ignore(frame: FrameType, event: str, argument: object) -> None:

@@ -92,6 +92,18 @@ def all_layers(model: keras.Layer) -> list[keras.Layer]:
     return model._flatten_layers()
 
 
+def update_metrics(model: keras.Model, y: Tensor, y_pred: Tensor, mask: Tensor, weights: Tensor) -> None:
+    """Updates the compiled metrics. Those that Keras would give no weights get `mask`."""
+    compiled = model._compile_metrics
+    if compiled is None:
+        return
+    if not compiled.built:
+        compiled.build(y, y_pred)
+    for groups, sample_weight in (compiled._flat_metrics, mask), (compiled._flat_weighted_metrics, weights):
+        for group in filter(None, groups or ()):
+            group.update_state(y, y_pred, sample_weight=sample_weight)
+
+
 def logits_behind(output: Tensor) -> Tensor | None:
     """What a sigmoid or softmax was applied to, which Keras's losses use in place of the probabilities."""
     return getattr(output, "_keras_logits", None)

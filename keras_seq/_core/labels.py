@@ -7,7 +7,7 @@ from keras_seq._core.types import ArrayLike
 _BLOCK = 1 << 20
 
 
-def check_class_labels(labels: ArrayLike, num_classes: int, place: str = "`y`") -> None:
+def check_class_labels(labels: ArrayLike, num_classes: int, place: str = "`y`", unit: str = "Example") -> None:
     """Raises unless each of the flat `labels` is a whole number from 0 to `num_classes - 1`."""
     for start in range(0, len(labels), _BLOCK):
         block = np.asarray(labels[start : start + _BLOCK]).reshape(-1)
@@ -17,7 +17,7 @@ def check_class_labels(labels: ArrayLike, num_classes: int, place: str = "`y`") 
             rule = "0 or 1" if num_classes == 2 else f"whole numbers from 0 to {num_classes - 1}"
             raise ValueError(
                 f"Labels must be {rule} for a model with {num_classes} classes. "
-                f"Example {start + index} of {place} has the label {block[index : index + 1].tolist()[0]!r}."
+                f"{unit} {start + index} of {place} has the label {block[index : index + 1].tolist()[0]!r}."
             )
 
 

@@ -1,12 +1,18 @@
 """Reads "one recording or several" as a list."""
 
 import numpy as np
+import pandas as pd
+from pandas.api.typing import DataFrameGroupBy, SeriesGroupBy
 
 from keras_seq._core.types import ArrayLike
 
 
 def as_sequences(name: str, value: ArrayLike) -> list[np.ndarray]:
-    """`(time, features)` views of one such array, a 1-D signal, a 3-D batch or a list of recordings."""
+    """`(time, features)` views of one such array or DataFrame, a 1-D signal, a 3-D batch, a list or a `groupby`."""
+    value = tables_in(value) or value
+    if isinstance(value, list | tuple) and any(isinstance(each, pd.DataFrame | pd.Series) for each in value):
+        columns = getattr(value[0], "columns", None)
+        value = [_numbers(f"Sequence {i} of `{name}`", each, columns) for i, each in enumerate(value)]
     several = (
         isinstance(value, list | tuple)
         and (not value or hasattr(value[0], "shape"))
@@ -27,6 +33,37 @@ def as_sequences(name: str, value: ArrayLike) -> list[np.ndarray]:
                 f"Sequence {i} of `{name}` has {array.shape[1]} features, but sequence 0 has {sequences[0].shape[1]}."
             )
     return sequences
+
+
+def tables_in(value: object) -> list[pd.DataFrame | pd.Series]:
+    """One DataFrame or Series, or the groups of a `groupby` without the columns that they are grouped by. Or none."""
+    if isinstance(value, pd.DataFrame | pd.Series):
+        return [value]
+    if isinstance(value, SeriesGroupBy):
+        return [group for _, group in value]
+    if not isinstance(value, DataFrameGroupBy):
+        return []
+    keys = [key for key in (value.keys if isinstance(value.keys, list) else [value.keys]) if isinstance(key, str | int)]
+    return [group.drop(columns=keys, errors="ignore") for _, group in value]
+
+
+def _numbers(owner: str, table: ArrayLike, columns: pd.Index | None) -> np.ndarray:
+    """A table's values, with its columns in the order of `columns`."""
+    if not isinstance(table, pd.DataFrame | pd.Series):
+        return np.asarray(table)
+    if isinstance(table, pd.DataFrame) and columns is not None and not table.columns.equals(columns):
+        if set(table.columns) != set(columns) or table.columns.has_duplicates:
+            raise ValueError(f"{owner} must have the columns {list(columns)}. Received: {list(table.columns)}")
+        table = table[columns]
+    frame = pd.DataFrame(table).infer_objects()
+    for column, dtype in frame.dtypes.items():
+        if not pd.api.types.is_numeric_dtype(dtype) or pd.api.types.is_complex_dtype(dtype):
+            kind = "dates or times" if dtype.kind in "mM" else "categories" if dtype == "category" else "text"
+            raise ValueError(
+                f"{owner} must be numbers, but its column {column!r} holds {kind}. Leave it out, or convert it."
+            )
+    values = frame.to_numpy()
+    return frame.to_numpy("float64", na_value=np.nan) if values.dtype == object else values
 
 
 def check_finite(name: str, sequences: list[np.ndarray], allow_nan: bool = False) -> None:

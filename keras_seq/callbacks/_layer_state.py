@@ -45,7 +45,7 @@ def _table_of(layer: keras.Layer) -> list[np.ndarray]:
     words = layer.get_vocabulary()
     # As JSON, because an array of strings gives each the room of the longest.
     text = json.dumps([word.item() if isinstance(word, np.generic) else word for word in words])
-    weights = [layer.idf_weights_const.numpy()] if layer.output_mode == "tf_idf" else []
+    weights = [layer.idf_weights_const.numpy()[: len(words)]] if layer.output_mode == "tf_idf" else []
     return [np.frombuffer(text.encode(), "uint8"), *weights]
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 import numpy as np
+from scipy import special
 
 from keras_seq._core.types import ArrayLike, Nest
 
@@ -82,7 +83,11 @@ def _without_padding(frames: np.ndarray) -> int:
 
 
 def numpy_step(
-    inputs: list[np.ndarray], lstms: list[list[np.ndarray]], head: list[np.ndarray], targets: list[np.ndarray]
+    inputs: list[np.ndarray],
+    lstms: list[list[np.ndarray]],
+    head: list[np.ndarray],
+    targets: list[np.ndarray],
+    softmax: bool,
 ) -> Step:
     """The network in NumPy, from its layers' weights. For one frame, a backend's call costs more than the sums."""
 
@@ -100,6 +105,7 @@ def numpy_step(
                 c = gates[units : 2 * units] * c + gates[:units] * np.tanh(z[2 * units : 3 * units])
                 x[t] = h = gates[3 * units :] * np.tanh(c)
             new_state.append((h, c))
-        return (x @ head[0] + head[1]) * targets[1] + targets[0], new_state
+        outputs = (x @ head[0] + head[1]) * targets[1] + targets[0]
+        return special.softmax(outputs, axis=1) if softmax else outputs, new_state
 
     return step

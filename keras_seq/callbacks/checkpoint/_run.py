@@ -84,7 +84,7 @@ class Run(keras.callbacks.Callback):
             return
         _open_runs.discard(self)
         model = self._loop.model
-        self._loop.unwatch()
+        self._loop.close()
         self._interrupts.close()
         self._state.close()
         self._loop.start_at_epoch(None)

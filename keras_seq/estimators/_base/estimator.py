@@ -2,7 +2,6 @@
 
 import abc
 import copy
-import functools
 import numbers
 import os
 import time
@@ -79,7 +78,7 @@ class Estimator(BaseEstimator, abc.ABC):
             fitted = {name: _member(task, name, turn) for name, turn in run.turns(task.costs)}
             models, records = zip(*fitted.values(), strict=True)
             blend = fit_blend([record["scores"] for record in records], task.truth, task.weights, is_classifier(self))
-            self.model_ = task.join(functools.partial(blend.apply, models))
+            self.model_ = task.join(models, blend)
         columns = {"name": list(fitted), "score": blend.scores, "loss": blend.losses, "weight": blend.weights}
         self.members_ = pd.DataFrame({**columns, "seconds": [record["seconds"] for record in records]})
         run.finish(f"held-out {'accuracy' if blend.classifies else 'R2'} {blend.score:.4f}")

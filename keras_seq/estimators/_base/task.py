@@ -1,12 +1,12 @@
 """What a kind of estimator supplies to the base."""
 
 import abc
-from collections.abc import Callable
+from collections.abc import Sequence
 
 import keras
 import numpy as np
 
-from keras_seq._core.types import Tensor
+from keras_seq.estimators._base.blend import Blend
 from keras_seq.estimators._base.run import Turn
 
 
@@ -31,5 +31,5 @@ class Task(abc.ABC):
         """An uncompiled model called `name`, and the `(rows, outputs)` scores of rows that it did not train on."""
 
     @abc.abstractmethod
-    def join(self, blend: Callable[[Tensor], Tensor]) -> keras.Model:
-        """The final model. `blend` takes the members' symbolic input, and returns probabilities or targets."""
+    def join(self, models: Sequence[keras.Model], blend: Blend) -> keras.Model:
+        """The final model, which gives the probabilities or targets that `blend` makes of the members' scores."""

@@ -23,20 +23,28 @@ class Batches(keras.utils.PyDataset):
     Args:
         read: Takes row numbers, and returns `(x, y, weights)`.
         rows: The numbers of the training rows.
+        most_steps: In an epoch.
     """
 
-    def __init__(self, read: Callable[[np.ndarray], Nest], rows: np.ndarray, batch_size: int, seed: int) -> None:
+    def __init__(
+        self,
+        read: Callable[[np.ndarray], Nest],
+        rows: np.ndarray,
+        batch_size: int,
+        seed: int,
+        most_steps: int = _MAX_STEPS,
+    ) -> None:
         super().__init__()
         self._read, self._rows, self._seed, self._size = read, rows, seed, min(batch_size, len(rows))
         self._steps_in_pass = len(rows) // self._size
-        self._shuffled = (-1, rows)
+        self._shuffled, self._most_steps = (-1, rows), most_steps
         self.epoch = 0
 
     def epochs_for(self, passes: float) -> int:
         return math.ceil(passes * self._steps_in_pass / len(self))
 
     def __len__(self) -> int:
-        return min(self._steps_in_pass, _MAX_STEPS)
+        return min(self._steps_in_pass, self._most_steps)
 
     def __getitem__(self, index: int) -> Nest:
         number, step = divmod(self.epoch * len(self) + index, self._steps_in_pass)

@@ -1,6 +1,6 @@
 """The recipes: a ridge head on each bank, and `Conv1DLSTM`."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import keras
 import numpy as np
@@ -8,6 +8,7 @@ from keras import ops
 
 from keras_seq._core.types import Nest, Tensor
 from keras_seq.estimators._base import training
+from keras_seq.estimators._base.blend import Blend
 from keras_seq.estimators._base.run import Turn
 from keras_seq.estimators._base.task import Task
 from keras_seq.estimators.signals import _ridge as ridge
@@ -60,12 +61,12 @@ class SignalTask(Task):
     def fit_member(self, name: str, turn: Turn) -> tuple[keras.Model, np.ndarray]:
         return self._network(turn) if name == "network" else self._bank_with_head(name, turn)
 
-    def join(self, blend: Callable[[Tensor], Tensor]) -> keras.Model:
+    def join(self, models: Sequence[keras.Model], blend: Blend) -> keras.Model:
         if not self._channels_first:
             signals = self._input()
-            return keras.Model(signals, blend(signals), name="ensemble")
+            return keras.Model(signals, blend.apply(models, signals), name="ensemble")
         signals = keras.Input((self._channels, None), name="signals")
-        return keras.Model(signals, blend(ops.transpose(signals, (0, 2, 1))), name="ensemble")
+        return keras.Model(signals, blend.apply(models, ops.transpose(signals, (0, 2, 1))), name="ensemble")
 
     def _input(self) -> Tensor:
         return keras.Input((None, self._channels), name="signals")

@@ -1,5 +1,6 @@
 """Cells that run again, runs that change, and runs that fail."""
 
+import gc
 import signal
 import sys
 
@@ -199,3 +200,16 @@ def test_any_exception_frees_the_lock_and_the_signals(tmp_path, mistake):
     assert "evaluate" not in vars(model)
     with filelock.FileLock(tmp_path / ".keras_seq.lock", timeout=0) as lock:
         assert lock.is_locked
+
+
+@tensorflow_only
+def test_no_iterator_outlives_fit(tmp_path):
+    import tensorflow as tf
+
+    def iterators():
+        return sum(isinstance(each, tf.data.Iterator) for each in gc.get_objects() if "Iterator" in type(each).__name__)
+
+    before = iterators()
+    for epochs in 1, 2:
+        fit(build(), Checkpoint(tmp_path), epochs=epochs)
+    assert iterators() <= before

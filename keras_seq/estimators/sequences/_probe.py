@@ -1,0 +1,67 @@
+"""Finds out with linear filters, in a second or two, how far back and how far ahead the targets' causes lie."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import linalg
+
+from keras_seq.estimators.sequences._frames import Frames
+
+_MEMORIES = (1, 2, 4, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256)
+_DELAYS = (0, 1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64)
+_PENALTIES = (1e-6, 1e-3, 1e-1)
+_MAX_FRAMES, _MAX_TARGETS, _MAX_DIRECTIONS = 6000, 8, 4
+# A longer filter must lower the held-out error by this share to count as better.
+_MEMORY_GAIN, _DELAY_GAIN = 0.01, 0.03
+
+
+class Findings(NamedTuple):
+    memory: int
+    delay: int
+    #: The share of the held-out targets' variance that the best filter leaves.
+    unexplained: float
+
+
+def probe(
+    frames: Frames, x: np.ndarray, y: np.ndarray, train: np.ndarray, held: np.ndarray, delay: int | None
+) -> Findings:
+    """`x` and `y` are centred and have no NaN, and `train` and `held` are masks. A `delay` of None is chosen."""
+    train, held = (np.flatnonzero(mask)[:: 1 + mask.sum() // _MAX_FRAMES] for mask in (train, held))
+    reach = min(int(np.median(np.diff(frames.edges))), len(train) // 4)
+    memories = [each for each in _MEMORIES if each <= max(1, reach)]
+    delays = [each for each in _DELAYS if each <= reach // 2] if delay is None else [delay]
+    offsets = np.arange(1 - memories[-1], min(delays[-1], 256) + 1)
+    y = y @ linalg.svd(y[train], full_matrices=False)[2][:_MAX_TARGETS].T
+    signals = _relevant(frames, x, y[train], train, offsets)
+    lagged, held_lagged = (
+        signals[frames.shifted(rows, offsets)].reshape(len(rows), -1).astype("float64") for rows in (train, held)
+    )
+    gram, cross = lagged.T @ lagged / len(train), lagged.T @ y[train] / len(train)
+
+    def error(memory: int, ahead: int) -> float:
+        kept = np.repeat((offsets > -memory) & (offsets <= ahead), signals.shape[1])
+        errors = []
+        for penalty in _PENALTIES:
+            factor = linalg.cho_factor(gram[np.ix_(kept, kept)] + penalty * np.eye(kept.sum()))
+            errors.append(np.mean((held_lagged[:, kept] @ linalg.cho_solve(factor, cross[kept]) - y[held]) ** 2))
+        return min(errors) / (np.mean(y[held] ** 2) + 1e-12)
+
+    memory, _ = _shortest({each: error(each, delays[0]) for each in memories}, _MEMORY_GAIN)
+    ahead, unexplained = _shortest({each: error(memory, each) for each in delays}, _DELAY_GAIN)
+    return Findings(memory, ahead, unexplained)
+
+
+def _shortest(errors: dict[int, float], gain: float) -> tuple[int, float]:
+    best = min(errors.values())
+    return next(length for length, error in errors.items() if error <= best * (1 + gain) + 1e-7), best
+
+
+def _relevant(frames: Frames, x: np.ndarray, y: np.ndarray, rows: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+    """The few mixtures of the inputs, and of their sizes, that go most with `y` at some lag."""
+    sizes = np.abs(x)
+    both = np.concatenate([x, sizes - sizes[rows].mean(axis=0)], axis=1)
+    if both.shape[1] > _MAX_DIRECTIONS:
+        lags = offsets[(np.abs(offsets) <= 16) | (offsets % 4 == 0) | (offsets > 0)]
+        cross = np.concatenate([both[column].T @ y for column in frames.shifted(rows, lags).T], axis=1)
+        both = both @ linalg.svd(cross, full_matrices=False)[0][:, :_MAX_DIRECTIONS]
+    return both / np.maximum(both[rows].std(axis=0), 1e-6)
