@@ -1,10 +1,12 @@
 """What every public class must do. A new class fails here until it has a case."""
 
 import inspect
+import pickle
 
 import keras
 import numpy as np
 import pytest
+from sklearn.base import clone
 
 import keras_seq as ks
 from tests.helpers import numpy, run_python, tensorflow_only, thorough
@@ -22,6 +24,11 @@ def around(*layers, x=SIGNALS, optimizer="adam", loss="binary_crossentropy", **o
     return model, x, LABELS
 
 
+def adapted(layer):
+    layer.adapt(SIGNALS)
+    return layer
+
+
 def alone(model, x, y):
     model.compile()
     return model, x, y
@@ -35,6 +42,8 @@ CASES = {
         lambda it: around(it, x=IDS.astype("int32")),
     ),
     "GatedInteractions": (lambda: ks.layers.GatedInteractions(3, [(0, 1, 4)]), around),
+    "KernelBank": (lambda: ks.layers.KernelBank(4, 2, differences=1), lambda it: around(adapted(it))),
+    "IntervalQuantiles": (lambda: ks.layers.IntervalQuantiles(4, 1, 2), lambda it: around(adapted(it))),
     "GRDA": (lambda: ks.optimizers.GRDA(0.5, 0.001, 0.6), lambda it: around(optimizer=it)),
     "LazyAdam": (lambda: ks.optimizers.LazyAdam(0.1, 0.8), lambda it: around(optimizer=it)),
     "WeightedBinaryCrossentropy": (lambda: ks.losses.WeightedBinaryCrossentropy(3.0), lambda it: around(loss=it)),
@@ -50,11 +59,17 @@ CASES = {
         lambda it: alone(it, IDS, LABELS),
     ),
 }
+#: The arguments of a quick one, and its data.
+ESTIMATORS = {
+    "SignalClassifier": ({"members": ["quantiles"], "class_weight": {"b": 2}}, SIGNALS, list("ababab")),
+    "SignalRegressor": ({"members": ["kernels"]}, SIGNALS, LABELS / 2),
+}
 PARTS = [ks.layers, ks.optimizers, ks.losses, ks.metrics, ks.models]
 
 
 def test_every_class_has_a_case_and_every_name_is_documented():
     assert set(CASES) == {name for part in PARTS for name in part.__all__ if inspect.isclass(getattr(part, name))}
+    assert set(ESTIMATORS) == set(ks.estimators.__all__) - {"load"}
     for part in (getattr(ks, name) for name in ks.__all__):
         assert [name for name in part.__all__ if not getattr(part, name).__doc__] == []
 
@@ -77,6 +92,18 @@ def test_conforms(name, tmp_path):
     reloaded = keras.saving.load_model(tmp_path / "model.keras")
     np.testing.assert_array_equal(numpy(reloaded(x)), outputs)
     np.testing.assert_equal(*([numpy(v) for v in each.optimizer.variables] for each in (reloaded, model)))
+
+
+@pytest.mark.parametrize("name", [name if name == "SignalClassifier" else thorough(name) for name in ESTIMATORS])
+def test_an_estimator_conforms(name, tmp_path):
+    arguments, x, y = ESTIMATORS[name]
+    fitted = clone(getattr(ks.estimators, name)(**arguments, random_state=0, verbose=0)).fit(x, y)
+    fitted.save(tmp_path / "estimator.keras")
+    loaded = pickle.loads(pickle.dumps(ks.estimators.load(tmp_path / "estimator.keras")))
+    assert (type(loaded), loaded.get_params()) == (type(fitted), fitted.get_params())
+    assert loaded.members_.equals(fitted.members_)
+    np.testing.assert_array_equal(loaded.predict(x), fitted.predict(x))
+    np.testing.assert_equal(loaded.model_.get_weights(), fitted.model_.get_weights())
 
 
 @tensorflow_only

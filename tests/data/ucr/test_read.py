@@ -4,6 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from keras_seq.data import read_ucr
+from tests.helpers import damaged
 
 NAN = np.nan
 TS = "@problemName demo\n@classLabel true up down\n@data\n"
@@ -121,3 +122,80 @@ def test_a_signal_is_not_dropped_as_a_comment(read, line, labelled):
 def test_comments_are_skipped(read, text):
     x, _, classes = read(text)
     assert (x[..., 0].tolist(), classes) == ([[7, 3]], [1])
+
+
+ARFF = "% credit\n@relation r\n@attribute t0 numeric\n@attribute 't 1' REAL\n@attribute target {a,'b, c'}\n@data\n"
+RELATIONAL = (
+    "@relation r\n@attribute all relational\n@attribute t0 numeric\n@attribute t1 numeric\n@end all\n"
+    "@attribute target numeric\n@data\n"
+)
+STAMPED = "@timeStamps true\n@classLabel true a b\n@data\n"
+
+
+@pytest.mark.parametrize(
+    ("text", "x", "y", "classes"),
+    [
+        (ARFF + "1,?,'b, c'\n3, 4, a\n", [[[1], [NAN]], [[3], [4]]], [1, 0], ["a", "b, c"]),
+        (RELATIONAL + "'1,2\\n3,4',0.1\n", [[[1, 3], [2, 4]]], [0.1], None),
+        ("@classLabel false\n@targetLabel true\n@data\n1,2:0.1\n3,4:-7\n", [[[1], [2]], [[3], [4]]], [0.1, -7], None),
+        ("@dimensions 2\n@seriesLength 2\n" + TS + "1,2:?:up\n", [[[1, NAN], [2, NAN]]], [0], ["up"]),
+        (STAMPED + "(3,4),(0,1),(1,2):(1,7):b\n", [[[1, NAN], [2, 7], [NAN, NAN], [4, NAN]]], [0], ["b"]),
+        (STAMPED + "(2020-01-01 08:00:00,1),(2020-02-01 08:00:00,2),(2020-03-01,3):a", [[[1], [2], [3]]], [0], ["a"]),
+        ("caf\u00e9,1\ncafe\u0301,2\n", [[[1]], [[2]]], [0, 0], ["caf\u00e9"]),
+    ],
+)
+def test_the_archives_other_forms(read, text, x, y, classes):
+    found = read(text)
+    np.testing.assert_array_equal(found.x, x)
+    assert (found.y.tolist(), found.classes) == (y, classes)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("@dimensions 2\n" + TS + "1,2:up\n", "line 5: expected 2 channels as the header says"),
+        ("@univariate true\n" + TS + "1:2:up\n", "line 5: expected 1 channels"),
+        ("@seriesLength 3\n" + TS + "1,2:up\n", "line 5: expected 3 values"),
+        ("@equalLength true\n" + TS + "1,2:up\n1:up\n", "line 6: expected 2 values"),
+        ("@class_label false\n@data\n1,2:3,4\n", "set `labelled` to false"),
+        ("@data\n1,2:3,4\n", "set `labelled` to false"),
+        ("@targetLabel true\n@data\n1,2:?\n", "line 3: expected a number as the target"),
+        (STAMPED + "(0,1),(2,1),(7,1):a\n", "line 4: .* not evenly spaced"),
+        (STAMPED + "(0,1),(1,1),(1e12,1):a\n", "line 4: .* not evenly spaced"),
+        (STAMPED + "(0,1),(0,2):a\n", "line 4: channel 1 repeats a time stamp"),
+        (STAMPED + "(01/02/2020,1):a\n", "line 4: expected a time stamp"),
+        (STAMPED + "(0,1),(1:a\n", "line 4: expected pairs"),
+        (ARFF + "1,a\n", "line 7: expected 2 values and a label"),
+        (ARFF + "1,2,3,a\n", "line 7: .* found the label '3,a'"),
+        (ARFF + "{0 1}\n", "sparse ARFF"),
+        (ARFF.replace("t0 numeric", "id string") + "x,2,a\n", "line 3: expected a numeric ARFF attribute"),
+        ("@relation r\n@attribute t0 real\n@attribute t1 real\n@data\n1,2\n", "set `labelled` to false"),
+        ("nm,900,850,790,700\n1,5,3,2,4\n2,4,4,0,1\n", "line 1 looks like a header"),
+        ("time,x,y\n0,1,2\n", "windows_from_table"),
+        ("".join(f"2020-05-01 08:00:{i:02},{i % 3},2\n" for i in range(30)), "windows_from_table"),
+    ],
+)
+def test_rows_are_held_to_their_header(read, text, message):
+    with pytest.raises(ValueError, match=r"signals\.txt.*" + message):
+        read(text)
+
+
+def test_rising_labels_get_a_warning(read):
+    with pytest.warns(UserWarning, match="windows_from_table"):
+        read("".join(f"{i / 64},{i % 3},2\n" for i in range(30)))
+
+
+@given(data=st.data(), text=st.sampled_from([ARFF + "1,2,a\n", RELATIONAL + "'1,2',3\n", STAMPED + "(0,1),(1,2):a\n"]))
+def test_a_damaged_file_is_read_or_named(tmp_path_factory, data, text):
+    path = tmp_path_factory.mktemp("ucr") / "signals"
+    path.write_bytes(data.draw(damaged(text.encode())))
+    try:
+        outcome = read_ucr(path).x.ndim == 3
+    except ValueError as error:
+        outcome = str(path) in str(error)
+    assert outcome
+
+
+def test_real_targets(real_data):
+    x, y, classes = read_ucr(real_data / "covid/Covid3Month_TRAIN.ts")
+    assert (x.shape, y.shape, y.dtype, classes) == ((140, 84, 1), (140,), "float64", None)

@@ -1,0 +1,142 @@
+"""The shared contract, on an estimator with members that cost next to nothing."""
+
+import dataclasses
+import json
+import random
+import sys
+import zipfile
+
+import keras
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.base import RegressorMixin
+
+from keras_seq.estimators import load
+from keras_seq.estimators._base import storage, training
+from keras_seq.estimators._base.estimator import Estimator
+from keras_seq.estimators._base.task import Task
+
+X = np.random.default_rng(0).normal(size=(24, 2)).astype("float32")
+Y = X[:, :1] - X[:, 1:]
+
+
+class Lines(Task):
+    truth, weights = Y[16:], np.ones(8)
+
+    def __init__(self, names):
+        self.costs = dict.fromkeys(names, 1.0)
+
+    def fit_member(self, name, turn):
+        model = keras.Sequential([keras.Input((2,)), keras.layers.Dense(1)], name=name)
+        if name == "trained":
+            model.compile(keras.optimizers.SGD(0.1), "mse")
+            batches = training.Batches(lambda rows: (X[rows], Y[rows]), np.arange(16), 4, turn.seed)
+            training.train(model, batches, (X[16:], Y[16:]), 4, turn)
+        return model, keras.ops.convert_to_numpy(model(X[16:]))
+
+    def join(self, blend):
+        inputs = keras.Input((2,))
+        return keras.Model(inputs, blend(inputs))
+
+
+@dataclasses.dataclass
+class Line(RegressorMixin, Estimator):
+    _MEMBERS = ("drawn", "trained")
+
+    members: tuple = _MEMBERS
+    validation_fraction: float = 0.1
+    max_minutes: float | None = None
+    checkpoint_dir: object = None
+    callbacks: tuple = ()
+    random_state: int | None = 0
+    verbose: int = 0
+
+    def _task(self, *data):
+        return Lines(self.members)
+
+
+def weights(estimator):
+    return np.concatenate([each.ravel() for each in estimator.fit(X, Y).model_.get_weights()]).tolist()
+
+
+def generators():
+    torch = sys.modules["torch"].get_rng_state().tolist() if keras.backend.backend() == "torch" else None
+    return random.getstate(), np.random.get_state()[1].tolist(), np.random.get_state()[2], torch
+
+
+@pytest.mark.portable
+def test_a_killed_fit_ends_where_an_unbroken_one_does_and_no_generator_moves(tmp_path, capsys):
+    before, unbroken = generators(), Line(verbose=1)
+    expected = weights(unbroken)
+    assert generators() == before
+    assert unbroken.members_["weight"][1] > 0.8
+    assert "100% held-out R2" in capsys.readouterr().out
+    keras.utils.set_random_seed(1)
+    epochs = []
+
+    def note(epoch, logs):
+        epochs.append(epoch)
+        if len(epochs) == 3:
+            raise MemoryError("killed")
+
+    estimator = Line(checkpoint_dir=tmp_path, callbacks=[keras.callbacks.LambdaCallback(on_epoch_begin=note)])
+    with pytest.raises(MemoryError, match="killed"):
+        estimator.fit(X, Y)
+    assert weights(estimator) == weights(estimator) == expected
+    assert epochs == [0, 1, 2, 2, 3]
+
+
+def test_other_data_does_not_reuse_a_checkpoint(tmp_path):
+    for x in X, X, X + 1:
+        Line(["drawn"], checkpoint_dir=tmp_path, random_state=None).fit(x, Y)
+    assert len(list(tmp_path.glob("*/drawn.keras"))) == 2
+
+
+def test_the_seed_decides():
+    assert weights(Line(["drawn"])) == weights(Line(["drawn"])) != weights(Line(["drawn"], random_state=1))
+
+
+def test_with_no_time_one_member_takes_one_step():
+    steps = []
+    count = keras.callbacks.LambdaCallback(on_train_batch_begin=lambda batch, logs: steps.append(batch))
+    estimator = Line(["trained", "drawn"], max_minutes=1e-9, callbacks=[count]).fit(X, Y)
+    assert (estimator.members_["name"].tolist(), steps) == (["trained"], [0])
+
+
+def test_every_pass_has_each_row_once_in_a_new_order():
+    batches, rows = training.Batches(lambda rows: rows, np.arange(300), 1, seed=0), []
+    for epoch in range(batches.epochs_for(2)):
+        batches.epoch = epoch
+        rows += [batches[i].item() for i in range(len(batches))]
+    assert sorted(rows[:300]) == sorted(rows[300:600]) == list(range(300))
+    assert rows[:300] != rows[300:600]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"members": "drawn"}, {"members": []}, {"validation_fraction": 1}, {"max_minutes": 0}, {"callbacks": [print]}],
+    ids=str,
+)
+def test_bad_arguments(options):
+    with pytest.raises(ValueError, match=f"`{next(iter(options))}` must"):
+        Line(**options).fit(X, Y)
+
+
+def test_a_record_comes_back_as_it_was_and_other_files_are_refused(tmp_path):
+    model, path = keras.Sequential([keras.Input((1,)), keras.layers.Dense(1)]), tmp_path / "a.keras"
+    arrays = [np.array(["a", "é"], object), np.array([True]), np.array(["2020-05-01"], "M8[ns]")]
+    storage.write(path, model, {"arrays": arrays, "keys": {1: (2, None)}, "frame": pd.DataFrame({"a": ["b"]})})
+    record = storage.read(path)[1]
+    assert (repr(record["arrays"]), record["keys"]) == (repr(arrays), {1: (2, None)})
+    pd.testing.assert_frame_equal(record["frame"], pd.DataFrame({"a": ["b"]}))
+    model.save(path)
+    with pytest.raises(ValueError, match="holds no estimator"):
+        load(path)
+    with zipfile.ZipFile(path, "a") as archive:
+        archive.writestr("keras_seq_estimator.json", json.dumps({"version": 2}))
+    with pytest.raises(ValueError, match="Upgrade keras_seq"):
+        load(path)
+    path.write_bytes(path.read_bytes()[:100])
+    with pytest.raises(ValueError, match="is damaged"):
+        load(path)
