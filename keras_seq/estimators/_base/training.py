@@ -8,8 +8,10 @@ from collections.abc import Callable, Iterator
 import keras
 import numpy as np
 
-from keras_seq._core.types import Data, Logs, Nest
+from keras_seq._backend.tensorflow import is_backend, tf
+from keras_seq._core.types import Dataset, Logs, Nest
 from keras_seq.callbacks import Checkpoint
+from keras_seq.data import array_dataset
 from keras_seq.estimators._base.run import Turn
 
 # Validation, the rate and checkpoints go by epochs, so a long pass is cut into several.
@@ -27,8 +29,8 @@ class Batches(keras.utils.PyDataset):
 
     def __init__(self, read: Callable[[np.ndarray], Nest], rows: np.ndarray, batch_size: int, seed: int) -> None:
         super().__init__()
-        self._read, self._rows, self._seed, self._size = read, rows, seed, min(batch_size, len(rows))
-        self._steps_in_pass = len(rows) // self._size
+        self._read, self._rows, self._seed, self.size = read, rows, seed, min(batch_size, len(rows))
+        self._steps_in_pass = len(rows) // self.size
         self._shuffled = (-1, rows)
         self.epoch = 0
 
@@ -42,7 +44,17 @@ class Batches(keras.utils.PyDataset):
         number, step = divmod(self.epoch * len(self) + index, self._steps_in_pass)
         if self._shuffled[0] != number:
             self._shuffled = (number, np.random.default_rng([self._seed, number]).permutation(self._rows))
-        return self._read(self._shuffled[1][step * self._size : (step + 1) * self._size])
+        return self._read(self._shuffled[1][step * self.size : (step + 1) * self.size])
+
+    def as_dataset(self) -> Dataset:
+        """For TensorFlow. Keras would add the autotuner, which can stall the end of an epoch for as long as it took."""
+        signature = keras.tree.map_structure(lambda array: tf.TensorSpec(array.shape, array.dtype), self[0])
+        dataset = tf.data.Dataset.from_generator(
+            lambda: (self[i] for i in range(len(self))), output_signature=signature
+        )
+        options = tf.data.Options()
+        options.autotune.enabled = options.experimental_warm_start = False
+        return dataset.apply(tf.data.experimental.assert_cardinality(len(self))).with_options(options)
 
 
 class _Pace(keras.callbacks.Callback):
@@ -80,15 +92,22 @@ def _traces_expected() -> Iterator[None]:
 
 
 @_traces_expected()
-def train(model: keras.Model, batches: Batches, validation: Data, epochs: int, turn: Turn) -> None:
-    """Fits a compiled model until `epochs` or its time are up, or it stops improving, and keeps its best weights."""
+def train(model: keras.Model, batches: Batches, validation: Nest, epochs: int, turn: Turn) -> None:
+    """Fits a compiled model until `epochs` or its time are up, or it stops improving, and keeps its best weights.
+
+    `validation` is `(x, y)` or `(x, y, weights)` in arrays.
+    """
     callbacks = [
         _Pace(turn, batches, float(keras.ops.convert_to_numpy(model.optimizer.learning_rate))),
         keras.callbacks.EarlyStopping(patience=max(5, epochs // 2), restore_best_weights=True),
         *turn.callbacks,
         *([Checkpoint(turn.folder, keep=1)] if turn.folder else []),
     ]
-    model.fit(batches, epochs=epochs, validation_data=validation, callbacks=callbacks, shuffle=False, verbose=0)
+    if is_backend():
+        data = {"x": batches.as_dataset(), "validation_data": array_dataset(*validation, batch_size=batches.size)}
+    else:
+        data = {"x": batches, "validation_data": validation, "validation_batch_size": batches.size}
+    model.fit(**data, epochs=epochs, callbacks=callbacks, shuffle=False, verbose=0)
 
 
 @_traces_expected()
