@@ -29,8 +29,9 @@ plugins:
             docstring_options: { warn_unknown_params: false, warn_missing_types: false, returns_named_value: false, returns_multiple_items: false }
 nav:
   - Start: index.md
-  - Guides: [signals.md, regression.md, clicks.md, tfrecords.md, layer-lists.md, callbacks.md, serving.md, command-line.md, from-tf1.md]
+  - Guides: [estimators.md, signals.md, regression.md, clicks.md, tfrecords.md, layer-lists.md, callbacks.md, serving.md, command-line.md, from-tf1.md]
   - API reference:
+      - api/estimators.md
       - api/models.md
       - api/layers.md
       - api/callbacks.md

@@ -114,7 +114,8 @@ class Estimator(BaseEstimator, abc.ABC):
         return {name: getattr(self, name) for name in self._learned() if name != "model_"}
 
     def _set_state(self, state: Config) -> None:
-        vars(self).update(state)
+        for name, value in state.items():
+            setattr(self, name, value)
 
     def _check_arguments(self, y: ArrayLike, validation: Validation) -> None:
         names = self.members if isinstance(self.members, list | tuple) else []
@@ -169,7 +170,7 @@ def load(path: PathLike) -> Estimator:
     return estimator
 
 
-def _subclasses(kind: type[Estimator]) -> list[type[Estimator]]:
+def _subclasses(kind: type) -> list[type]:
     return [each for child in kind.__subclasses__() for each in [child, *_subclasses(child)]]
 
 

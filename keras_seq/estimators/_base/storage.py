@@ -65,4 +65,4 @@ def _decoded(value: Json) -> Json:
         return value
     ((kind, content),) = value.items()
     makers = {"frame": pd.DataFrame, "array": lambda pair: np.array(pair[1], pair[0]), "dict": dict, "tuple": tuple}
-    return makers[kind](_decoded(content))  # type: ignore[operator]
+    return makers[kind](_decoded(content))

@@ -29,8 +29,8 @@ class Batches(keras.utils.PyDataset):
 
     def __init__(self, read: Callable[[np.ndarray], Nest], rows: np.ndarray, batch_size: int, seed: int) -> None:
         super().__init__()
-        self._read, self._rows, self._seed, self.size = read, rows, seed, min(batch_size, len(rows))
-        self._steps_in_pass = len(rows) // self.size
+        self._read, self._rows, self._seed, self._size = read, rows, seed, min(batch_size, len(rows))
+        self._steps_in_pass = len(rows) // self._size
         self._shuffled = (-1, rows)
         self.epoch = 0
 
@@ -44,7 +44,11 @@ class Batches(keras.utils.PyDataset):
         number, step = divmod(self.epoch * len(self) + index, self._steps_in_pass)
         if self._shuffled[0] != number:
             self._shuffled = (number, np.random.default_rng([self._seed, number]).permutation(self._rows))
-        return self._read(self._shuffled[1][step * self.size : (step + 1) * self.size])
+        return self._read(self._shuffled[1][step * self._size : (step + 1) * self._size])
+
+    @property
+    def batch_size(self) -> int:
+        return self._size
 
     def as_dataset(self) -> Dataset:
         """For TensorFlow. Keras would add the autotuner, which can stall the end of an epoch for as long as it took."""
@@ -104,9 +108,9 @@ def train(model: keras.Model, batches: Batches, validation: Nest, epochs: int, t
         *([Checkpoint(turn.folder, keep=1)] if turn.folder else []),
     ]
     if is_backend():
-        data = {"x": batches.as_dataset(), "validation_data": array_dataset(*validation, batch_size=batches.size)}
+        data = {"x": batches.as_dataset(), "validation_data": array_dataset(*validation, batch_size=batches.batch_size)}
     else:
-        data = {"x": batches, "validation_data": validation, "validation_batch_size": batches.size}
+        data = {"x": batches, "validation_data": validation, "validation_batch_size": batches.batch_size}
     model.fit(**data, epochs=epochs, callbacks=callbacks, shuffle=False, verbose=0)
 
 

@@ -146,6 +146,8 @@ class SignalClassifier(ClassifierMixin, _SignalEstimator):
     ['low', 'high']
     """
 
+    classes_: np.ndarray
+
     def __init__(
         self,
         members: str | Sequence[str] = "auto",

@@ -47,7 +47,7 @@ class SignalTask(Task):
         self._classes, self._channels_first, self._few = classes, channels_first, len(examples) <= FEW
         if isinstance(members, str):
             members = ["kernels", "differences"]
-            if self._quantile_bank().compute_output_shape(examples.source.shape)[1] <= self._max_width():
+            if self._is_narrow(self._quantile_bank()):
                 members += ["quantiles"] if classes else ["quantiles", "linear_quantiles"]
             members += ["network"] * (len(examples) >= _NETWORK_FROM)
         self.costs = {name: COSTS[name] for name in members}
@@ -55,7 +55,8 @@ class SignalTask(Task):
         self.truth, self.weights = self._split.held.y, self._split.held.weights
         self._sample = self._split.train[: max(16, _SAMPLE_VALUES // (self._time * self._channels))]
         # Members learn standardised targets, so that every output counts alike.
-        self._level, self._scale = (0.0, 1.0) if classes else (examples.y.mean(axis=0), examples.y.std(axis=0))
+        self._level: np.ndarray = np.zeros(classes) if classes else examples.y.mean(axis=0)
+        self._scale: np.ndarray = np.ones(classes) if classes else examples.y.std(axis=0)
 
     def fit_member(self, name: str, turn: Turn) -> tuple[keras.Model, np.ndarray]:
         return self._network(turn) if name == "network" else self._bank_with_head(name, turn)
@@ -75,8 +76,8 @@ class SignalTask(Task):
             return (examples.y[:, None] == np.arange(self._classes)).astype("float64")
         return (examples.y - self._level) / np.where(self._scale, self._scale, 1)
 
-    def _max_width(self) -> int:
-        return 8192 if self._few else 3072
+    def _is_narrow(self, bank: keras.Layer) -> bool:
+        return bank.compute_output_shape((None, None, self._channels))[1] <= (8192 if self._few else 3072)
 
     def _quantile_bank(self) -> IntervalQuantiles:
         """The finest bank that is narrow enough, or else the coarsest."""
@@ -84,7 +85,7 @@ class SignalTask(Task):
         depth, quantiles = min(6, points.bit_length() - 1), min(128, points // 4)
         while True:
             bank = IntervalQuantiles(points, depth, quantiles)
-            if depth == 1 or bank.compute_output_shape((None, None, self._channels))[1] <= self._max_width():
+            if depth == 1 or self._is_narrow(bank):
                 return bank
             depth, quantiles = (depth, quantiles // 2) if quantiles > 1 << depth else (depth - 1, quantiles)
 

@@ -51,7 +51,6 @@ def test_regression_of_several_targets_beyond_their_range(many, monkeypatch):
 
 
 @pytest.mark.slow
-@pytest.mark.portable
 @pytest.mark.parametrize("kind", [SignalClassifier, thorough(SignalRegressor)])
 def test_the_network_learns_and_is_judged_on_the_validation_data(kind):
     y = Y if kind is SignalClassifier else 1000.0 + 50 * Y
