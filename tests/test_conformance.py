@@ -64,6 +64,8 @@ ESTIMATORS = {
     "SignalClassifier": ({"members": ["quantiles"], "class_weight": {"b": 2}}, SIGNALS, list("ababab")),
     "SignalRegressor": ({"members": ["kernels"]}, SIGNALS, LABELS / 2),
 }
+# Outside `jit`, JAX compiles each of these layers' many ops alone.
+SLOW = {"KernelBank", "IntervalQuantiles"} if keras.backend.backend() == "jax" else set()
 PARTS = [ks.layers, ks.optimizers, ks.losses, ks.metrics, ks.models]
 
 
@@ -74,7 +76,7 @@ def test_every_class_has_a_case_and_every_name_is_documented():
         assert [name for name in part.__all__ if not getattr(part, name).__doc__] == []
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", [thorough(name) if name in SLOW else name for name in CASES])
 def test_conforms(name, tmp_path):
     make, use = CASES[name]
     thing = make()

@@ -24,7 +24,7 @@ def adapted(name, x=X):
 @pytest.mark.portable
 def test_kernel_bank_is_its_definition():
     bank = adapted("kernels")
-    found = numpy(keras.Sequential([bank]).predict_on_batch(X))[0]
+    found = numpy(keras.Sequential([keras.Input((None, 2)), bank]).predict_on_batch(X))[0]
     series, expected = np.pad(np.diff(STANDARD[0], axis=0), [(20, 20), (0, 0)]), []
     assert numpy(bank.spacing).tolist() == [1, 1, 2, 2, 4]
     for i, spacing in enumerate([1, 1, 2, 2, 4]):
@@ -43,7 +43,7 @@ def test_kernel_bank_is_its_definition():
 @pytest.mark.portable
 def test_interval_quantiles_are_their_definition():
     bank = adapted("quantiles")
-    found = numpy(keras.Sequential([bank]).predict_on_batch(X[:, :16]))[0]
+    found = numpy(keras.Sequential([keras.Input((None, 2)), bank]).predict_on_batch(X[:, :16]))[0]
     x = STANDARD[0, :16].T
     edged = np.pad(x, [(0, 0), (2, 3)], "edge")
     spectrum = np.abs(np.fft.rfft(x))[:, 1:].repeat(2, axis=1) / 4

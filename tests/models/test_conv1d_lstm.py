@@ -1,5 +1,3 @@
-import warnings
-
 import keras
 import numpy as np
 import pytest
@@ -108,8 +106,9 @@ def test_bad_arguments(options):
 def test_signals_with_no_channel_axis_and_of_another_length():
     x, model = X[:4, :, 0], Conv1DLSTM((48,), 2, conv=[(3, 2), ("max", 2, 2)], units=2)
     model.adapt(x)
-    expected = numpy(model(x[..., None]))
-    np.testing.assert_allclose(numpy(model(np.pad(x, [(0, 0), (0, 7)], constant_values=np.nan))), expected, atol=1e-6)
+    expected = model.predict_on_batch(x[..., None])
+    padded = np.pad(x, [(0, 0), (0, 7)], constant_values=np.nan)
+    np.testing.assert_allclose(model.predict_on_batch(padded), expected, atol=1e-6)
     with pytest.raises(ValueError, match=r"Received: shape \(48, 1\)"):
         model(x[0, :, None])
 
@@ -117,5 +116,5 @@ def test_signals_with_no_channel_axis_and_of_another_length():
 def test_an_array_that_looks_channels_first_gets_a_warning():
     model = Conv1DLSTM((2, 48), 2, conv=[], units=2)
     model.compile()
-    with warnings.catch_warnings(action="error"), pytest.raises(UserWarning, match="may be channels-first"):
+    with pytest.raises(UserWarning, match="may be channels-first"):  # Warnings are errors here.
         model.fit(X[:2].swapaxes(1, 2), np.arange(2))

@@ -1,6 +1,8 @@
 """Tells the archives' formats apart, and turns their rows into arrays."""
 
 import re
+import unicodedata
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -108,6 +110,7 @@ def _class_numbers(path: Path, rows: list[Row], classes: Sequence[Label] | None)
             )
     if classes is None:
         found = set(labels)
+        _warn_of_lookalikes(path, found)
         classes = sorted(map(str, found)) if any(isinstance(label, str) for label in found) else sorted(found)
     positions = {label_of(label): i for i, label in enumerate(classes)}
     if len(positions) != len(classes):
@@ -118,6 +121,13 @@ def _class_numbers(path: Path, rows: list[Row], classes: Sequence[Label] | None)
                 f"{path}, line {number}: the label {label!r} is not one of the classes {list(classes)}.{UNLABELLED}"
             )
     return np.array([positions[label] for label in labels], "int32"), list(classes)
+
+
+def _warn_of_lookalikes(path: Path, labels: set[Label]) -> None:
+    seen: dict[str, str] = {}
+    for label in sorted(map(str, labels)):
+        if (other := seen.setdefault(unicodedata.normalize("NFKC", label).rstrip(".\0"), label)) != label:
+            warnings.warn(f"{path}: the labels {other!r} and {label!r} look alike, but are two classes.", stacklevel=4)
 
 
 def _padded(path: Path, rows: list[Row]) -> np.ndarray:

@@ -10,6 +10,7 @@ from keras_seq.data.ucr._cells import Lines, Row, check_has_values, label_of, va
 
 _LONG_TABLE = " If it has a row for each time step, read it with pandas and use `windows_from_table`."
 _STAMP = re.compile(r"\d+[-/.]\d+[-/.]\d+|\d+:\d\d")
+_THOUSANDS = re.compile(r",\s*-?[1-9]\d{0,2}(?=,\d{3}(?!\d))")
 _MANY_ROWS = 20
 
 
@@ -18,6 +19,8 @@ def text_rows(path: Path, lines: Lines, labelled: bool) -> list[Row]:
     rows: list[Row] = []
     for number, line in lines:
         label, *cells = line.split(separator)
+        if '"' in line and any(cell.count('"') % 2 for cell in cells):
+            raise ValueError(f"{path}, line {number}: a quoted value holds the separator. Write numbers like -1234.5.")
         try:
             if not rows and not label.strip(' "'):
                 what = "label" if labelled else "value"
@@ -31,6 +34,9 @@ def text_rows(path: Path, lines: Lines, labelled: bool) -> list[Row]:
     _check_first_row(path, rows, labelled)
     if labelled:
         _check_first_column(path, rows)
+        _check_last_row(path, rows)
+    if separator == ",":
+        _check_commas(path, lines, rows)
     return rows
 
 
@@ -64,6 +70,24 @@ def _check_first_column(path: Path, rows: list[Row]) -> None:
         raise ValueError(message + _LONG_TABLE)
     if not any(isinstance(label, str) for label in labels) and _runs_one_way(np.array(labels, "float64")):
         warnings.warn(message + _LONG_TABLE, stacklevel=4)
+
+
+def _check_last_row(path: Path, rows: list[Row]) -> None:
+    *others, (number, label, (values,)) = rows
+    if len(others) < 2 or any(row.label == label or len(row.channels[0]) != len(values) for row in others):
+        return
+    if len(values) > 1 and values.any() and np.allclose(values, sum(row.channels[0].astype(float) for row in others)):
+        warnings.warn(f"{path}, line {number} is the sum of the lines above. It was read as a signal.", stacklevel=4)
+
+
+def _check_commas(path: Path, lines: Lines, rows: list[Row]) -> None:
+    """In `1,300.5` the comma may group thousands. That is likely if it makes signals of one length unequal."""
+    lengths = [len(row.channels[0]) for row in rows]
+    if len(set(lengths)) == 1:
+        return
+    if len({length - len(_THOUSANDS.findall(line)) for length, (_, line) in zip(lengths, lines, strict=True)}) == 1:
+        number = rows[int(np.argmax(lengths))].number
+        warnings.warn(f"{path}, line {number} may have commas between thousands. They split its values.", stacklevel=4)
 
 
 def _runs_one_way(values: np.ndarray) -> bool:

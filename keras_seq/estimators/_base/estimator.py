@@ -171,7 +171,8 @@ def load(path: PathLike) -> Estimator:
 
 
 def _subclasses(kind: type) -> list[type]:
-    return [each for child in kind.__subclasses__() for each in [child, *_subclasses(child)]]
+    children: list[type] = kind.__subclasses__()
+    return [each for child in children for each in [child, *_subclasses(child)]]
 
 
 def _member(task: Task, name: str, turn: Turn) -> tuple[keras.Model, Config]:

@@ -54,6 +54,7 @@ def test_a_test_file_takes_the_training_classes(read):
         ("label,t0,t1\n1,2,3\n", {}, "line 1, value 1.*header"),
         ("label,0,1,2,3\n1,5,2,7,1\n1,4,4,2,0\n", {}, "line 1 looks like a header"),
         ("1;0,5;2,5\n", {}, "decimal point"),
+        ('1,"1,300.5"\n', {}, "line 1: a quoted value holds the separator"),
         ("1,2,x\n", {}, "line 1, value 2: expected a number, found 'x'"),
         ("1,2,inf\n", {}, "does not fit float32"),
         ("walk,1\nWalk,2\n", {}, "line 2.*only in case"),
@@ -180,9 +181,19 @@ def test_rows_are_held_to_their_header(read, text, message):
         read(text)
 
 
-def test_rising_labels_get_a_warning(read):
-    with pytest.warns(UserWarning, match="windows_from_table"):
-        read("".join(f"{i / 64},{i % 3},2\n" for i in range(30)))
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("".join(f"{i / 64},{i % 3},2\n" for i in range(30)), "windows_from_table"),
+        ("a,1,2\nb,3,1\nTotal,4,3\n", "line 3 is the sum"),
+        ("a,5,2\nb,1,300.5,2\n", "line 2 may have commas between thousands"),
+        ("walk,1\nwalk.,2\n", "look alike"),
+    ],
+    ids=range(4),
+)
+def test_a_doubtful_file_gets_a_warning(read, text, message):
+    with pytest.warns(UserWarning, match=message):
+        read(text)
 
 
 @given(data=st.data(), text=st.sampled_from([ARFF + "1,2,a\n", RELATIONAL + "'1,2',3\n", STAMPED + "(0,1),(1,2):a\n"]))

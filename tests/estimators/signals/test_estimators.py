@@ -118,7 +118,7 @@ def test_bad_data_is_refused(options, message):
 
 
 def test_an_array_that_looks_channels_first_gets_a_warning():
-    with warnings.catch_warnings(action="error"), pytest.raises(UserWarning, match='data_format="channels_first"'):
+    with pytest.raises(UserWarning, match='data_format="channels_first"'):  # Warnings are errors here.
         SignalClassifier().fit(X.swapaxes(1, 2), Y)
 
 
