@@ -8,8 +8,10 @@ from collections.abc import Callable, Iterator
 import keras
 import numpy as np
 
-from keras_seq._core.types import Data, Logs, Nest
+from keras_seq._backend.tensorflow import is_backend, tf
+from keras_seq._core.types import Dataset, Logs, Nest
 from keras_seq.callbacks import Checkpoint
+from keras_seq.data import array_dataset
 from keras_seq.estimators._base.run import Turn
 
 # Validation, the rate and checkpoints go by epochs, so a long pass is cut into several.
@@ -52,6 +54,20 @@ class Batches(keras.utils.PyDataset):
             self._shuffled = (number, np.random.default_rng([self._seed, number]).permutation(self._rows))
         return self._read(self._shuffled[1][step * self._size : (step + 1) * self._size])
 
+    @property
+    def batch_size(self) -> int:
+        return self._size
+
+    def as_dataset(self) -> Dataset:
+        """For TensorFlow. Keras would add the autotuner, which can stall the end of an epoch for as long as it took."""
+        signature = keras.tree.map_structure(lambda array: tf.TensorSpec(array.shape, array.dtype), self[0])
+        dataset = tf.data.Dataset.from_generator(
+            lambda: (self[i] for i in range(len(self))), output_signature=signature
+        )
+        options = tf.data.Options()
+        options.autotune.enabled = options.experimental_warm_start = False
+        return dataset.apply(tf.data.experimental.assert_cardinality(len(self))).with_options(options)
+
 
 class _Pace(keras.callbacks.Callback):
     """Lowers the rate along a cosine, by the epochs or by the clock, whichever is further on."""
@@ -88,15 +104,22 @@ def _traces_expected() -> Iterator[None]:
 
 
 @_traces_expected()
-def train(model: keras.Model, batches: Batches, validation: Data, epochs: int, turn: Turn) -> None:
-    """Fits a compiled model until `epochs` or its time are up, or it stops improving, and keeps its best weights."""
+def train(model: keras.Model, batches: Batches, validation: Nest, epochs: int, turn: Turn) -> None:
+    """Fits a compiled model until `epochs` or its time are up, or it stops improving, and keeps its best weights.
+
+    `validation` is `(x, y)` or `(x, y, weights)` in arrays.
+    """
     callbacks = [
         _Pace(turn, batches, float(keras.ops.convert_to_numpy(model.optimizer.learning_rate))),
         keras.callbacks.EarlyStopping(patience=max(5, epochs // 2), restore_best_weights=True),
         *turn.callbacks,
         *([Checkpoint(turn.folder, keep=1)] if turn.folder else []),
     ]
-    model.fit(batches, epochs=epochs, validation_data=validation, callbacks=callbacks, shuffle=False, verbose=0)
+    if is_backend():
+        data = {"x": batches.as_dataset(), "validation_data": array_dataset(*validation, batch_size=batches.batch_size)}
+    else:
+        data = {"x": batches, "validation_data": validation, "validation_batch_size": batches.batch_size}
+    model.fit(**data, epochs=epochs, callbacks=callbacks, shuffle=False, verbose=0)
 
 
 @_traces_expected()
