@@ -58,11 +58,12 @@ def main(backend, total):
 
     # Forking from a server that has imported the libraries saves most of each start.
     context, rng, all_equal = multiprocessing.get_context("forkserver"), random.Random(0), True
-    context.set_forkserver_preload(["tensorflow", "torch", "keras_seq", "tests.callbacks.kinds"])
+    context.set_forkserver_preload(["benchmarks._warm_start"])
     each = total // len(DATA)
     for kind, make in enumerate(DATA):
         with tempfile.TemporaryDirectory() as scratch:
             folder, kills, in_writes, epochs = Path(scratch), 0, 0, each + 2
+            start = time.perf_counter()
             for _ in range(each):
                 kills += (
                     run(context, kind, epochs, folder, steps=rng.randint(1, _MOST_STEPS), seconds=rng.uniform(0, 0.03))
@@ -70,7 +71,8 @@ def main(backend, total):
                 )
                 in_writes += any(folder.glob(".keras_seq-partial-*"))
             equal = run(context, kind, epochs, folder) == run(context, kind, epochs, None)
-        print(f"{backend:<11}{make.__name__:<18}{kills:4} kills, {in_writes:3} in a write. Equal: {equal}", flush=True)
+        counts = f"{kills:4} kills, {in_writes:3} in a write, {time.perf_counter() - start:4.0f} s"
+        print(f"{backend:<11}{make.__name__:<18}{counts}. Equal: {equal}", flush=True)
         all_equal &= equal and kills == each
     return all_equal
 

@@ -35,3 +35,13 @@ def test_predictions_show_the_error():
     assert [line.get_ydata().tolist() for line in panel.lines] == [[1, 2], [1, 5], [0, 3]]
     with pytest.raises(ValueError, match="must both be"):
         ks.plots.predictions([1, 2], [1])
+
+
+def test_labels_are_drawn_as_steps_with_the_wrong_frames_marked():
+    figure = ks.plots.predictions(["walk", None, "$sit$", "walk"], ["walk", "walk", "walk", "$sit$"])
+    target, prediction, wrong = figure.axes[0].lines
+    np.testing.assert_array_equal([target.get_ydata(), prediction.get_ydata()], [[1, np.nan, 0, 1], [1, 1, 1, 0]])
+    assert wrong.get_xdata().tolist() == [2, 3]
+    figure.savefig(io.BytesIO())
+    (panel,) = ks.plots.predictions([0, -1, 1], [[0.9, 0.1], [0.8, 0.2], [0.7, 0.3]]).axes
+    assert panel.lines[2].get_xdata().tolist() == [2]

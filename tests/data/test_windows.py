@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -74,13 +75,47 @@ def test_overlapping_windows_are_not_copied_and_the_arrays_are_not_changed():
         (counting(9, 7), {}, "Sequence 1 has 8 frames in `inputs`, but 7"),
         (counting(9), {}, "2 sequences, but `targets` has 1"),
         (counting(9, 8), {"length": 9}, "Sequence 1 has 8 frames, fewer than length=9"),
-        ([np.zeros(9), np.r_[np.zeros(7), np.nan]], {}, "Sequence 1 of `targets` must be finite, but frame 7"),
+        ([np.full(9, np.nan), np.full(8, np.nan)], {}, "All are missing"),
         ([np.full(9, np.inf), np.zeros(8)], {}, "Sequence 0 of `targets` must be finite"),
         (counting(9, 8), {"warmup": 4}, "`warmup` must be less"),
         (counting(9, 8), {"warmup": 2, "lookahead": 2}, "no frame would be scored"),
-        (counting(9, 8), {"stride": 5}, "frames would be left out"),
     ],
 )
 def test_bad_input(targets, options, message):
     with pytest.raises(ValueError, match=message):
         window_dataset(counting(9, 8), targets, **{"length": 4, **options})
+
+
+def test_a_long_stride_leaves_frames_out():
+    inputs = counting(20)
+    x, _, weights = one_pass(window_dataset(inputs, inputs, 3, stride=7, warmup=1))
+    assert (x[:, 0].tolist(), weights.tolist()) == ([0, 7, 14], [[0, 1, 1]] * 3)
+
+
+def test_a_frame_without_targets_weighs_nothing():
+    targets = np.array([[1, 2], [np.nan, 3], [np.nan, np.nan], [4, 5]])
+    assert one_pass(window_dataset(np.arange(4), targets, 4))[2].tolist() == [[1, 1, 0, 1]]
+
+
+LOG = pd.DataFrame({"run": [*"bbbaaa"], "x": range(6), "on": [True, False] * 3, "y": pd.array([1, None, 3, 4, 5, 6])})
+
+
+def test_tables_are_recordings():
+    runs, parts = LOG.drop(columns="y").groupby("run"), [LOG[3:], LOG[:3]]
+    for inputs in runs, runs[["x", "on"]], [parts[0][["x", "on"]], parts[1][["on", "x"]]]:
+        x, y, _ = next(window_dataset(inputs, LOG.groupby("run")["y"], 3).as_numpy_iterator())
+        assert x.tolist() == [[[3, 0], [4, 1], [5, 0]], [[0, 1], [1, 0], [2, 1]]]
+        np.testing.assert_array_equal(y[..., 0], [[4, 5, 6], [1, np.nan, 3]])
+
+
+@pytest.mark.parametrize(
+    ("inputs", "message"),
+    [
+        (LOG, "column 'run' holds text"),
+        (LOG[["x"]].assign(at=pd.date_range("2026-01-01", periods=6)), "column 'at' holds dates"),
+        ([LOG[["x"]], LOG[["on"]]], r"Sequence 1 of `inputs` must have the columns \['x'\]"),
+    ],
+)
+def test_a_column_that_cannot_be_used_is_named(inputs, message):
+    with pytest.raises(ValueError, match=message):
+        window_dataset(inputs, LOG["x"], 3)

@@ -1,5 +1,6 @@
 import tracemalloc
 
+import keras
 import numpy as np
 import pytest
 from hypothesis import given
@@ -95,6 +96,41 @@ def test_constant_features_give_no_nan_and_bad_targets_are_named():
     assert np.isfinite(model.stream().push(np.arange(3))).all()
     model.compile()
     with pytest.raises(ValueError, match="Sequence 1 of `y` must be finite"):
-        model.fit(np.ones((2, 1, 1)), np.array([[[0]], [[np.nan]]]))
+        model.fit(np.ones((2, 1, 1)), np.array([[[0]], [[np.inf]]]))
+    with pytest.raises(ValueError, match="All are missing"):
+        model.fit(np.ones((2, 1, 1)), np.full((2, 1, 1), np.nan))
     with pytest.raises(ValueError, match=r"shape \(time, 1\)"):
         model.stream().push(np.ones((2, 2)))
+
+
+def test_a_missing_target_weighs_nothing(model, whole):
+    errors = np.random.default_rng(0).normal(size=whole.shape)
+    errors[5:9] = errors[12:, 1] = np.nan
+    model.compile("sgd", metrics=[keras.metrics.MeanSquaredError(name="mse")])
+    results = model.test_on_batch(FRAMES[None], (whole + errors)[None], return_dict=True)
+    expected = np.nanmean(errors**2)
+    assert results == pytest.approx({"loss": expected / np.arange(0, 30, 3).var(), "mse": expected}, rel=1e-3)
+
+
+def test_a_label_for_each_frame():
+    model, labels = DelayedLSTM(2, num_classes=3, units=4, delay=2), np.arange(30.0) % 3
+    labels[3], labels[20:] = np.nan, -1
+    model.adapt(FRAMES, labels)
+    model.compile()
+    stream, known = model.stream(), labels >= 0
+    chances = np.concatenate([stream.push(FRAMES), stream.flush()])
+    np.testing.assert_allclose(numpy(model(FRAMES[None]))[0], chances, atol=1e-5)
+    right = labels[known].astype(int)
+    expected = {"loss": -np.log(chances[known, right]).mean(), "accuracy": np.mean(chances[known].argmax(1) == right)}
+    history = model.fit(ks.data.window_dataset(FRAMES, labels, 30), verbose=0).history
+    assert {name: values[0] for name, values in history.items()} == pytest.approx(expected, rel=1e-4)
+    assert all(np.isfinite(weight).all() for weight in model.get_weights())
+    for data in (FRAMES[None], 1 + labels[None]), (ks.data.window_dataset(FRAMES, 1 + labels, 9),):
+        with pytest.raises(ValueError, match=r"Frame 2 of sequence 0 of .* has the label 3"):
+            model.fit(*data)
+
+
+def test_labels_given_to_a_regressor_are_noticed():
+    model = DelayedLSTM(1, 1, 2)
+    with pytest.warns(UserWarning, match="3 whole numbers.*`num_classes`"):
+        model.adapt(np.arange(300.0), np.arange(300) % 3)

@@ -9,7 +9,7 @@ import keras
 import numpy as np
 
 from keras_seq._backend.tensorflow import is_backend, tf
-from keras_seq._core.types import Dataset, Logs, Nest
+from keras_seq._core.types import Config, Dataset, Logs, Nest
 from keras_seq.callbacks import Checkpoint
 from keras_seq.data import array_dataset
 from keras_seq.estimators._base.run import Turn
@@ -53,6 +53,13 @@ class Batches(keras.utils.PyDataset):
         if self._shuffled[0] != number:
             self._shuffled = (number, np.random.default_rng([self._seed, number]).permutation(self._rows))
         return self._read(self._shuffled[1][step * self._size : (step + 1) * self._size])
+
+    def get_state(self) -> Config:
+        """So that `Checkpoint` finds the latest epoch's first batch as it was."""
+        return {"epoch": self.epoch}
+
+    def set_state(self, state: Config) -> None:
+        self.epoch = state["epoch"]
 
     @property
     def batch_size(self) -> int:
@@ -113,7 +120,7 @@ def train(model: keras.Model, batches: Batches, validation: Nest, epochs: int, t
         _Pace(turn, batches, float(keras.ops.convert_to_numpy(model.optimizer.learning_rate))),
         keras.callbacks.EarlyStopping(patience=max(5, epochs // 2), restore_best_weights=True),
         *turn.callbacks,
-        *([Checkpoint(turn.folder, keep=1)] if turn.folder else []),
+        *([Checkpoint(turn.folder, track=[batches], keep=1)] if turn.folder else []),
     ]
     if is_backend():
         data = {"x": batches.as_dataset(), "validation_data": array_dataset(*validation, batch_size=batches.batch_size)}

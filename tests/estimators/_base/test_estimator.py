@@ -35,9 +35,9 @@ class Lines(Task):
             training.train(model, batches, (X[16:], Y[16:]), 4, turn)
         return model, keras.ops.convert_to_numpy(model(X[16:]))
 
-    def join(self, blend):
+    def join(self, models, blend):
         inputs = keras.Input((2,))
-        return keras.Model(inputs, blend(inputs))
+        return keras.Model(inputs, blend.apply(models, inputs))
 
 
 @dataclasses.dataclass
@@ -85,6 +85,7 @@ def test_a_killed_fit_ends_where_an_unbroken_one_does_and_no_generator_moves(tmp
         estimator.fit(X, Y)
     assert weights(estimator) == weights(estimator) == expected
     assert epochs == [0, 1, 2, 2, 3]
+    assert "may differ" not in capsys.readouterr().out
 
 
 def test_other_data_does_not_reuse_a_checkpoint(tmp_path):

@@ -1,0 +1,146 @@
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.utils.estimator_checks import check_estimator, estimator_checks_generator
+
+import keras_seq as ks
+from keras_seq.estimators import SequenceClassifier, SequenceRegressor
+from keras_seq.estimators._base import training
+
+QUICK = {"members": ["narrow"], "random_state": 0, "verbose": 0}
+RNG = np.random.default_rng(0)
+X = RNG.normal(size=(300, 2))
+#: The sum of the last two frames' first feature, and the second feature itself.
+Y = np.stack([X[:, 0] + np.roll(X[:, 0], 1), 10 + 5 * X[:, 1]], axis=1)
+TABLE = pd.DataFrame(X, pd.RangeIndex(100, 400), ["flow", "heat"])
+
+
+@pytest.fixture
+def untrained(monkeypatch):
+    """For what does not depend on learning."""
+    monkeypatch.setattr(training, "train", lambda *_: None)
+
+
+@pytest.fixture(scope="module")
+def plant():
+    targets = pd.DataFrame(np.where(RNG.random(Y.shape) < 0.2, np.nan, Y), TABLE.index, ["level", "warmth"])
+    return SequenceRegressor(**QUICK).fit(TABLE[:240], targets[:240])
+
+
+def test_it_learns_past_missing_targets_and_keeps_the_form(plant):
+    assert plant.score(TABLE[240:], Y[240:]) > 0.95
+    predicted = plant.predict(TABLE[["heat", "flow"]])
+    assert (list(predicted), predicted.index.equals(TABLE.index)) == (["level", "warmth"], True)
+    np.testing.assert_array_equal(plant.predict(X), predicted)
+    assert [each.shape for each in plant.predict([X, X[:5]])] == [(300, 2), (5, 2)]
+    np.testing.assert_array_equal(plant.predict(np.stack([X, X]))[1], predicted)
+    with pytest.raises(ValueError, match=r"lacks \['heat'\]"):
+        plant.predict(TABLE[["flow"]])
+
+
+def test_the_stream_the_model_and_the_saved_file_give_the_same_numbers(plant, tmp_path):
+    expected, stream = plant.predict(X), plant.stream()
+    pieces = [stream.push(TABLE[["heat", "flow"]][:7]), stream.push(X[7]), stream.push(X[8:]), stream.flush()]
+    np.testing.assert_allclose(np.concatenate(pieces), expected, atol=1e-4)
+    np.testing.assert_allclose(plant.model_.predict(X), expected, atol=1e-4)
+    plant.save(tmp_path / "plant.keras")
+    for copy in ks.estimators.load(tmp_path / "plant.keras"), pickle.loads(pickle.dumps(plant)):
+        pd.testing.assert_frame_equal(copy.predict(TABLE), plant.predict(TABLE))
+
+
+@pytest.mark.portable
+def test_labels_of_any_type_with_some_missing():
+    labels = np.where(X[:60, 0] > 0, "up", "down").astype(object)
+    labels[::7] = None
+    signs = SequenceClassifier(**QUICK).fit(list(X[:60, :1].reshape(12, 5, 1)), list(labels.reshape(12, 5)))
+    assert signs.classes_.tolist() == ["down", "up"]
+    assert signs.score(X[60:, :1].reshape(-1, 5, 1), np.where(X[60:, 0] > 0, "up", "down").reshape(-1, 5)) > 0.8
+    np.testing.assert_array_equal(signs.stream().push(X[:, :1]), signs.predict(X[:, :1]))
+    np.testing.assert_allclose(signs.stream(probabilities=True).push(X[:, :1]), signs.predict_proba(X[:, :1]))
+
+
+@pytest.mark.parametrize("delay", [0, 10])
+def test_the_delay_is_found(untrained, delay):
+    inputs, targets = ks.datasets.make_delayed_sequences(4, input_dim=6, delay=delay, noise=0.1)
+    estimator = SequenceRegressor("auto", **QUICK).fit(inputs, targets)
+    assert delay <= estimator.delay_ == estimator.model_.delay <= 1.5 * delay
+
+
+@pytest.mark.parametrize(("memory", "least", "most"), [(1, 16, 16), (40, 40, 64)])
+def test_the_warm_up_follows_the_memory(untrained, memory, least, most):
+    x = np.random.default_rng(1).normal(size=3000)
+    recipes = SequenceRegressor(**QUICK).fit(x, np.convolve(x, np.ones(memory))[:3000]).recipes_
+    assert least <= recipes["warmup"][0] <= most
+
+
+@pytest.mark.parametrize("split", ["time", "groups", "validation_data"])
+def test_no_network_trains_on_the_targets_that_it_is_validated_on(monkeypatch, split):
+    seen = {}
+
+    def spy(model, batches, validation, *_):
+        seen["trained"] = np.concatenate([batches[i][1] for i in range(len(batches))]).reshape(-1, 3)
+        seen["validated"] = validation[1].reshape(-1, 3)
+
+    monkeypatch.setattr(training, "train", spy)
+    frames = np.arange(300.0)
+    options = {"groups": {"groups": frames // 60}, "validation_data": {"validation_data": (X[:50], frames[:50] + 300)}}
+    SequenceRegressor(**QUICK).fit(X, frames, **options.get(split, {}))
+    for trained, validated in zip(seen["trained"].T, seen["validated"].T, strict=True):
+        trained, validated = (
+            np.round(each[~np.isnan(each)] * frames.std() + frames.mean()) for each in (trained, validated)
+        )
+        step = 60 if split == "groups" else 1
+        assert len(validated) >= 10
+        assert len(set(trained)) > 150
+        assert not set(trained // step) & set(validated // step)
+
+
+@pytest.mark.parametrize(
+    ("x", "y", "message"),
+    [
+        (X[:5], Y[:5], "too short"),
+        (X, Y[:-1], "length of the inputs, 300 frames. Received: 299"),
+        ([X, X], [Y, Y[:9]], "inputs of recording 1, 300 frames. Received: 9"),
+        ([X, X], [0, 1], "use SignalClassifier"),
+        (X, Y * np.nan, "All are missing"),
+        (X, ["up"] * 300, "use SequenceClassifier"),
+        (TABLE.assign(day="Monday"), Y, "column 'day' holds text"),
+        (X, Y * np.inf, "must be finite"),
+    ],
+)
+def test_bad_data(x, y, message):
+    with pytest.raises(ValueError, match=message):
+        SequenceRegressor(**QUICK).fit(x, y)
+
+
+#: These take rows for examples that do not depend on each other, or a weight for a number of copies.
+ORDER_MATTERS = ["check_methods_sample_order_invariance", "check_methods_subset_invariance"]
+ORDER_MATTERS += ["check_sample_weight_equivalence_on_dense_data"]
+LEARNING = [
+    "check_regressors_train",
+    "check_classifiers_train",
+    "check_classifiers_classes",
+    "check_class_weight_classifiers",
+]
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("kind", [SequenceRegressor, SequenceClassifier])
+def test_scikit_learns_checks(untrained, kind):
+    results = check_estimator(kind(**QUICK), on_fail=None)
+    failed = {each["check_name"]: repr(each["exception"])[:300] for each in results if each["status"] == "failed"}
+    assert {name: error for name, error in failed.items() if name not in ORDER_MATTERS + LEARNING} == {}
+
+
+@pytest.mark.thorough
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("kind", [SequenceRegressor, SequenceClassifier])
+def test_scikit_learns_checks_that_need_learning(kind):
+    estimator = kind(**QUICK)
+    chosen = [check for _, check in estimator_checks_generator(estimator) if check.func.__name__ in LEARNING]
+    assert chosen
+    for check in {check.func.__name__: check for check in chosen}.values():
+        check(estimator)
