@@ -73,9 +73,11 @@ class SequenceTask(Task):
         self._frames = frames = dataclasses.replace(frames, weights=frames.weights / frames.weights[scored].mean())
 
         x = np.nan_to_num((frames.x - self._input_scaling[0]) / self._input_scaling[1]).astype("float32")
-        y = np.nan_to_num(self._standardised(np.arange(len(frames))))
-        first = self._held[:, 0]
-        self.findings = probe(frames, x, y - y[scored].mean(axis=0), scored & ~first, scored & first, delay)
+        y, first = np.nan_to_num(self._standardised(np.arange(len(frames)))), self._held[:, 0]
+        # To the filters a missing target would look like noise, so they take whole frames where there are enough.
+        whole = scored & ~np.isnan(frames.y).any(axis=1)
+        probed = whole if 4 * whole.sum() > scored.sum() and 0 < (whole & first).sum() < whole.sum() else scored
+        self.findings = probe(frames, x, y - y[probed].mean(axis=0), probed & ~first, probed & first, delay)
         self.recipes = self._recipes()
         self._usable = scored & self._settled(max(16, self.findings.memory))
         if not (self._usable[:, None] & self._held).any(axis=0).all() or not (self._usable & ~first).any():
