@@ -15,7 +15,7 @@ from sklearn.calibration import CalibratedClassifierCV
 from sklearn.linear_model import RidgeClassifierCV
 from sklearn.metrics import log_loss, root_mean_squared_error
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import StandardScaler, normalize
 
 import keras_seq as ks
 from benchmarks import _real_data
@@ -54,6 +54,7 @@ def peer(train, test, seed):
     results = {"accuracy": head.score(x_test, test.y)}
     for method in ("sigmoid", "temperature"):
         chances = CalibratedClassifierCV(head, method=method, cv=folds).fit(x, train.y).predict_proba(x_test)
+        chances = normalize(chances.astype("float64"), "l1")
         results[f"log loss, {method}"] = log_loss(test.y, chances, labels=head.classes_)
     return {**results, **{name: times[name] + more[name] for name in times}}
 
@@ -108,7 +109,9 @@ def repeats():
 
 
 def large():
-    x, y = ks.datasets.make_signals(102_000, length=500)
+    x, y = np.empty((102_000, 500, 2), "float32"), np.empty(102_000, "int32")
+    for start in range(0, len(x), 2000):  # Made at once, they would set the peak themselves.
+        x[start : start + 2000], y[start : start + 2000] = ks.datasets.make_signals(2000, 500, noise=4, seed=start)
     model, times = timed(ks.estimators.SignalClassifier(max_minutes=10, random_state=0).fit, x[2000:], y[2000:])
     print(model.members_)
     print("    100,000 signals of 500 steps", pd.Series(times).round().to_dict(), f"peak {peak_memory():.0f} MB")

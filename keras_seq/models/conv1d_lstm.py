@@ -7,7 +7,7 @@ import keras
 import numpy as np
 from keras import ops
 
-from keras_seq._backend.tensorflow import is_dataset
+from keras_seq._backend.tensorflow import is_backend, is_dataset, tf
 from keras_seq._core import checks
 from keras_seq._core.signals import warn_if_channels_first
 from keras_seq._core.types import Config, Data, Dataset, Endpoint, Nest, Shape, Tensor
@@ -188,6 +188,9 @@ class Conv1DLSTM(Model):
         )
 
     def call(self, x: Tensor, training: bool = False) -> Tensor:
+        if is_backend() and tf.TensorShape(x.shape).rank is None:
+            # TensorFlow traces for any rank once it has seen signals both with and without a channel axis.
+            x = tf.reshape(x, (tf.shape(x)[0], tf.shape(x)[1], self._channels))
         self._check_shape(tuple(x.shape))
         x = ops.cast(x, self._scaling.compute_dtype)
         x = ops.expand_dims(x, -1) if len(x.shape) == 2 else x

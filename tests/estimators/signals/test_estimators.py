@@ -61,7 +61,7 @@ def test_the_network_learns_and_is_judged_on_the_validation_data(kind):
 
 def test_groups_keep_a_member_from_scoring_by_recognising_them():
     rng, groups = np.random.default_rng(0), np.arange(240) // 3
-    x, y = rng.normal(size=(80, 8))[groups] + rng.normal(0, 0.01, (240, 8)), groups % 2
+    x, y = rng.normal(size=(80, 32))[groups] + rng.normal(0, 0.01, (240, 32)), groups % 2
     scores = [SignalClassifier(**QUICK).fit(x, y, groups=each).members_["score"][0] for each in (None, groups)]
     assert scores[0] > 0.95
     assert scores[1] < 0.75
