@@ -9,7 +9,7 @@ import keras
 import numpy as np
 
 from keras_seq._backend.tensorflow import is_backend, tf
-from keras_seq._core.types import Dataset, Logs, Nest
+from keras_seq._core.types import Config, Dataset, Logs, Nest
 from keras_seq.callbacks import Checkpoint
 from keras_seq.data import array_dataset
 from keras_seq.estimators._base.run import Turn
@@ -25,26 +25,41 @@ class Batches(keras.utils.PyDataset):
     Args:
         read: Takes row numbers, and returns `(x, y, weights)`.
         rows: The numbers of the training rows.
+        most_steps: In an epoch.
     """
 
-    def __init__(self, read: Callable[[np.ndarray], Nest], rows: np.ndarray, batch_size: int, seed: int) -> None:
+    def __init__(
+        self,
+        read: Callable[[np.ndarray], Nest],
+        rows: np.ndarray,
+        batch_size: int,
+        seed: int,
+        most_steps: int = _MAX_STEPS,
+    ) -> None:
         super().__init__()
         self._read, self._rows, self._seed, self._size = read, rows, seed, min(batch_size, len(rows))
         self._steps_in_pass = len(rows) // self._size
-        self._shuffled = (-1, rows)
+        self._shuffled, self._most_steps = (-1, rows), most_steps
         self.epoch = 0
 
     def epochs_for(self, passes: float) -> int:
         return math.ceil(passes * self._steps_in_pass / len(self))
 
     def __len__(self) -> int:
-        return min(self._steps_in_pass, _MAX_STEPS)
+        return min(self._steps_in_pass, self._most_steps)
 
     def __getitem__(self, index: int) -> Nest:
         number, step = divmod(self.epoch * len(self) + index, self._steps_in_pass)
         if self._shuffled[0] != number:
             self._shuffled = (number, np.random.default_rng([self._seed, number]).permutation(self._rows))
         return self._read(self._shuffled[1][step * self._size : (step + 1) * self._size])
+
+    def get_state(self) -> Config:
+        """So that `Checkpoint` finds the latest epoch's first batch as it was."""
+        return {"epoch": self.epoch}
+
+    def set_state(self, state: Config) -> None:
+        self.epoch = state["epoch"]
 
     @property
     def batch_size(self) -> int:
@@ -105,7 +120,7 @@ def train(model: keras.Model, batches: Batches, validation: Nest, epochs: int, t
         _Pace(turn, batches, float(keras.ops.convert_to_numpy(model.optimizer.learning_rate))),
         keras.callbacks.EarlyStopping(patience=max(5, epochs // 2), restore_best_weights=True),
         *turn.callbacks,
-        *([Checkpoint(turn.folder, keep=1)] if turn.folder else []),
+        *([Checkpoint(turn.folder, track=[batches], keep=1)] if turn.folder else []),
     ]
     if is_backend():
         data = {"x": batches.as_dataset(), "validation_data": array_dataset(*validation, batch_size=batches.batch_size)}
