@@ -83,11 +83,11 @@ def _without_padding(frames: np.ndarray) -> int:
 
 
 def numpy_step(
+    softmax: bool,
     inputs: list[np.ndarray],
     lstms: list[list[np.ndarray]],
     head: list[np.ndarray],
     targets: list[np.ndarray],
-    softmax: bool,
 ) -> Step:
     """The network in NumPy, from its layers' weights. For one frame, a backend's call costs more than the sums."""
 

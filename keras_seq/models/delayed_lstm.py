@@ -217,7 +217,7 @@ class DelayedLSTM(Model):
             np.array, (inputs, [lstm.get_weights() for lstm in self._lstms], head, targets)
         )
         return _stream.Stream(
-            _stream.numpy_step(*weights, softmax=bool(self.num_classes)), self.input_dim, self.output_dim, self.delay
+            _stream.numpy_step(bool(self.num_classes), *weights), self.input_dim, self.output_dim, self.delay
         )
 
     def _check_inputs(self, x: Data) -> None:

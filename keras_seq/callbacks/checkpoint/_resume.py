@@ -60,10 +60,8 @@ class Resume:
         then = progress.stage = progress.stage or {**now, "initial_epoch": 0, "rates": {}}
         self._check_best()
         for stage in progress.earlier_stages:
-            if (
-                all(stage[key] == now[key] for key in ("initial_epoch", "trainable"))
-                and now["epochs"] <= stage["epochs"]
-            ):
+            is_alike = all(stage[key] == now[key] for key in ("initial_epoch", "trainable"))
+            if is_alike and now["epochs"] <= stage["epochs"]:
                 self._pass_over(stage)
                 return False
         goes_on = is_known and has_ended
@@ -74,9 +72,8 @@ class Resume:
         models.refuse(models.optimizer_difference(model, saved), run.folder.path)
         run.progress, run.validated = progress, self._saved["validation"]
         self._show_history(progress.history[then["first_row"] :])
-        if progress.epoch >= now["epochs"] or (
-            now["epochs"] <= (progress.stopped_early_of or 0) and self._stops_again()
-        ):
+        has_stopped = now["epochs"] <= (progress.stopped_early_of or 0)
+        if progress.epoch >= now["epochs"] or (has_stopped and self._stops_again()):
             self._finish()
             return False
         self._take_up_rates()

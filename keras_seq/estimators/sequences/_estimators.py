@@ -247,6 +247,8 @@ class SequenceClassifier(ClassifierMixin, _SequenceEstimator):
     ((5,), (5, 2))
     """
 
+    classes_: np.ndarray
+
     def __init__(
         self,
         delay: int | str = 0,

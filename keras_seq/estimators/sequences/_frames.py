@@ -29,8 +29,8 @@ class Frames:
         return len(self.x)
 
     def followed_by(self, other: Self) -> Self:
-        arrays = (np.concatenate([getattr(self, name), getattr(other, name)]) for name in ("x", "y", "weights"))
-        return type(self)(*arrays, np.concatenate([self.edges, other.edges[1:] + len(self)]))
+        x, y, weights = (np.concatenate([getattr(self, name), getattr(other, name)]) for name in ("x", "y", "weights"))
+        return type(self)(x, y, weights, np.concatenate([self.edges, other.edges[1:] + len(self)]))
 
     def owners(self, frames: np.ndarray) -> np.ndarray:
         """The number of each frame's recording."""
