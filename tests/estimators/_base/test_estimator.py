@@ -31,7 +31,7 @@ class Lines(Task):
         model = keras.Sequential([keras.Input((2,)), keras.layers.Dense(1)], name=name)
         if name == "trained":
             model.compile(keras.optimizers.SGD(0.3), "mse")
-            batches = training.Batches(lambda rows: (X[rows], Y[rows]), np.arange(16), 4, turn.seed)
+            batches = training.Batches(lambda rows: (X[rows], Y[rows]), np.arange(64) % 16, 4, turn.seed)
             training.train(model, batches, (X[16:], Y[16:]), 4, turn)
         return model, keras.ops.convert_to_numpy(model(X[16:]))
 
