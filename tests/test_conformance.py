@@ -63,6 +63,8 @@ CASES = {
 ESTIMATORS = {
     "SignalClassifier": ({"members": ["quantiles"], "class_weight": {"b": 2}}, SIGNALS, list("ababab")),
     "SignalRegressor": ({"members": ["kernels"]}, SIGNALS, LABELS / 2),
+    "SequenceClassifier": ({"members": ["narrow"], "delay": 1}, SIGNALS, SIGNALS[..., 0] > 0),
+    "SequenceRegressor": ({"members": ["narrow"]}, SIGNALS, SIGNALS[..., :2]),
 }
 # Outside `jit`, JAX compiles each of these layers' many ops alone.
 SLOW = {"KernelBank", "IntervalQuantiles"} if keras.backend.backend() == "jax" else set()

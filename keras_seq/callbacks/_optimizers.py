@@ -17,7 +17,9 @@ def held_by(model: keras.Model) -> dict[str, Optimizer]:
     kinds = (keras.Optimizer, torch.optim.Optimizer) if torch else keras.Optimizer
     found: dict[int, tuple[str, Optimizer]] = {}
     for number, layer in enumerate(all_layers(model)):
-        for name, value in sorted(vars(layer).items(), key=lambda item: item[0] != "optimizer"):
+        # TensorFlow lists every attribute again under names that begin with `_self_`.
+        own = [item for item in vars(layer).items() if not item[0].startswith("_self_")]
+        for name, value in sorted(own, key=lambda item: item[0] != "optimizer"):
             members = {"": value}
             if isinstance(value, list | tuple | dict):
                 keys = list(value) if isinstance(value, dict) else range(len(value))

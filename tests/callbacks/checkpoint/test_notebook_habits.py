@@ -169,7 +169,7 @@ def test_state_that_cannot_be_saved_is_named(tmp_path, capsys):
 @tensorflow_only
 def test_a_metric_that_keras_has_renamed_is_followed(tmp_path):
     for name, epochs in ("auc", 1), ("auc_1", 4):
-        model = build(0.5, metrics=[keras.metrics.AUC(name=name)])
+        model = build(0.02, metrics=[keras.metrics.AUC(name=name)])
         history = fit(model, Checkpoint(tmp_path, monitor="val_auc"), validation_data=(X, Y), epochs=epochs).history
     assert len(history["val_auc_1"]) == 4
     Checkpoint(tmp_path).restore(model, "best")

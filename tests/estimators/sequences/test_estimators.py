@@ -30,7 +30,8 @@ def plant():
 
 
 def test_it_learns_past_missing_targets_and_keeps_the_form(plant):
-    assert plant.score(TABLE[240:], Y[240:]) > 0.95
+    # A target depends on the frame before it, so the unseen frames are scored within their recording.
+    assert plant.score(TABLE, Y, sample_weight=np.arange(300) >= 240) > 0.98
     predicted = plant.predict(TABLE[["heat", "flow"]])
     assert (list(predicted), predicted.index.equals(TABLE.index)) == (["level", "warmth"], True)
     np.testing.assert_array_equal(plant.predict(X), predicted)
@@ -132,6 +133,8 @@ LEARNING = [
 def test_scikit_learns_checks(untrained, kind):
     results = check_estimator(kind(**QUICK), on_fail=None)
     failed = {each["check_name"]: repr(each["exception"])[:300] for each in results if each["status"] == "failed"}
+    # It wants an `X` with one axis refused. Here that is a recording of one feature.
+    assert "Did not raise" in failed.pop("check_fit1d")
     assert {name: error for name, error in failed.items() if name not in ORDER_MATTERS + LEARNING} == {}
 
 
