@@ -18,6 +18,7 @@ PARTS = [
     "quality",
     "recordings",
     "signals",
+    "click_tables",
 ]
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """Plots for notebooks. They need matplotlib: install the `plot` extra."""
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -70,10 +71,12 @@ def interactions(model: keras.Model | pd.DataFrame) -> "Figure":
     """Plots the size of each pair's gate, field by field. Closed and absent pairs are blank, and triples are left out.
 
     Args:
-        model: An `AutoFM` or `AutoDeepFM`, or the table from its `interactions()`.
+        model: An `AutoFM` or `AutoDeepFM`, or the table from its `interactions()`, also as read from the
+            `interactions.csv` of `keras-seq ctr`.
     """
     table = model if isinstance(model, pd.DataFrame) else model.interactions()
-    pairs = {fields: abs(gate) for fields, gate in zip(table["fields"], table["gate"], strict=True) if len(fields) == 2}
+    members = [_split_fields(each) if isinstance(each, str) else each for each in table["fields"]]
+    pairs = {fields: abs(gate) for fields, gate in zip(members, table["gate"], strict=True) if len(fields) == 2}
     if isinstance(model, pd.DataFrame):
         names = list(dict.fromkeys(name for fields in pairs for name in fields))
     else:
@@ -90,6 +93,13 @@ def interactions(model: keras.Model | pd.DataFrame) -> "Figure":
     panel.set_title(f"{sum(size > 0 for size in pairs.values())} of {len(pairs)} pairs kept")
     figure.colorbar(image, label="size of gate", shrink=0.8)
     return figure
+
+
+def _split_fields(cell: str) -> tuple[str, ...]:
+    fields = tuple(re.sub(r"^'(?=[-=+@])", "", cell).split(" x "))
+    if len(fields) not in (2, 3):
+        raise ValueError(f"`fields` must hold tuples of names, or text such as 'site x hour'. Received: {cell!r}")
+    return fields
 
 
 def predictions(

@@ -38,13 +38,13 @@ def find_files(paths: Paths) -> list[Path]:
     if path.is_file():
         return [path]
     matches = path.iterdir() if path.is_dir() else map(Path, glob.glob(str(path), recursive=True))
-    found = sorted((file for file in matches if file.is_file() and not file.name.startswith(".")), key=_natural_key)
+    found = sorted((file for file in matches if file.is_file() and not file.name.startswith(".")), key=natural_key)
     if not found:
         raise FileNotFoundError(f"The folder {path} holds no files." if path.is_dir() else f"No file matches {path}.")
     return found
 
 
-def _natural_key(path: Path) -> tuple[list[int | str], str]:
+def natural_key(path: Path) -> tuple[list[int | str], str]:
     parts = re.split(r"([0-9]+)", str(path))
     return [int(part) if i % 2 else part for i, part in enumerate(parts)], str(path)
 

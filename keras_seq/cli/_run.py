@@ -21,7 +21,16 @@ from keras_seq.cli._flags import RunSettings
 _VERSION = 1
 _NOT_SETTINGS = ("command", "run_dir", "reprocess")
 SETTINGS, MODEL = "settings.json", "model.keras"
-_WRITTEN = (MODEL, "export", "results.json", "encoder.json", "interactions.csv", "train.h5", "validation.h5")
+_WRITTEN = (
+    MODEL,
+    "export",
+    "results.json",
+    "encoder.json",
+    "interactions.csv",
+    "search.keras",
+    "train.h5",
+    "validation.h5",
+)
 
 
 class Request(NamedTuple):

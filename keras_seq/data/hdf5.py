@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from keras_seq._core.fields import sizes_of
 from keras_seq._core.files import existing_file
 from keras_seq._core.types import Dataset, PathLike
 from keras_seq.data._loading.dataset import make_dataset
@@ -36,19 +37,20 @@ def hdf5_dataset(
         batch_size, shuffle, seed, drop_remainder, repeat: As in `array_dataset`.
 
     Returns:
-        A dataset of `(ids, label)`, both int32, of shapes `(batch, fields)` and `(batch,)`. A table written with
-        `label=None` yields `ids` alone.
+        A dataset of `(ids, label)`, with each row's weight behind them if the table has any. `ids` is as from the
+        encoder's `transform`, and `label` is int32, or float32 for rates. A table written with `label=None` yields
+        `ids` alone.
     """
-    return make_dataset(_Table(existing_file(path)), batch_size, shuffle, seed, drop_remainder, repeat)
+    return make_dataset(EncodedTable(existing_file(path)), batch_size, shuffle, seed, drop_remainder, repeat)
 
 
-class _Table(Source):
+class EncodedTable(Source):
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.arrays, self.field_sizes = open_table(path)
-        self.size, fields = self.arrays[0].shape
-        self.columns = [("int32", array.shape[1:]) for array in self.arrays]
-        self.window_blocks = max(1, min(_WINDOW_BLOCKS, _WINDOW_BYTES // (4 * fields * BLOCK_ROWS)))
+        self.arrays, fields = open_table(path)
+        self.field_sizes, (self.size, width) = sizes_of(fields), self.arrays[0].shape
+        self.columns = [(_dtype(array), array.shape[1:]) for array in self.arrays]
+        self.window_blocks = max(1, min(_WINDOW_BLOCKS, _WINDOW_BYTES // (4 * width * BLOCK_ROWS)))
 
     def read(self, rng: np.random.RandomState | None, start: int, step: int) -> Iterator[list[np.ndarray]]:
         if rng is None:
@@ -86,7 +88,7 @@ class _Table(Source):
     def _load(self, firsts: list[int], length: int) -> list[np.ndarray]:
         """`length` rows from each of the rising `firsts`, or as many as the file has left."""
         size = sum(min(length, self.size - first) for first in firsts)
-        loaded = [np.empty((size, *array.shape[1:]), np.int32) for array in self.arrays]
+        loaded = [np.empty((size, *array.shape[1:]), _dtype(array)) for array in self.arrays]
         for i, first in enumerate(firsts):
             try:
                 for out, array in zip(loaded, self.arrays, strict=True):
@@ -95,6 +97,10 @@ class _Table(Source):
                 rows = f"{first} to {min(first + length, self.size) - 1}"
                 raise ValueError(f"{self.path} is damaged in rows {rows}. Encode it again. ({error})") from error
         return loaded
+
+
+def _dtype(array: np.ndarray) -> str:
+    return "float32" if array.dtype.kind == "f" else "int32"
 
 
 def _joined(parts: list[list[np.ndarray]]) -> list[np.ndarray]:

@@ -7,10 +7,12 @@ import keras
 from keras import ops
 
 from keras_seq._core import checks
+from keras_seq._core.fields import FieldSizes
 from keras_seq._core.types import Config, Tensor
 from keras_seq.layers._batch_norm import BatchNorm
+from keras_seq.layers._cross import Cross
 from keras_seq.models._base.arguments import Argument
-from keras_seq.models._base.clicks import FieldSizes, Interactions
+from keras_seq.models._base.clicks import Interactions
 from keras_seq.models._base.stacks import build_in_turn, checked_units
 from keras_seq.models.auto_fm import AutoFM
 
@@ -22,10 +24,11 @@ class AutoDeepFM(AutoFM):
         logit = AutoFM's logit + MLP(concat_i v[x_i])
 
     Args:
-        field_sizes, embedding_dim, order, interactions, search, gated, l2: As in `AutoFM`.
+        field_sizes, embedding_dim, order, interactions, search, gated, l2, smoothness: As in `AutoFM`.
         hidden_units: Widths of the hidden layers, each followed by normalisation, ReLU and dropout.
         dropout: Rate of that dropout.
         normalization: `"batch"`, `"layer"` or None.
+        cross_layers: How many cross layers of DCN V2 (Wang et al., WWW 2021) come before the hidden ones.
 
     Example:
 
@@ -37,6 +40,7 @@ class AutoDeepFM(AutoFM):
     _READS_PAIR_VECTORS = True
 
     hidden_units, dropout, normalization = Argument[list[int]](), Argument[float](), Argument[str | None]()
+    cross_layers = Argument[int]()
 
     def __init__(
         self,
@@ -50,15 +54,23 @@ class AutoDeepFM(AutoFM):
         hidden_units: int | Sequence[int] = (64, 64),
         dropout: float = 0.0,
         normalization: str | None = "batch",
+        *,
+        smoothness: float = 0.0,
+        cross_layers: int = 0,
         **kwargs: Any,
     ) -> None:
         widths = checked_units(hidden_units, "hidden_units")
         dropout = checks.number("dropout", dropout, 0, 1)
         checks.choice("normalization", normalization, ["batch", "layer", None])
-        super().__init__(field_sizes, embedding_dim, order, interactions, search, gated, l2, **kwargs)
-        self._arguments.value.update(hidden_units=widths, dropout=dropout, normalization=normalization)
+        depth = checks.integer("cross_layers", cross_layers, 0)
+        super().__init__(
+            field_sizes, embedding_dim, order, interactions, search, gated, l2, smoothness=smoothness, **kwargs
+        )
+        self._arguments.value.update(
+            hidden_units=widths, dropout=dropout, normalization=normalization, cross_layers=depth
+        )
         policy = self.dtype_policy
-        layers: list[keras.Layer] = []
+        layers: list[keras.Layer] = [Cross(depth, name="cross", dtype=policy)] if depth else []
         for i, width in enumerate(widths):
             layers.append(keras.layers.Dense(width, use_bias=normalization != "batch", name=f"dense{i}", dtype=policy))
             if normalization == "batch":

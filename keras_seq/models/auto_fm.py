@@ -13,19 +13,21 @@ class AutoFM(ClickModel):
                   + sum_{i<j<k} gate_ijk * BN(sum_d u[x_i]_d u[x_j]_d u[x_k]_d)
 
     Args:
-        field_sizes: A dict from each field's name to its number of ids, such as `FieldEncoder.field_sizes_`, or a
-            list. An id outside its field counts as 0.
+        field_sizes: A `FieldEncoder`'s `fields_`. Or a dict from each field's name to its number of ids, or a list. An
+            id outside its field counts as 0.
         embedding_dim: Length of the vectors `v` and `u`.
         order: 2 for all pairs, or 3 for all triples as well, of which there may be 50,000.
         interactions: Instead of all: tuples of two or three field names, or the table from `interactions()`.
         search: Whether `GRDA` trains the gates, which lets them close. If not, one optimizer trains everything.
         gated: If False, this is the plain factorisation machine, and there is no search.
-        l2: Penalty on the squares of the rows that an example looks up, logged as `penalty`.
+        l2: Penalty on the squares of the rows that an example looks up, logged as `penalty`. For one that holds
+            rare ids back, see `LazyAdam`'s `table_l2`.
+        smoothness: Penalty on the differences between a number's neighbouring knots, as in `FieldEmbedding`.
 
     Each argument is also an attribute, except that `interactions` is the method that lists them.
 
     Shapes:
-        `(batch, fields)` ids to `(batch, 1)` probabilities.
+        `(batch, columns)` encoded rows to `(batch, 1)` probabilities. Labels are 0 or 1, or rates between.
 
     Example:
 

@@ -1,5 +1,6 @@
 """Adam for large embedding tables."""
 
+import math
 from typing import Any
 
 import keras
@@ -9,7 +10,7 @@ from keras_seq._backend import sparse
 from keras_seq._backend.internals import SparseValueClipping
 from keras_seq._backend.tensorflow import tf
 from keras_seq._core import checks
-from keras_seq._core.types import Config, LearningRate, Nest, Tensor
+from keras_seq._core.types import Config, LearningRate, Tensor
 
 
 @keras.saving.register_keras_serializable("keras_seq")
@@ -17,11 +18,17 @@ class LazyAdam(SparseValueClipping, keras.optimizers.Optimizer):
     """Adam that touches only the rows in a sparse gradient, so a step's cost does not grow with the table.
 
     It equals Adam on dense gradients, and only TensorFlow has sparse ones. Repeated rows are summed before any
-    clipping. `global_clipnorm` and `gradient_accumulation_steps` make gradients dense.
+    clipping. `global_clipnorm` and `gradient_accumulation_steps` make gradients dense. With `table_l2` or `average`,
+    a table's row whose gradient is all 0 counts as untouched, so that every backend gives the same numbers.
 
     Args:
         learning_rate: A number or a schedule.
         beta_1, beta_2, epsilon: As in `keras.optimizers.Adam`.
+        table_l2: Minimises the loss plus `table_l2 / 2 * sum(w**2)` over every row of the weights that are named
+            `embeddings`, so that rare ids stay near 0. A row makes up for the steps that it missed when it is next
+            touched. As Keras's loss is a mean, pass a strength such as 20, divided by the number of examples.
+        average: If not 0, the momentum of a moving average of the weights, which replaces them at the end of `fit`, and
+            in our click models at the end of each epoch. Unlike `use_ema`, it only visits the rows in the gradient.
         name: The optimizer's name.
         **kwargs: Keras's usual arguments, such as `clipnorm`.
 
@@ -38,6 +45,8 @@ class LazyAdam(SparseValueClipping, keras.optimizers.Optimizer):
         beta_2: float = 0.999,
         epsilon: float = 1e-7,
         *,
+        table_l2: float = 0.0,
+        average: float = 0.0,
         name: str | None = None,
         **kwargs: Any,
     ) -> None:
@@ -47,12 +56,23 @@ class LazyAdam(SparseValueClipping, keras.optimizers.Optimizer):
         self.beta_1 = checks.number("beta_1", beta_1, 0, 1)
         self.beta_2 = checks.number("beta_2", beta_2, 0, 1)
         self.epsilon = checks.number("epsilon", epsilon)
+        self.table_l2 = checks.number("table_l2", table_l2)
+        self.average = checks.number("average", average, 0, 1)
+        if self.average and self.use_ema:
+            raise ValueError("Pass either `average` or `use_ema`, since each keeps a moving average of the weights.")
 
     def build(self, variables: list[keras.Variable]) -> None:
         if self.built:
             return
         super().build(variables)
         self._momentums, self._velocities = self.add_optimizer_variables(variables, ["momentum", "velocity"])
+        self._averages = self.add_optimizer_variables(variables, "average") if self.average else []
+        #: By a table's position, the step at which each of its rows was last touched.
+        self._touched = {
+            str(i): self.add_variable((variable.shape[0], 1), dtype="int32", name=f"touched_{i}", aggregation="none")
+            for i, variable in enumerate(variables)
+            if (self.table_l2 or self.average) and variable.name == "embeddings" and len(variable.shape) == 2
+        }
 
     def apply(self, grads: list[Tensor], trainable_variables: list[keras.Variable] | None = None) -> None:
         if self.global_clipnorm or self.gradient_accumulation_steps:
@@ -65,8 +85,12 @@ class LazyAdam(SparseValueClipping, keras.optimizers.Optimizer):
 
     def update_step(self, gradient: Tensor, variable: keras.Variable, learning_rate: Tensor) -> None:
         index = self._get_variable_index(variable)
-        state = self._momentums[index], self._velocities[index], variable
-        dtype = state[0].dtype
+        state = {"momentum": self._momentums[index], "velocity": self._velocities[index], "weights": variable}
+        if self.average:
+            state["lag"] = self._averages[index]
+        if str(index) in self._touched:
+            state["touched"] = self._touched[str(index)]
+        dtype = state["momentum"].dtype
         t = ops.cast(self.iterations + 1, dtype)
         first, second = (1 - ops.power(ops.cast(beta, dtype), t) for beta in (self.beta_1, self.beta_2))
         rate = ops.cast(learning_rate, dtype) * ops.sqrt(second) / first
@@ -74,20 +98,50 @@ class LazyAdam(SparseValueClipping, keras.optimizers.Optimizer):
             from keras_seq.optimizers import _rows_tensorflow as rows
 
             gradient = rows.summed(gradient)  # Replicas' gradients arrive joined end to end.
-            old = (sparse.take_rows(each, gradient.indices) for each in state)
-            new = [tf.IndexedSlices(value, gradient.indices) for value in self._moved(gradient.values, rate, *old)]
+            old = {name: sparse.take_rows(each, gradient.indices) for name, each in state.items()}
+            moved = self._moved(gradient.values, rate, old)
+            new = {name: tf.IndexedSlices(value, gradient.indices) for name, value in moved.items()}
         else:
-            new = self._moved(ops.cast(gradient, dtype), rate, *state)
+            old = {name: ops.convert_to_tensor(each) for name, each in state.items()}
+            new = self._moved(ops.cast(gradient, dtype), rate, old)
         # Reading and replacing rows takes half the time of TensorFlow's subtraction from them.
-        for each, value in zip(state, new, strict=True):
-            self.assign(each, value)
+        for name, value in new.items():
+            self.assign(state[name], value)
 
-    def _moved(self, gradient: Tensor, rate: Tensor, *state: Nest) -> list[Tensor]:
-        """The new momentum, velocity and weights."""
-        momentum, velocity, weights = map(ops.convert_to_tensor, state)
-        momentum = momentum + (gradient - momentum) * (1 - self.beta_1)
-        velocity = velocity + (ops.square(gradient) - velocity) * (1 - self.beta_2)
-        return [momentum, velocity, weights - momentum * rate / (ops.sqrt(velocity) + self.epsilon)]
+    def _moved(self, gradient: Tensor, rate: Tensor, old: dict[str, Tensor]) -> dict[str, Tensor]:
+        """The new state of some rows. The average is kept as its `lag` behind the weights, which starts at 0."""
+        momentum = old["momentum"] + (gradient - old["momentum"]) * (1 - self.beta_1)
+        velocity = old["velocity"] + (ops.square(gradient) - old["velocity"]) * (1 - self.beta_2)
+        scale = ops.sqrt(velocity) + self.epsilon
+        new = {"momentum": momentum, "velocity": velocity, "weights": old["weights"] - momentum * rate / scale}
+        now = ops.cast(self.iterations + 1, "int32")
+        if "touched" in old and self.table_l2:
+            # The implicit step never overshoots 0, however many steps were missed.
+            missed = ops.cast(now - old["touched"], gradient.dtype)
+            new["weights"] = new["weights"] / (1 + rate * self.table_l2 * missed / scale)
+        if self.average:
+            lag = old["lag"] * self._faded(now - 1, old["touched"], gradient.dtype) if "touched" in old else old["lag"]
+            new["lag"] = self.average * (lag + old["weights"] - new["weights"])
+        if "touched" not in old:
+            return new
+        is_touched = ops.any(ops.not_equal(gradient, 0), axis=1, keepdims=True)
+        return {name: ops.where(is_touched, value, old[name]) for name, value in {**new, "touched": now}.items()}
+
+    def _faded(self, now: Tensor, touched: Tensor, dtype: str) -> Tensor:
+        """The share of a row's lag that is left after the steps in which it stood still."""
+        return ops.exp(math.log(self.average) * ops.cast(now - touched, dtype))
+
+    def finalize_variable_values(self, var_list: list[keras.Variable]) -> None:
+        """Replaces the weights by their average, if there is one."""
+        super().finalize_variable_values(var_list)
+        for variable in var_list if self.average and self.built else ():
+            index = self._get_variable_index(variable)
+            lag = ops.convert_to_tensor(self._averages[index])
+            if str(index) in self._touched:
+                lag = lag * self._faded(ops.cast(self.iterations, "int32"), self._touched[str(index)], lag.dtype)
+            variable.assign(variable + lag)
+            self._averages[index].assign(ops.zeros_like(lag))
 
     def get_config(self) -> Config:
-        return {**super().get_config(), "beta_1": self.beta_1, "beta_2": self.beta_2, "epsilon": self.epsilon}
+        names = ("beta_1", "beta_2", "epsilon", "table_l2", "average")
+        return {**super().get_config(), **{name: getattr(self, name) for name in names}}

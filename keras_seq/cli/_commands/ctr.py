@@ -10,12 +10,15 @@ import pandas as pd
 
 from keras_seq import callbacks, data, models
 from keras_seq._backend.tensorflow import is_backend
-from keras_seq._core.files import as_cell, find_files, written_aside
+from keras_seq._core.files import as_cell, written_aside
+from keras_seq._core.types import Dataset
 from keras_seq.cli import _flags
 from keras_seq.cli._flags import flag
 from keras_seq.cli._run import Request, Run, digest
+from keras_seq.data.tables._files import table_files
 
 _FREE = ("train", "validation", "retrain_epochs")
+_PATIENCE = 2
 _MODELS = {"autofm": models.AutoFM, "autodeepfm": models.AutoDeepFM}
 _TEXT_OPTIONS = ("names", "sep", "skip_rows", "decimal", "encoding")
 
@@ -23,7 +26,7 @@ _TEXT_OPTIONS = ("names", "sep", "skip_rows", "decimal", "encoding")
 @dataclasses.dataclass(frozen=True)
 class Settings(_flags.RunSettings):
     train: list[str] = _flags.positional("CSV, TSV (also gzip) or Parquet files", nargs="+")
-    validation: list[str] | None = flag(str, None, "files of the same kind", nargs="+")
+    validation: list[str] | None = flag(str, None, "files of the same kind, on which the retraining stops", nargs="+")
     label: str = flag(str, None, "the label's column", required=True)
     positive: str | None = flag(str, None, "the label that counts as 1, if the labels are not 0 and 1")
     names: list[str] | None = flag(str, None, "the columns of files that have no header", nargs="+")
@@ -42,14 +45,14 @@ class Settings(_flags.RunSettings):
     l2: float = flag(_flags.amount, 0.0, "penalty on the vectors")
     sparsity: float = flag(_flags.share, 0.7, "the share of the interactions to prune")
     search_epochs: int = flag(_flags.count, 5, "passes of the search")
-    retrain_epochs: int = flag(_flags.count, 5, "passes of the retraining")
+    retrain_epochs: int = flag(_flags.count, 5, "most passes of the retraining")
     run_dir: str = _flags.run_dir("runs/ctr")
     batch_size: int = _flags.batch_size(256)
 
 
 def run(flags: Settings) -> None:
-    files = find_files(flags.train)
-    held_out = find_files(flags.validation) if flags.validation else []
+    files = table_files(flags.train)
+    held_out = table_files(flags.validation) if flags.validation else []
     key = digest(files)
     with Run(flags, _FREE, key).held() as folder:
         saved = folder.path / "encoder.json"
@@ -79,8 +82,25 @@ def run(flags: Settings) -> None:
         print(f"Retraining with {len(model.interactions())} of {len(search.interactions())} interactions.")
         model.compile()
         train = data.hdf5_dataset(table, batch_size=flags.batch_size, shuffle=True, seed=flags.seed + 1)
-        folder.fit(model, train, valid, flags.retrain_epochs, [], "val_auc")
-        folder.finish(model, valid, **({"preprocessing": encoder.to_keras()} if is_backend() else {}))
+        stop = keras.callbacks.EarlyStopping("val_auc", patience=_PATIENCE, mode="max")
+        folder.fit(model, train, valid, flags.retrain_epochs, [] if valid is None else [stop], "val_auc")
+        if valid is not None and (best := folder.path / "best.keras").exists():
+            model = keras.saving.load_model(best)
+        results = folder.finish(model, valid, **({"preprocessing": encoder.to_keras()} if is_backend() else {}))
+        _judge(results, search, valid, folder.path)
+
+
+def _judge(results: dict[str, float], search: keras.Model, valid: Dataset | None, path: Path) -> None:
+    """Says so if pruning has cost something, or if nothing could tell."""
+    if valid is None:
+        print("With no --validation, nothing has stopped the training, and the model may have overfitted.")
+    elif results["auc"] < (before := search.evaluate(valid, verbose=0, return_dict=True)["auc"]):
+        with written_aside(path / "search.keras") as partial:
+            search.save(partial)
+        print(
+            f"The retrained model is worse than the search's: its AUC is {results['auc']:.4f} against {before:.4f}. "
+            f"The search's model is in {path / 'search.keras'}. Use that, or try a lower --sparsity."
+        )
 
 
 def _encoded(folder: Run, name: str, files: list[Path], key: str, flags: Settings, encoder: data.FieldEncoder) -> Path:

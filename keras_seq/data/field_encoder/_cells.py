@@ -5,6 +5,7 @@ The rules here are part of the encoder's stored format, and `_layer.py` repeats 
 
 import re
 import unicodedata
+import uuid
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
@@ -25,6 +26,23 @@ WHOLE_WITH_POINT = r"^(-?[0-9]+)\.0+$"
 LARGEST = 1e307  # Stands for infinity, with room to add to it.
 MIXERS = (0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB)
 
+#: Patterns and replacements that bring the ways of writing one time to one.
+TIME_RULES = (
+    (r"^([0-9]{4}-[0-9]{2}-[0-9]{2})T([0-9]{2}:[0-9]{2})", r"\1 \2"),
+    (r"^(([0-9-]{10} )?[0-9]{2}:[0-9]{2}:[0-9]{2}\.[0-9]*[1-9])0+(Z|[-+][0-9:]+)?$", r"\1\3"),
+    (r"^(([0-9-]{10} )?[0-9]{2}:[0-9]{2}:[0-9]{2})\.0+(Z|[-+][0-9:]+)?$", r"\1\3"),
+    (r"^([0-9-]{10} [0-9:.]+[-+][0-9]{2}):([0-9]{2})$", r"\1\2"),
+    (r"^([0-9-]{10}( [0-9:.]+)?)\+0000$", r"\1Z"),
+    (r"^([0-9]{4}-[0-9]{2}-[0-9]{2}) 00:00(:00)?(Z|[-+][0-9]{4})?$", r"\1\3"),
+)
+_DIGITS = r"(\p{Nd}+(,\p{Nd}{3})*([.\x{FF0E}]\p{Nd}+)?|\p{Nd}+([.'\p{Zs}]\p{Nd}{3})*(,\p{Nd}+)?)([eE][-+]?[0-9]+)?"
+#: A number as a spreadsheet displays it: with a decimal comma, thousands marks, brackets, a currency or a unit.
+DISPLAYED = (
+    rf"^\p{{Zs}}*[(']?[-+\x{{2212}}\x{{2013}}\x{{FF0D}}]?(\p{{Sc}} ?)?-?({_DIGITS}|[0-9]+\.[0-9]+\pL{{1,8}})"
+    r"([)-]|\p{Zs}?[%\p{Sc}\p{So}]\pL?|\p{Zs}[\pL/]{1,8})?\p{Zs}*$"
+)
+
+_TIME = r"^([0-9]{4}-[0-9]{2}-[0-9]{2}|[0-9]{2}:[0-9]{2}:[0-9]{2})"
 _ROWS_WORTH_THREADS = 20_000
 _NUMBER = r"(?i)^[-+]?(([0-9]+\.?[0-9]*|\.[0-9]+)(e[-+]?[0-9]+)?|inf|infinity)$"
 _NO_NUMBER = r"(?i)^(na|n/a|#n/a|<na>|-?nan|null|none|\\n|\?|-)$"
@@ -51,7 +69,7 @@ def all_distinct(names: Iterable[str], columns: Sequence[pd.Series | pa.ChunkedA
 
 
 def distinct(name: str, column: pd.Series | pa.ChunkedArray) -> Column:
-    """Reads a pandas or pyarrow column."""
+    """Reads a pandas or pyarrow column. In a column of lists, each row counts as a value of its own."""
     if isinstance(column, pd.Series):
         if isinstance(column.dtype, pd.CategoricalDtype):
             values, codes = distinct(name, pd.Series(column.cat.categories))
@@ -62,6 +80,15 @@ def distinct(name: str, column: pd.Series | pa.ChunkedArray) -> Column:
             column = pa.array([_cell_text(name, cell) for cell in column], TEXT)
     if pa.types.is_dictionary(column.type):
         column = column.cast(column.type.value_type)
+    if isinstance(column.type, pa.BaseExtensionType) and not is_list(column.type.storage_type):
+        # Intervals, periods and UUIDs, as a CSV file would have them.
+        codes, objects = pd.factorize(column.to_pandas(), use_na_sentinel=False)
+        write = uuid.UUID if column.type.extension_name == "arrow.uuid" else None
+        words = [write(bytes=each) if write and isinstance(each, bytes) else each for each in objects]
+        return pa.array([_cell_text(name, word) for word in words], TEXT), codes
+    if is_list(storage := getattr(column.type, "storage_type", column.type)):
+        lists = column.cast(storage).cast(pa.large_list(storage.value_type))
+        return lists.combine_chunks() if isinstance(lists, pa.ChunkedArray) else lists, np.arange(len(lists))
     if pa.types.is_nested(column.type):
         raise ValueError(f"Column {name!r} must hold one number or text in each cell. Received: {column.type}")
     if pa.types.is_duration(column.type):  # Its numbers would depend on the unit that happens to store it.
@@ -79,12 +106,25 @@ def distinct(name: str, column: pd.Series | pa.ChunkedArray) -> Column:
     return values, encoded.indices.to_numpy()
 
 
+def is_list(kind: pa.DataType) -> bool:
+    return pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind)
+
+
+def refuse_lists(name: str, values: pa.Array) -> None:
+    if is_list(values.type):
+        raise ValueError(
+            f"Column {name!r} must hold one number or text in each cell, but holds lists. To use them, fit an encoder "
+            f'with kinds="auto", or with kinds={{{name!r}: "tokens"}}.'
+        )
+
+
 def is_numeric(values: pa.Array) -> bool:
     return pa.types.is_integer(values.type) or pa.types.is_floating(values.type)
 
 
 def as_text(name: str, values: pa.Array) -> pa.Array:
     """The values without surrounding spaces, with 7.0 written as 7, and with "" for a missing one."""
+    refuse_lists(name, values)
     if pa.types.is_floating(values.type):
         return pa.array([_float_text(x) for x in values.to_numpy(zero_copy_only=False).tolist()], TEXT)
     try:
@@ -95,6 +135,17 @@ def as_text(name: str, values: pa.Array) -> pa.Array:
         return pc.replace_substring_regex(text, r"( 00:00:00(\.0+)?|\.0+)(Z|[-+][0-9]{4})?$", r"\3")
     if (characters(text)[0] == ord(".")).any():
         text = pc.replace_substring_regex(text, WHOLE_WITH_POINT, r"\1")
+    return text
+
+
+def has_times(text: pa.Array) -> bool:
+    data = characters(text)[0]
+    return bool(((data == ord(":")) | (data == ord("-"))).any() and matches(text, _TIME).any())
+
+
+def usual_times(text: pa.Array) -> pa.Array:
+    for pattern, replacement in TIME_RULES:
+        text = pc.replace_substring_regex(text, pattern, replacement)
     return text
 
 
@@ -184,7 +235,7 @@ def find_columns(wanted: Iterable[object], present: list[str], owner: str) -> li
 
 
 def _cell_text(name: str, cell: object) -> str:
-    if not pd.api.types.is_scalar(cell):
+    if not (pd.api.types.is_scalar(cell) or isinstance(cell, uuid.UUID)):
         raise ValueError(f"Column {name!r} must hold one number or text in each cell. Received: {cell!r}")
     if pd.isna(cell):
         return ""

@@ -5,12 +5,14 @@ The result depends on the rows alone: neither on their order nor on how they wer
 
 import collections
 import warnings
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
 
 from keras_seq.data.field_encoder import _cells as cells
 from keras_seq.data.field_encoder import _fields
+from keras_seq.data.field_encoder._kinds.guess import looks_like_ids
 
 # How many distinct values of a numeric column are remembered.
 MAX_NUMBERS = 1 << 15
@@ -19,12 +21,6 @@ MAX_NUMBERS = 1 << 15
 _CODE = r"^-?(0[0-9]+|[0-9]{16,})$"
 _HEX = r"(?i)^(0x)?[0-9a-f]+(-[0-9a-f]+)*$"
 _SERIAL = r"^[A-Za-z_:-]*[0-9][A-Za-z0-9_:-]*$"
-_DIGITS = r"(\p{Nd}+(,\p{Nd}{3})*([.\x{FF0E}]\p{Nd}+)?|\p{Nd}+([.'\p{Zs}]\p{Nd}{3})*(,\p{Nd}+)?)([eE][-+]?[0-9]+)?"
-# A number as a spreadsheet displays it: with a decimal comma, thousands marks, brackets, a currency or a unit.
-_DISPLAYED = (
-    rf"^\p{{Zs}}*[(']?[-+\x{{2212}}\x{{2013}}\x{{FF0D}}]?(\p{{Sc}} ?)?-?({_DIGITS}|[0-9]+\.[0-9]+\pL{{1,8}})"
-    r"([)-]|\p{Zs}?[%\p{Sc}\p{So}]\pL?|\p{Zs}[\pL/]{1,8})?\p{Zs}*$"
-)
 _MOSTLY = 0.9
 
 # A hash table is several times the size of its text, so a large vocabulary is merged a part at a time.
@@ -44,9 +40,16 @@ class Tally:
         self.rows: collections.Counter[str] = collections.Counter()
         self.examples: dict[str, str] = {}
 
+    def check(self, column: cells.Column) -> None:
+        """Raises if `add` must not be given this."""
+        cells.refuse_lists(self.name, column[0])
+        if self.categorical:
+            cells.check_exact(self.name, *column)
+
     def add(self, column: cells.Column) -> None:
-        values, rows = column
-        counts = np.bincount(rows, minlength=len(values))
+        self.add_counts(column[0], np.bincount(column[1], minlength=len(column[0])))
+
+    def add_counts(self, values: pa.Array, counts: np.ndarray) -> None:
         if not counts.all():
             values, counts = values.filter(counts > 0), counts[counts > 0]
         if not self.categorical and not self._plainly_text():
@@ -64,22 +67,30 @@ class Tally:
         """Whether the column proved to be categorical after its text had been let go."""
         return self.text is None and not self.hashed and not self._numeric()
 
-    def restarted(self) -> "Tally":
+    def restarted(self) -> Self:
         """An empty tally of this column, which counts its text whatever the size."""
-        tally = Tally(self.name, self.categorical, self.hash_buckets)
+        tally = type(self)(self.name, self.categorical, self.hash_buckets)
         tally.keep_text = True
         return tally
 
-    def field(self, min_count: int, num_bins: int) -> _fields.Field:
-        if self.numbers is not None and self._numeric():
-            values, counts = self.numbers.values, self.numbers.counts
-            if len(values) > num_bins or self.numbers.dropped_bits:
-                return _fields.Bins(self.name, _quantile_edges(values, counts, num_bins, min_count))
-            return _fields.Numbers(self.name, values[counts >= min_count])
+    def fields(self, min_count: int, num_bins: int) -> list[_fields.Field]:
+        if self.numbers is None or not self._numeric():
+            self._question(num_bins)
+            return [self.categories(min_count)]
+        values, counts = self.numbers.values, self.numbers.counts
+        if len(values) <= num_bins and not self.numbers.dropped_bits:
+            return [_fields.Numbers(self.name, values[counts >= min_count])]
+        if not self.rows["fraction"] and looks_like_ids(self.name, values, counts):
+            warnings.warn(
+                f"Column {self.name!r} looks like ids or codes, but is cut into {num_bins} bins like a quantity. Name "
+                'it in `categorical`, or pass kinds="auto", which takes whole numbers both ways.',
+                stacklevel=2,
+            )
+        return [_fields.Bins(self.name, _quantile_edges(values, counts, num_bins, min_count))]
+
+    def categories(self, min_count: int) -> _fields.Categories | _fields.Hashed:
         if self.text is not None:
             self.text.merge()
-        self._question(few_values=self.text is not None and len(self.text.values) <= num_bins)
-        if self.text is not None:
             self._limit_text(len(self.text.values))
         if self.hashed and self.hash_buckets:
             return _fields.Hashed(self.name, self.hash_buckets)
@@ -103,7 +114,7 @@ class Tally:
             text = cells.as_text(self.name, values)
             self._note("code", text, counts, cells.matches(text, _CODE))
             text, left = text.filter(other), counts[other]
-            for kind, pattern in {"hex": _HEX, "displayed": _DISPLAYED, "serial": _SERIAL, "word": ""}.items():
+            for kind, pattern in {"hex": _HEX, "displayed": cells.DISPLAYED, "serial": _SERIAL, "word": ""}.items():
                 found = cells.matches(text, pattern)
                 self._note(kind, text, left, found)
                 text, left = text.filter(~found), left[~found]
@@ -133,10 +144,13 @@ class Tally:
         if self.hash_buckets is not None and size > self.hash_buckets:
             self.text, self.hashed = None, True
 
-    def _question(self, few_values: bool) -> None:
+    def _question(self, num_bins: int) -> None:
         """Objects to a column of numbers that a few stray cells, or the way they are written, would make text."""
         if self.rows["number"] + self.rows["displayed"] < _MOSTLY * (self.rows["number"] + self.rows["other"]):
             return
+        if self.text is not None:
+            self.text.merge()
+        few_values = self.text is not None and len(self.text.values) <= num_bins
         kinds = ["displayed", "word", "serial", "hex"] if self.rows["fraction"] else ["displayed", "word", "serial"]
         for kind in filter(self.examples.__contains__, kinds):
             message = (
@@ -149,14 +163,6 @@ class Tally:
                 raise NotANumber(message, self.name, self.examples[kind])
             warnings.warn(f"{message} It is treated as categorical.", stacklevel=2)
             return
-
-
-def count(tallies: list[Tally], columns: list[cells.Column]) -> None:
-    """Adds a batch of rows. A refused batch leaves every tally as it was."""
-    for tally, column in zip(tallies, columns, strict=True):
-        if tally.categorical:
-            cells.check_exact(tally.name, *column)
-    cells.each_column(Tally.add, tallies, columns, rows=len(columns[0][1]))
 
 
 class NotANumber(ValueError):

@@ -1,6 +1,5 @@
 """Streams raw tables of any size into one HDF5 file of ids."""
 
-import codecs
 import itertools
 import tempfile
 import warnings
@@ -12,17 +11,17 @@ import numpy as np
 import pyarrow as pa
 from tqdm import tqdm
 
-from keras_seq._core import checks
-from keras_seq._core.files import find_files, written_aside
+from keras_seq._core.files import written_aside
 from keras_seq._core.types import PathLike, Paths
 from keras_seq.data.field_encoder import FieldEncoder
 from keras_seq.data.field_encoder import _cells as cells
 from keras_seq.data.field_encoder._encoder import adopt, settings_of, vocabulary_of
 from keras_seq.data.field_encoder._tally import NotANumber
-from keras_seq.data.field_encoder._vocabulary import Vocabulary, unseen_counts
+from keras_seq.data.field_encoder._vocabulary import Vocabulary
 from keras_seq.data.tables import _format
-from keras_seq.data.tables._parquet import ParquetTable, is_parquet
-from keras_seq.data.tables._rows import Chunk, Labels, Rows, Table, find
+from keras_seq.data.tables._files import Table, column_names, open_tables
+from keras_seq.data.tables._parquet import ParquetTable
+from keras_seq.data.tables._rows import Amounts, Chunk, Labels, Rows, Targets, find
 from keras_seq.data.tables._spool import Spool
 from keras_seq.data.tables._text import TextTable
 
@@ -40,6 +39,8 @@ def encode_table(
     skip_rows: int = 0,
     decimal: str = ".",
     encoding: str = "utf-8",
+    weight: str | None = None,
+    soft_labels: bool = False,
     verbose: bool = True,
 ) -> FieldEncoder:
     """Encodes CSV or TSV files (also gzip) or Parquet files, row for row, into a table for `hdf5_dataset`.
@@ -48,7 +49,8 @@ def encode_table(
     which appears when it is complete: an error or an interruption leaves what was there before.
 
     Args:
-        paths: A file, a folder, a glob or a list of them. Columns are matched by name.
+        paths: A file, a folder, a glob or a list of them. Columns are matched by name. The keys of a partitioned
+            Parquet folder are columns too.
         output: The HDF5 file to write or replace.
         label: The name of the label column, or None to write no labels.
         encoder: A fitted `FieldEncoder` is used as it is, and other columns than its own are ignored. An unfitted one,
@@ -62,6 +64,8 @@ def encode_table(
         skip_rows: Lines to skip at the top of each text file, such as a title.
         decimal: `"."`, or `","` for text files with a decimal comma.
         encoding: The encoding of text files.
+        weight: The name of a column that says how much each row counts.
+        soft_labels: Whether the labels are rates, from 0 to 1.
         verbose: Whether to show a progress bar.
 
     Returns:
@@ -82,33 +86,25 @@ def encode_table(
         raise TypeError(
             f"`encoder` must be a FieldEncoder; `FieldEncoder.load` reads a saved one. Received: {encoder!r}"
         )
-    if label is None and positive is not None:
-        raise ValueError(f"`positive` needs a `label`. Received: label=None, positive={positive!r}")
-    names, drop = None if names is None else _names("names", names), _names("drop", drop)
-    _check_text_options(sep, skip_rows, decimal, encoding)
-    # Spark and Hadoop leave this marker beside their output.
-    files = [path for path in find_files(paths) if path.name != "_SUCCESS"]
-    output = _checked_output(output, files)
-    tables = [
-        ParquetTable(path, names) if is_parquet(path) else TextTable(path, names, sep, skip_rows, decimal, encoding)
-        for path in files
-    ]
-    labels = None if label is None else Labels(str(label), positive)
+    targets, drop = _targets(label, positive, weight, soft_labels), column_names("drop", drop)
+    tables = open_tables(paths, names, sep, skip_rows, decimal, encoding)
+    output = _checked_output(output, [table.path for table in tables])
+    left_out = [*(target.name for target in targets.values()), *drop]
 
     if encoder.__sklearn_is_fitted__():
-        fields = list(encoder.field_sizes_)
-        if clash := [name for name in [*drop, *([labels.name] if labels else [])] if name in fields]:
+        fields = vocabulary_of(encoder).columns()
+        if clash := [name for name in left_out if name in fields]:
             raise ValueError(
-                f"The encoder was fitted with the column {clash[0]!r}, so it cannot be `label` or in `drop`."
+                f"The encoder was fitted with the column {clash[0]!r}, so it cannot be `label`, `weight` or in `drop`."
             )
-        sources = [Rows(table, fields, labels, []) for table in tables]
+        sources = [Rows(table, fields, targets, []) for table in tables]
         chunks = _with_bar(itertools.chain(*sources), tables, "Encoding", verbose)
-        _write(chunks, output, vocabulary_of(encoder), labels, reused=True)
+        _write(chunks, output, vocabulary_of(encoder), targets, reused=True)
         return encoder
 
-    fields = _feature_names(tables, labels, drop, has_header=names is None)
-    sources = [Rows(table, fields, labels, [] if "" in drop else _unnamed(table)) for table in tables]
-    vocabulary = Vocabulary.empty(settings_of(encoder), fields, str(files[0]))
+    fields = _feature_names(tables, left_out, has_header=names is None)
+    sources = [Rows(table, fields, targets, [] if "" in drop else _unnamed(table)) for table in tables]
+    vocabulary = Vocabulary.empty(settings_of(encoder), fields, str(tables[0].path))
     output.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryFile(dir=output.parent) as scratch:
         spool = Spool(scratch)
@@ -117,34 +113,25 @@ def encode_table(
                 vocabulary.add(chunk.columns)
             spool.add(chunk)
         _settle(vocabulary, fields, spool)
-        _write(_with_bar(spool, tables, "Encoding", verbose), output, vocabulary, labels, reused=False)
+        _write(_with_bar(spool, tables, "Encoding", verbose), output, vocabulary, targets, reused=False)
     adopt(encoder, vocabulary)
     return encoder
 
 
-def _names(argument: str, value: Iterable[object]) -> list[str]:
-    if isinstance(value, str):
-        return [value]
-    if not np.iterable(value):
-        raise ValueError(f"`{argument}` must be a list of column names. Received: {argument}={value!r}")
-    return [str(name) for name in value]
-
-
-def _check_text_options(sep: object, skip_rows: int, decimal: str, encoding: str) -> None:
-    if sep is not None and not (isinstance(sep, str) and len(sep) == 1 and sep.isascii() and sep not in '"\r\n\0'):
-        raise ValueError(f"`sep` must be one ASCII character, such as ';' or '\\t'. Received: sep={sep!r}")
-    checks.integer("skip_rows", skip_rows, 0)
-    checks.choice("decimal", decimal, [".", ","])
-    try:
-        codecs.lookup(encoding)
-    except (LookupError, TypeError):
-        raise ValueError(f"`encoding` must name a text encoding. Received: encoding={encoding!r}") from None
+def _targets(label: str | None, positive: object, weight: str | None, soft_labels: bool) -> Targets:
+    if label is None:
+        for name, value in {"positive": positive, "weight": weight, "soft_labels": soft_labels or None}.items():
+            if value is not None:
+                raise ValueError(f"`{name}` needs a `label`. Received: label=None, {name}={value!r}")
+        return {}
+    if soft_labels and positive is not None:
+        raise ValueError(f"Labels that are rates have no `positive`. Received: soft_labels=True, positive={positive!r}")
+    targets: Targets = {"labels": Amounts("label", str(label), 1) if soft_labels else Labels(str(label), positive)}
+    return targets if weight is None else targets | {"weights": Amounts("weight", str(weight))}
 
 
 def _checked_output(output: PathLike, files: list[Path]) -> Path:
     output = Path(output).expanduser()
-    if not files:
-        raise ValueError("`paths` must name at least one table, but holds only a _SUCCESS marker.")
     if output.is_dir():
         raise IsADirectoryError(f"`output` must be a file, but {output} is a folder.")
     if output.exists() and any(output.samefile(path) for path in files):
@@ -152,12 +139,15 @@ def _checked_output(output: PathLike, files: list[Path]) -> Path:
     return output
 
 
-def _feature_names(tables: list[Table], labels: Labels | None, drop: list[str], has_header: bool) -> list[str]:
+def _feature_names(tables: list[Table], unwanted: list[str], has_header: bool) -> list[str]:
     """The columns of the first file that are to be fields, once no other file proves to have more."""
     fields: list[str] = []
+    # A folder that all the files lie in tells nothing about a row, and may not be a partition at all.
+    partitions = [set(table.partition.items()) if isinstance(table, ParquetTable) else set() for table in tables]
+    constant = {key for key, _ in set.intersection(*partitions)}
     for table in tables:
-        left_out = find(table, [*([labels.name] if labels else []), *filter(None, drop)])
-        names = [name for i, name in enumerate(table.names) if name and i not in left_out]
+        left_out = find(table, list(filter(None, unwanted)))
+        names = [name for i, name in enumerate(table.names) if name and i not in left_out and name not in constant]
         if not names:
             raise ValueError(f"{table.path} has no column to encode besides `label` and `drop`.")
         # A label's name vouches for the header. Without one, a row of data could pass for it.
@@ -193,20 +183,20 @@ def _settle(vocabulary: Vocabulary, names: list[str], spool: Spool) -> None:
         raise
 
 
-def _write(chunks: Iterable[Chunk], output: Path, vocabulary: Vocabulary, labels: Labels | None, reused: bool) -> None:
-    sizes = {field.name: field.size for field in vocabulary.fields()}
-    positives, unseen = 0, np.zeros((2, len(sizes)), np.int64)
+def _write(chunks: Iterable[Chunk], output: Path, vocabulary: Vocabulary, targets: Targets, reused: bool) -> None:
+    fields = {field.name: field.describe() for field in vocabulary.fields()}
+    has_positives, unseen = False, np.zeros((2, len(fields)), np.int64)
     with written_aside(output) as partial, h5py.File(partial, "w") as file:
-        _format.create(file, sizes, labelled=labels is not None)
+        _format.create(file, fields, {name: target.dtype for name, target in targets.items()})
         for chunk in chunks:
             with chunk.located():
                 ids = vocabulary.encode(chunk.columns, near_misses=reused)
-            _format.append(file, ids, chunk.labels)
-            positives += 0 if chunk.labels is None else int(chunk.labels.sum())
+            _format.append(file, {"ids": ids, **chunk.targets})
+            has_positives |= bool(np.any(chunk.targets.get("labels")))
             if reused:
-                unseen += unseen_counts(ids)
+                unseen += vocabulary.unseen_counts(ids)
         _format.finish(file)
-    if labels and labels.given is not None and not positives:
+    if isinstance(labels := targets.get("labels"), Labels) and labels.given is not None and not has_positives:
         warnings.warn(f"No row of {output} has the label positive={labels.given!r}.", stacklevel=3)
     vocabulary.warn_if_all_unseen(unseen, output)
 

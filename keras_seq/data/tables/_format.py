@@ -1,62 +1,75 @@
 """The HDF5 file that `encode_table` writes and `hdf5_dataset` reads. docs/formats.md describes it."""
 
+import json
 from pathlib import Path
 
 import h5py
 import numpy as np
 
 from keras_seq._core import checks
+from keras_seq._core.fields import Field, are_ids, described, width_of
+from keras_seq._core.types import FieldName
 
 BLOCK_ROWS = 512
 
 _FORMAT = "keras_seq.table"
-_VERSION = 1
+_VERSION = 2
+_TARGETS = ("labels", "weights")
 
 
-def create(file: h5py.File, field_sizes: dict[str, int], labelled: bool) -> None:
-    file["field_names"] = np.array(list(field_sizes), h5py.string_dtype())
-    file["field_sizes"] = np.array(list(field_sizes.values()), np.int64)
-    width = len(field_sizes)
-    file.create_dataset("ids", (0, width), "<i4", maxshape=(None, width), chunks=(BLOCK_ROWS, width), fletcher32=True)
-    if labelled:
-        file.create_dataset("labels", (0,), "u1", maxshape=(None,), chunks=(8 * BLOCK_ROWS,), fletcher32=True)
+def create(file: h5py.File, fields: dict[str, Field], targets: dict[str, str]) -> None:
+    """`targets` has the dtypes of the labels and the weights, as far as there are any."""
+    file["field_names"] = np.array(list(fields), h5py.string_dtype())
+    file["field_sizes"] = np.array([field.size for field in fields.values()], np.int64)
+    file["fields"] = json.dumps([field.get_config() for field in fields.values()])
+    width, dtype = width_of(fields), "<i4" if are_ids(fields) else "<f4"
+    file.create_dataset("ids", (0, width), dtype, maxshape=(None, width), chunks=(BLOCK_ROWS, width), fletcher32=True)
+    for name, dtype in targets.items():
+        file.create_dataset(name, (0,), dtype, maxshape=(None,), chunks=(8 * BLOCK_ROWS,), fletcher32=True)
 
 
-def append(file: h5py.File, ids: np.ndarray, labels: np.ndarray | None) -> None:
-    for name, values in {"ids": ids, "labels": labels}.items():
-        if values is not None:
-            start = len(file[name])
-            file[name].resize(start + len(values), axis=0)
-            file[name][start:] = values
+def append(file: h5py.File, arrays: dict[str, np.ndarray]) -> None:
+    for name, values in arrays.items():
+        start = len(file[name])
+        file[name].resize(start + len(values), axis=0)
+        file[name][start:] = values
 
 
 def finish(file: h5py.File) -> None:
     """Marks the table whole. Even the hidden file that a killed run leaves is refused without this."""
-    file.attrs.update(format=_FORMAT, version=_VERSION)
+    has_floats = any(file[name].dtype.kind == "f" for name in ("ids", *_TARGETS) if name in file)
+    file.attrs.update(format=_FORMAT, version=_VERSION if has_floats else 1)
 
 
-def open_table(path: Path) -> tuple[list[h5py.Dataset], dict[str, int]]:
-    """The ids and any labels, and the fields' sizes. The file stays open for as long as the arrays are in use."""
+def open_table(path: Path) -> tuple[list[h5py.Dataset], dict[FieldName, Field]]:
+    """The ids with any labels and weights, and the fields. The file stays open for as long as the arrays are in use."""
     try:
         # No chunk cache: a pass reads each block once.
         file = h5py.File(path, "r", rdcc_nbytes=0)
         if str(file.attrs.get("format")) != _FORMAT:
             raise ValueError(f"{path} is not a finished table from `encode_table`: its `format` is not {_FORMAT!r}.")
         checks.format_version(path, file.attrs.get("version"), _VERSION)
-        ids, labels = file.get("ids"), file.get("labels")
+        ids, targets = file.get("ids"), {name: file[name] for name in _TARGETS if name in file}
     except (OSError, KeyError) as error:
         raise ValueError(f"{path} is not a table from `encode_table`, or is damaged: {error}") from error
-    if not isinstance(ids, h5py.Dataset) or ids.ndim != 2 or ids.dtype != "<i4" or 0 in ids.shape:
-        raise ValueError(f"{path} is damaged. Expected `ids` to be int32 of shape (rows, fields), found {ids}.")
-    if labels is not None and (not isinstance(labels, h5py.Dataset) or labels.shape != ids.shape[:1]):
-        raise ValueError(f"{path} is damaged. Expected {len(ids)} `labels`, found {labels}.")
+    if not isinstance(ids, h5py.Dataset) or ids.ndim != 2 or 0 in ids.shape:
+        raise ValueError(f"{path} is damaged. Expected `ids` of shape (rows, fields), found {ids}.")
+    for name, target in targets.items():
+        if not isinstance(target, h5py.Dataset) or target.shape != ids.shape[:1]:
+            raise ValueError(f"{path} is damaged. Expected {len(ids)} `{name}`, found {target}.")
     if 4 * ids.shape[0] * ids.shape[1] > (size := path.stat().st_size):
         raise ValueError(f"{path} is damaged. It declares `ids` of shape {ids.shape}, but has only {size} bytes.")
-    return [ids] if labels is None else [ids, labels], _field_sizes(path, file, ids.shape[1])
+    fields = _fields(path, file, ids.shape[1])
+    dtype, width = np.dtype("<i4" if are_ids(fields) else "<f4"), width_of(fields)
+    if ids.dtype != dtype or ids.shape[1] != width:
+        raise ValueError(f"{path} is damaged. Expected `ids` to be {dtype} of shape (rows, {width}), found {ids}.")
+    return [ids, *targets.values()], fields
 
 
-def _field_sizes(path: Path, file: h5py.File, width: int) -> dict[str, int]:
+def _fields(path: Path, file: h5py.File, width: int) -> dict[FieldName, Field]:
     try:
-        return dict(zip(file["field_names"].asstr()[:width], file["field_sizes"][:width].tolist(), strict=True))
+        names = file["field_names"].asstr()[:width]
+        sizes = dict(zip(names, file["field_sizes"][:width].tolist(), strict=True))
+        return described(dict(zip(names, json.loads(file["fields"][()]), strict=True)) if "fields" in file else sizes)
     except (OSError, KeyError, TypeError, ValueError) as error:
         raise ValueError(f"{path} is damaged. Its `field_names` and `field_sizes` cannot be read: {error}") from error

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import pyarrow as pa
+import pyarrow.dataset
 import pyarrow.parquet
 
 _BATCH_ROWS = 1 << 14
@@ -15,8 +16,18 @@ def is_parquet(path: Path) -> bool:
         return file.read(4) == b"PAR1" or path.suffix.lower() in (".parquet", ".pq")
 
 
+def _partition(path: Path) -> dict[str, str | None]:
+    """As text, which a CSV file would give too. A guessed type would drop the zeros of `zip=01234`."""
+    folders = {name.partition("=")[0]: name for name in path.parent.parts if "=" in name[1:]}
+    hive = pyarrow.dataset.HivePartitioning(pa.schema(dict.fromkeys(folders, pa.string())))
+    return pyarrow.dataset.get_partition_keys(hive.parse("/".join([*folders.values(), ""]))) if folders else {}
+
+
 class ParquetTable:
-    """One Parquet file. `names` replaces its column names in order, unless it lists those very names."""
+    """One Parquet file. `names` replaces its column names in order, unless it lists those very names.
+
+    Each folder above it that is called `key=value` gives it one more column.
+    """
 
     def __init__(self, path: Path, names: list[str] | None) -> None:
         self.path = path
@@ -26,13 +37,18 @@ class ParquetTable:
         if names is not None and len(names) != len(self.stored):
             raise ValueError(f"`names` has {len(names)} names, but {path} has {len(self.stored)} columns.")
         self.names = [name.strip() for name in self.stored] if names is None or {*names} == {*self.stored} else names
+        self.partition = {key: value for key, value in _partition(path).items() if key not in self.names}
+        self.names = [*self.names, *self.partition]
 
     def batches(self, places: list[int]) -> Iterator[tuple[pa.RecordBatch, float]]:
-        columns, done = [self.stored[i] for i in places], 0
+        wanted, done = [[*self.stored, *self.partition][i] for i in places], 0
+        columns = [name for name in wanted if name in self.stored] or self.stored[:1]
         with self._opened() as file:
             for batch in file.iter_batches(_BATCH_ROWS, columns=columns):
                 done += len(batch)
-                yield batch.select(columns), done / max(1, file.metadata.num_rows)
+                for key, value in self.partition.items():
+                    batch = batch.append_column(key, pa.repeat(pa.scalar(value, pa.string()), len(batch)))
+                yield batch.select(wanted), done / max(1, file.metadata.num_rows)
 
     def place(self, row: int) -> str:
         return f"{self.path}, row {row + 1}"

@@ -20,23 +20,23 @@ class Spool:
     def add(self, chunk: Chunk) -> None:
         schemas = []
         np.save(self.file, chunk.rows)
-        if chunk.labels is not None:
-            np.save(self.file, chunk.labels)
+        for target in chunk.targets.values():
+            np.save(self.file, target)
         for values, rows in chunk.columns:
             batch = pa.record_batch([values], ["values"])
             schemas.append(batch.schema)
             np.save(self.file, np.frombuffer(batch.serialize(), np.uint8))
             np.save(self.file, rows.astype(np.min_scalar_type(len(values))))
-        labels = None if chunk.labels is None else np.empty(0)
-        self.stored.append((dataclasses.replace(chunk, rows=np.empty(0), columns=[], labels=labels), schemas))
+        targets = dict.fromkeys(chunk.targets, np.empty(0))
+        self.stored.append((dataclasses.replace(chunk, rows=np.empty(0), columns=[], targets=targets), schemas))
 
     def __iter__(self) -> Iterator[Chunk]:
         self.file.seek(0)
         for chunk, schemas in self.stored:
             rows = np.load(self.file)
-            labels = None if chunk.labels is None else np.load(self.file)
+            targets = {key: np.load(self.file) for key in chunk.targets}
             columns = [
                 (pa.ipc.read_record_batch(pa.py_buffer(np.load(self.file)), schema).column(0), np.load(self.file))
                 for schema in schemas
             ]
-            yield dataclasses.replace(chunk, rows=rows, columns=columns, labels=labels)
+            yield dataclasses.replace(chunk, rows=rows, columns=columns, targets=targets)

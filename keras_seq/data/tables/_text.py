@@ -4,6 +4,7 @@ import codecs
 import collections
 import contextlib
 import csv
+import functools
 import gzip
 import io
 import itertools
@@ -21,7 +22,12 @@ from keras_seq.data.field_encoder import _cells as cells
 _SEPARATORS = (",", "\t", ";", "|")
 _TAB_SUFFIXES = {".tsv", ".tab", ".txt"}
 _MAX_ROW_BYTES = 1 << 20
+_GZIP_ERRORS = (EOFError, zlib.error, gzip.BadGzipFile)
 _HEAD_LINES = 50
+
+_THOUSANDS = r"[-+]?[1-9][0-9]{0,2}(\.[0-9]{3})+(,[0-9]+)?"
+_WITH_POINT = r"[-+]?[0-9]*\.[0-9]+"
+_COMMA_NUMBER = rf"^\s*({_THOUSANDS}|[-+]?[0-9]*[.,]?[0-9]*([eE][-+]?[0-9]+)?|[^0-9]*)\s*$"
 
 
 class TextTable:
@@ -40,7 +46,9 @@ class TextTable:
             raise ValueError(f"{path} is empty. Expected a table" + (" below `skip_rows`." if skip_rows else "."))
         if "\0" in self.head[0]:
             raise self._not_text()
+        self.quoted = True
         self.sep = sep or self._separator(names)
+        self.quoted = self.sep != "\t" or not self._has_literal_quotes()
         first = self._first_row(self.sep)
         self.has_header = names is None or [*map(cells.folded, names)] == [*map(cells.folded, first)]
         self.names = first if names is None else names
@@ -52,7 +60,7 @@ class TextTable:
                 f"at {self.sep!r}.{self.advice([])}"
             )
         # pyarrow takes a quote after a space for part of the value.
-        self.spaced_quotes = f'{self.sep} "' in text
+        self.spaced_quotes = self.quoted and f'{self.sep} "' in text
 
     def batches(self, places: list[int]) -> Iterator[tuple[pa.RecordBatch, float]]:
         """Yields the columns at `places` for some rows at a time, with the share of the file read so far."""
@@ -68,15 +76,16 @@ class TextTable:
                 ),
                 pyarrow.csv.ParseOptions(
                     delimiter=self.sep,
-                    newlines_in_values=True,
+                    quote_char=self.quoted and '"',
+                    newlines_in_values=self.quoted,
                     invalid_row_handler=lambda row: "error" if row.text.strip() else "skip",
                 ),
                 pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, cells.TEXT)),
             ):
                 batch, skip = batch.slice(min(skip, len(batch))), max(0, skip - len(batch))
                 self._check_quotes(batch, row)
+                columns = [self._tidy(batch.column(i), i, row) for i in places]
                 row += len(batch)
-                columns = [self._tidy(batch.column(i)) for i in places]
                 yield pa.record_batch(columns, [names[i] for i in places]), raw.tell() / self.path.stat().st_size
         except (pa.ArrowException, OSError, UnicodeError) as error:
             self._refuse_ragged()
@@ -122,7 +131,8 @@ class TextTable:
 
     def _rows(self, lines: Iterable[str], sep: str, strict: bool = True) -> Iterator[tuple[int, list[str]]]:
         """Each row that is not a blank line, with the number of its first line. `strict` splits as pyarrow does."""
-        reader = csv.reader(lines, delimiter=sep, skipinitialspace=not strict and sep != " ")
+        quoting = csv.QUOTE_MINIMAL if self.quoted else csv.QUOTE_NONE
+        reader = csv.reader(lines, delimiter=sep, quoting=quoting, skipinitialspace=not strict and sep != " ")
         line = self.skip_rows + 1
         try:
             for row in reader:
@@ -131,6 +141,28 @@ class TextTable:
                 line = self.skip_rows + reader.line_num + 1
         except csv.Error as error:
             raise ValueError(f"{self.path}, line {line}: a quote is not closed, or a cell is too long.") from error
+
+    def _has_literal_quotes(self) -> bool:
+        """TSV as registered has no quoting, while pandas and spreadsheets do quote it.
+
+        A file is of the first kind if each line is a whole row, and one of them is not valid with quoting.
+        """
+        with (gzip.open if self.gzipped else open)(self.path, "rb") as raw, contextlib.suppress(*_GZIP_ERRORS):
+            if not any(b'"' in block for block in iter(lambda: raw.read(_MAX_ROW_BYTES), b"")):
+                return False
+        tabs, is_invalid = None, False
+        with self._text() as file:
+            for line in filter(str.strip, file):
+                tabs = line.count("\t") if tabs is None else tabs
+                if line.count("\t") != tabs:
+                    return False
+                is_invalid = is_invalid or ('"' in line and not _is_valid([line], "\t"))
+        return is_invalid
+
+    @functools.cached_property
+    def _is_valid(self) -> bool:
+        with self._text() as file:
+            return _is_valid(file, self.sep)
 
     def _refuse_ragged(self) -> None:
         with self._text() as file:
@@ -143,7 +175,10 @@ class TextTable:
                     ) from None
 
     def _check_quotes(self, batch: pa.RecordBatch, first_row: int) -> None:
-        """Refuses a cell in which a stray quote has swallowed the rest of its row and the start of another."""
+        """Refuses a cell in which a stray quote has swallowed the rest of its row and the start of another.
+
+        Such a cell is right, however it looks, in a file whose every closing quote ends a cell.
+        """
         last = batch.num_columns - 1
         for i, column in enumerate(batch.columns):
             data = cells.characters(column)[0].tobytes()
@@ -151,18 +186,33 @@ class TextTable:
                 continue
             for row, cell in enumerate(column.to_pylist()):
                 counts = [line.count(self.sep) for line in cell.splitlines() if line]
-                if len(counts) > 1 and counts[0] == last - i and counts[1] in (i, last):
+                if len(counts) > 1 and counts[0] == last - i and counts[1] in (i, last) and not self._is_valid:
                     raise ValueError(
                         f"{self.place(first_row + row)}: a quote in column {self.names[i]!r} is not closed, so the "
                         "cell would swallow the rows below. Close it, or remove it."
                     )
 
-    def _tidy(self, column: pa.Array) -> pa.Array:
+    def _tidy(self, column: pa.Array, place: int, first_row: int) -> pa.Array:
         if self.spaced_quotes:
             column = pc.replace_substring_regex(column, r'^ +"([^"]*)" *$', r"\1")
         if self.decimal == ",":
+            column = self._without_thousands_marks(column, place, first_row)
             column = pc.replace_substring_regex(column, r"^\s*([-+]?[0-9]*),([0-9]+([eE][-+]?[0-9]+)?)\s*$", r"\1.\2")
         return column
+
+    def _without_thousands_marks(self, column: pa.Array, place: int, first_row: int) -> pa.Array:
+        """Beside a decimal comma, 1.063 is over a thousand. A column that also has addresses or dates is left alone."""
+        marked = cells.matches(column, rf"^\s*{_THOUSANDS}\s*$")
+        if not marked.any() or not cells.matches(column, _COMMA_NUMBER).all():
+            return column
+        if (pointed := cells.matches(column, rf"^\s*{_WITH_POINT}\s*$") & ~marked).any():
+            row, other = int(pointed.argmax()), column[int(marked.argmax())].as_py()
+            raise ValueError(
+                f"{self.place(first_row + row)}: column {self.names[place]!r} has a decimal point in "
+                f"{column[row].as_py()!r}, but with decimal=',' the point in {other!r} marks thousands. Use one "
+                "decimal mark throughout."
+            )
+        return pc.if_else(marked, pc.replace_substring(column, ".", ""), column)
 
     @contextlib.contextmanager
     def _text(self) -> Iterator[IO[str]]:
@@ -173,7 +223,7 @@ class TextTable:
                 yield file
         except UnicodeError as error:
             raise self._not_text() from error
-        except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+        except _GZIP_ERRORS as error:
             raise ValueError(f"{self.path} is a damaged or unfinished gzip file: {error}") from error
 
     def _not_text(self) -> ValueError:
@@ -181,3 +231,12 @@ class TextTable:
             f"{self.path} is not {self.encoding} text. Pass its `encoding`, such as 'cp1252' or 'utf-16'. Save a "
             "spreadsheet as CSV first, and unpack any archive other than gzip."
         )
+
+
+def _is_valid(lines: Iterable[str], sep: str) -> bool:
+    """Whether the quotes follow RFC 4180."""
+    try:
+        collections.deque(csv.reader(lines, delimiter=sep, strict=True), maxlen=0)
+    except csv.Error:
+        return False
+    return True

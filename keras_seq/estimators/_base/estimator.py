@@ -79,6 +79,7 @@ class Estimator(BaseEstimator, abc.ABC):
             models, records = zip(*fitted.values(), strict=True)
             blend = fit_blend([record["scores"] for record in records], task.truth, task.weights, is_classifier(self))
             self.model_ = task.join(models, blend)
+            self._set_state(task.learned(models))
         columns = {"name": list(fitted), "score": blend.scores, "loss": blend.losses, "weight": blend.weights}
         self.members_ = pd.DataFrame({**columns, "seconds": [record["seconds"] for record in records]})
         run.finish(f"held-out {'accuracy' if blend.classifies else 'R2'} {blend.score:.4f}")

@@ -64,5 +64,13 @@ def _decoded(value: Json) -> Json:
     if not isinstance(value, dict):
         return value
     ((kind, content),) = value.items()
-    makers = {"frame": pd.DataFrame, "array": lambda pair: np.array(pair[1], pair[0]), "dict": dict, "tuple": tuple}
+    makers = {"frame": pd.DataFrame, "array": _array, "dict": dict, "tuple": tuple}
     return makers[kind](_decoded(content))
+
+
+def _array(pair: Json) -> np.ndarray:
+    """A tuple in it is one object, and not another axis."""
+    dtype, values = pair
+    return (
+        np.fromiter(values, dtype) if any(isinstance(each, tuple) for each in values[:1]) else np.array(values, dtype)
+    )

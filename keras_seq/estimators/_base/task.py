@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import keras
 import numpy as np
 
+from keras_seq._core.types import Config
 from keras_seq.estimators._base.blend import Blend
 from keras_seq.estimators._base.run import Turn
 
@@ -33,3 +34,7 @@ class Task(abc.ABC):
     @abc.abstractmethod
     def join(self, models: Sequence[keras.Model], blend: Blend) -> keras.Model:
         """The final model, which gives the probabilities or targets that `blend` makes of the members' scores."""
+
+    def learned(self, models: Sequence[keras.Model]) -> Config:
+        """More attributes for the estimator, from all the members."""
+        return {}

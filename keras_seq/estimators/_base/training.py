@@ -17,6 +17,7 @@ from keras_seq.estimators._base.run import Turn
 # Validation, the rate and checkpoints go by epochs, so a long pass is cut into several.
 _MAX_STEPS = 250
 _FINAL_RATE = 0.02
+_LEAST_GAIN = 2e-5
 
 
 class Batches(keras.utils.PyDataset):
@@ -31,7 +32,7 @@ class Batches(keras.utils.PyDataset):
     def __init__(
         self,
         read: Callable[[np.ndarray], Nest],
-        rows: np.ndarray,
+        rows: np.ndarray | range,
         batch_size: int,
         seed: int,
         most_steps: int = _MAX_STEPS,
@@ -39,7 +40,7 @@ class Batches(keras.utils.PyDataset):
         super().__init__()
         self._read, self._rows, self._seed, self._size = read, rows, seed, min(batch_size, len(rows))
         self._steps_in_pass = len(rows) // self._size
-        self._shuffled, self._most_steps = (-1, rows), most_steps
+        self._shuffled, self._most_steps = (-1, np.empty(0, int)), most_steps
         self.epoch = 0
 
     def epochs_for(self, passes: float) -> int:
@@ -50,6 +51,10 @@ class Batches(keras.utils.PyDataset):
 
     def __getitem__(self, index: int) -> Nest:
         number, step = divmod(self.epoch * len(self) + index, self._steps_in_pass)
+        return self._batch(number, step)
+
+    def _batch(self, number: int, step: int) -> Nest:
+        """Batch `step` of the pass `number`."""
         if self._shuffled[0] != number:
             self._shuffled = (number, np.random.default_rng([self._seed, number]).permutation(self._rows))
         return self._read(self._shuffled[1][step * self._size : (step + 1) * self._size])
@@ -77,16 +82,17 @@ class Batches(keras.utils.PyDataset):
 
 
 class _Pace(keras.callbacks.Callback):
-    """Lowers the rate along a cosine, by the epochs or by the clock, whichever is further on."""
+    """Keeps to the time, and lowers any `rate` along a cosine: by the epochs or the clock, whichever is further on."""
 
-    def __init__(self, turn: Turn, batches: Batches, rate: float) -> None:
+    def __init__(self, turn: Turn, batches: Batches, rate: float | None) -> None:
         super().__init__()
         self._turn, self._batches, self._rate = turn, batches, rate
 
     def on_epoch_begin(self, epoch: int, logs: Logs | None = None) -> None:
         self._batches.epoch = epoch
         done = min(1.0, max(epoch / self.params["epochs"], self._turn.time_used()))
-        self.model.optimizer.learning_rate = self._rate * max(_FINAL_RATE, (1 + math.cos(math.pi * done)) / 2)
+        if self._rate is not None:
+            self.model.optimizer.learning_rate = self._rate * max(_FINAL_RATE, (1 + math.cos(math.pi * done)) / 2)
 
     def on_train_batch_end(self, batch: int, logs: Logs | None = None) -> None:
         used = self._turn.time_used()
@@ -111,14 +117,21 @@ def _traces_expected() -> Iterator[None]:
 
 
 @_traces_expected()
-def train(model: keras.Model, batches: Batches, validation: Nest, epochs: int, turn: Turn) -> None:
+def train(
+    model: keras.Model, batches: Batches, validation: Nest, epochs: int, turn: Turn, patience: int | None = None
+) -> None:
     """Fits a compiled model until `epochs` or its time are up, or it stops improving, and keeps its best weights.
 
-    `validation` is `(x, y)` or `(x, y, weights)` in arrays.
+    `validation` is `(x, y)` or `(x, y, weights)` in arrays. With a `patience`, in epochs, the rate stays as it is.
     """
+    rate = None if patience else float(keras.ops.convert_to_numpy(model.optimizer.learning_rate))
     callbacks = [
-        _Pace(turn, batches, float(keras.ops.convert_to_numpy(model.optimizer.learning_rate))),
-        keras.callbacks.EarlyStopping(patience=max(5, epochs // 2), restore_best_weights=True),
+        _Pace(turn, batches, rate),
+        keras.callbacks.EarlyStopping(
+            patience=patience or max(5, epochs // 2),
+            min_delta=_LEAST_GAIN if patience else 0,
+            restore_best_weights=True,
+        ),
         *turn.callbacks,
         *([Checkpoint(turn.folder, track=[batches], keep=1)] if turn.folder else []),
     ]

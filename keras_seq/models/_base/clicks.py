@@ -1,6 +1,7 @@
 """The base of the click models: a linear term and gated interactions over the fields' vectors."""
 
-from collections.abc import Iterable, Mapping, Sequence
+import dataclasses
+from collections.abc import Iterable, Sequence
 from typing import Any, Self
 
 import keras
@@ -11,7 +12,8 @@ from keras import ops
 from keras_seq._backend import cluster
 from keras_seq._backend.tensorflow import is_backend
 from keras_seq._core import checks
-from keras_seq._core.types import Config, Data, Dataset, Endpoint, FieldName, Nest, Shape, Tensor
+from keras_seq._core.fields import Field, FieldSizes, are_ids, described, sizes_of, width_of
+from keras_seq._core.types import Config, Data, Dataset, Endpoint, FieldName, Logs, Nest, Shape, Tensor
 from keras_seq.layers import FieldEmbedding, GatedInteractions
 from keras_seq.metrics import PreciseAUC
 from keras_seq.models._base import fields, inputs
@@ -19,7 +21,6 @@ from keras_seq.models._base.arguments import Argument
 from keras_seq.models._base.model import Model
 from keras_seq.optimizers import GRDA, LazyAdam
 
-FieldSizes = Mapping[Any, int] | Sequence[int]
 Interactions = Iterable[Sequence[FieldName]]
 
 
@@ -31,6 +32,7 @@ class ClickModel(Model):
     field_sizes = Argument[dict[FieldName, int]]()
     embedding_dim, order = Argument[int](), Argument[int]()
     search, gated, l2 = Argument[bool](), Argument[bool](), Argument[float]()
+    smoothness = Argument[float]()
 
     def __init__(
         self,
@@ -41,9 +43,11 @@ class ClickModel(Model):
         search: bool = True,
         gated: bool = True,
         l2: float = 0.0,
+        *,
+        smoothness: float = 0.0,
         **kwargs: Any,
     ) -> None:
-        sizes = fields.named_sizes(field_sizes)
+        sizes = sizes_of(described(field_sizes))
         names = list(sizes)
         chosen = None if interactions is None else fields.numbered(interactions, names)
         arguments: Config = {
@@ -54,10 +58,13 @@ class ClickModel(Model):
             "search": bool(checks.choice("search", search, [True, False]) and gated),
             "gated": bool(checks.choice("gated", gated, [True, False])),
             "l2": checks.number("l2", l2),
+            "smoothness": checks.number("smoothness", smoothness),
         }
         super().__init__(arguments, **kwargs)
         self._bias = self.add_weight((), "zeros", name="bias", autocast=False)
-        self._linear = self._table("linear", 1, embeddings_initializer="zeros")
+        # To have seen an item says something else about a click than to be shown it, so no weight is shared here.
+        unshared = {name: dataclasses.replace(field, shares=None) for name, field in self._fields().items()}
+        self._linear = self._table("linear", unshared, 1, embeddings_initializer="zeros")
         tables, terms = {}, {}
         for size, name in ((2, "pair"), (3, "triple")):
             members = None if chosen is None else [each for each in chosen if len(each) == size]
@@ -65,13 +72,17 @@ class ClickModel(Model):
                 terms[name] = GatedInteractions(size, members, gated, name=f"{name}s", dtype=self.dtype_policy)
                 terms[name].build((None, len(names), embedding_dim))
             if name in terms or (size == 2 and self._READS_PAIR_VECTORS):
-                tables[name] = self._table(f"{name}_vectors", embedding_dim)
+                tables[name] = self._table(f"{name}_vectors", self._fields(), embedding_dim)
         self._tables, self._terms = tables, terms
         self.built = True
 
-    def _table(self, name: str, width: int, **options: object) -> FieldEmbedding:
-        table = FieldEmbedding(self.field_sizes, width, l2=self.l2, name=name, dtype=self.dtype_policy, **options)
-        table.build((None, len(self.field_sizes)))
+    def _fields(self) -> dict[FieldName, Field]:
+        return self._arguments.value["field_sizes"].fields
+
+    def _table(self, name: str, sizes: FieldSizes, width: int, **options: object) -> FieldEmbedding:
+        penalties = {"l2": self.l2, "smoothness": self.smoothness}
+        table = FieldEmbedding(sizes, width, **penalties, name=name, dtype=self.dtype_policy, **options)
+        table.build((None, width_of(self._fields())))
         return table
 
     def _extra_logits(self, vectors: dict[str, Tensor], training: bool) -> list[Tensor]:
@@ -105,8 +116,8 @@ class ClickModel(Model):
 
     def call(self, ids: Tensor, training: bool = False) -> Tensor:
         self.compute_output_shape(ids.shape)
-        vectors = {name: table(ids) for name, table in self._tables.items()}
-        logits = [ops.sum(self._linear(ids), axis=1), *self._extra_logits(vectors, training)]
+        vectors = {name: table(ids, training=training) for name, table in self._tables.items()}
+        logits = [ops.sum(self._linear(ids, training=training), axis=1), *self._extra_logits(vectors, training)]
         logits += [term(vectors[name], training=training) for name, term in self._terms.items()]
         return keras.activations.sigmoid(sum(ops.cast(logit, self.variable_dtype) for logit in logits) + self._bias)
 
@@ -121,11 +132,11 @@ class ClickModel(Model):
         if self._penalty is not None and cluster.replicas() > 1:
             # Replicas in one process share a layer's list of losses, and overwrite it while one waits for the others.
             for table in (self._linear, *self._tables.values()):
-                table(x)
+                table(x, training=training)
         return super().compute_loss(x, y, y_pred, sample_weight, training)
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
-        width = len(self.field_sizes)
+        width = width_of(self._fields())
         if len(input_shape) != 2 or input_shape[1] != width:
             raise ValueError(f"Ids must have the shape (batch, {width}). Received: shape {tuple(input_shape)}")
         return input_shape[0], 1
@@ -159,14 +170,46 @@ class ClickModel(Model):
                     layer.set_weights(self.get_layer(layer.name).get_weights())
         return model
 
+    def grown(self, field_sizes: FieldSizes) -> Self:
+        """A new, uncompiled model with this one's weights, and room for the ids that the encoder's `grow` added.
+
+        Until it is trained further it predicts as this one does, since a new id starts as the unseen value that it was.
+
+        Args:
+            field_sizes: The grown encoder's `fields_`.
+        """
+        larger = described(field_sizes)
+        fields.check_grown(self._fields(), larger)
+        names = dict(zip(self.field_sizes, larger, strict=True))
+        chosen = self._arguments.value["interactions"]
+        changes = {
+            "field_sizes": larger,
+            "interactions": chosen and [[names[name] for name in each] for each in chosen],
+        }
+        model = type(self)(**{**self._arguments.value, **changes}, dtype=self.dtype_policy)
+        model._bias.assign(ops.convert_to_numpy(self._bias))
+        for layer in model.layers:
+            if isinstance(layer, FieldEmbedding):
+                layer.take_vectors(self.get_layer(layer.name))
+            else:
+                layer.set_weights(self.get_layer(layer.name).get_weights())
+        return model
+
+    def _own_callbacks(self) -> list[keras.callbacks.Callback]:
+        outer = getattr(self, "optimizer", None)
+        outer = getattr(outer, "inner_optimizer", outer)
+        optimizers = outer.optimizers if isinstance(outer, keras.optimizers.MultiOptimizer) else [outer]
+        return [_UseAverages()] if any(isinstance(each, LazyAdam) and each.average for each in optimizers) else []
+
     def _check_inputs(self, x: Data) -> None:
-        fields.check_ids(x, self.field_sizes)
+        fields.check_ids(x, self._fields())
 
     def _check_targets(self, y: np.ndarray | Dataset, name: str) -> None:
-        inputs.check_labels(y, 2, name, " That is one label, 0 or 1.")
+        inputs.check_rates(y, name)
 
     def _signature(self) -> keras.InputSpec:
-        return keras.InputSpec(shape=(None, len(self.field_sizes)), dtype="int32", name="ids")
+        dtype = "int32" if are_ids(self._fields()) else "float32"
+        return keras.InputSpec(shape=(None, width_of(self._fields())), dtype=dtype, name="ids")
 
     def _endpoints(self, input_signature: Nest, preprocessing: keras.Layer | None = None) -> dict[str, Endpoint]:
         if preprocessing is None:
@@ -180,12 +223,27 @@ class ClickModel(Model):
         # As pairs, because JSON would turn numbers that are names into strings, and may reorder a dict.
         return {
             **super().get_config(),
-            "field_sizes": [list(item) for item in self.field_sizes.items()],
+            "field_sizes": [[name, field.get_config()] for name, field in self._fields().items()],
         }
 
     @classmethod
     def from_config(cls, config: Config, custom_objects: Config | None = None) -> Self:
         return cls(**{**config, "field_sizes": dict(config["field_sizes"])})
+
+
+class _UseAverages(keras.callbacks.Callback):
+    """Has validation, and each callback at an epoch's end, see the weights' average. Training goes on from it."""
+
+    def on_epoch_begin(self, epoch: int, logs: Logs | None = None) -> None:
+        self._is_due = True
+
+    def on_test_begin(self, logs: Logs | None = None) -> None:
+        if self._is_due:
+            self.model.optimizer.finalize_variable_values(self.model.trainable_weights)
+        self._is_due = False
+
+    def on_epoch_end(self, epoch: int, logs: Logs | None = None) -> None:
+        self.on_test_begin()
 
 
 def _gates_of(term: GatedInteractions) -> np.ndarray:

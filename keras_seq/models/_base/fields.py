@@ -1,7 +1,7 @@
 """A model's fields: their names, interactions given by name, and whether data suits them."""
 
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 
 import keras
 import numpy as np
@@ -9,21 +9,11 @@ import pandas as pd
 
 from keras_seq._backend import pipelines
 from keras_seq._core import checks
+from keras_seq._core.fields import Field, are_ids, described
 from keras_seq._core.types import Data, Dataset, FieldName
 from keras_seq.models._base.inputs import batches_of
 
 _ROWS_TO_JUDGE_BY = 1000
-
-
-def named_sizes(field_sizes: object) -> dict[FieldName, int]:
-    """A list's fields are named by their positions."""
-    if not isinstance(field_sizes, Mapping | list | tuple | np.ndarray) or len(field_sizes) == 0:
-        raise ValueError(f"`field_sizes` must be a non-empty dict or list of sizes. Received: {field_sizes!r}")
-    items = field_sizes.items() if isinstance(field_sizes, Mapping) else enumerate(field_sizes)
-    return {
-        name.item() if isinstance(name, np.generic) else name: checks.integer(f"field_sizes[{name!r}]", size)
-        for name, size in items
-    }
 
 
 def numbered(interactions: Iterable[object], names: list[FieldName]) -> list[tuple[int, ...]]:
@@ -43,22 +33,61 @@ def numbered(interactions: Iterable[object], names: list[FieldName]) -> list[tup
     return sorted(found)
 
 
-def check_ids(x: Data, sizes: dict[FieldName, int]) -> None:
-    """Catches data that has not been through the encoder that `sizes` came from."""
-    loader = pipelines.loader_of(x)
-    stored = loader.description.field_sizes if loader else None
-    if stored and list(stored.items()) != list(sizes.items()) and _has_its_loaders_ids(x):
-        _check_order(list(stored), sizes)
-        for (name, found), size in zip(stored.items(), sizes.values(), strict=False):
-            if found != size:
-                raise ValueError(
-                    f"The field {name!r} has {found} ids in the table and {size} in the model, so they mean other "
-                    "things. Pass the training `encoder` to `encode_table`, and its `field_sizes_` to the model."
-                )
-    if not isinstance(x, np.ndarray | pd.DataFrame) or x.shape[1:] != (len(sizes),):
-        return
-    if isinstance(x, pd.DataFrame):
-        _check_order(list(x.columns), sizes)
+def check_ids(x: Data, fields: dict[FieldName, Field]) -> None:
+    """Catches data that has not been through the encoder that `fields` came from."""
+    loader, sizes = pipelines.loader_of(x), {name: field.size for name, field in fields.items()}
+    stored = described(loader.description.field_sizes) if loader and loader.description.field_sizes else {}
+    if stored and (complaint := _complaint(stored, fields)) and _has_its_loaders_ids(x):
+        raise ValueError(complaint)
+    if not are_ids(fields):
+        _check_numeric(x)
+    elif isinstance(x, np.ndarray | pd.DataFrame) and x.shape[1:] == (len(sizes),):
+        _check_values(x, sizes)
+
+
+def _complaint(stored: dict[FieldName, Field], fields: dict[FieldName, Field]) -> str:
+    """Why a table's ids do not mean what the model's do. Empty if they do, or if there is no telling."""
+    if complaint := _order_complaint(list(stored), list(fields)):
+        return complaint
+    advice = "Pass the training `encoder` to `encode_table`, and its `fields_` to the model."
+    for (name, found), field in zip(stored.items(), fields.values(), strict=False):
+        if found.digests and found.digests[-1] in field.digests:
+            continue
+        if field.digests and field.digests[-1] in found.digests:
+            return f"The field {name!r} has grown since the model was made. Use `model.grown(encoder.fields_)`."
+        if found.size != field.size:
+            return (
+                f"The field {name!r} has {found.size} ids in the table and {field.size} in the model, so they mean "
+                f"other things. {advice}"
+            )
+        if (found.digests and field.digests) or found.kind != field.kind:
+            return f"Another encoder made this table, so the ids of the field {name!r} mean other things. {advice}"
+    return ""
+
+
+def check_grown(old: dict[FieldName, Field], new: dict[FieldName, Field]) -> None:
+    """Raises unless every id of `old` means the same in `new`, as far as they tell."""
+    if len(old) != len(new) or (list(old) != list(new) and list(old) != list(range(len(old)))):
+        raise ValueError(f"`fields` must be the model's fields, {list(old)}, in that order. Received: {list(new)}")
+    for (name, before), after in zip(old.items(), new.values(), strict=True):
+        is_other = before.digests and after.digests and before.digests[-1] not in after.digests
+        if is_other or after.size < before.size or (after.kind, after.width) != (before.kind, before.width):
+            raise ValueError(
+                f"The field {name!r} is not the model's with more ids. Call `grow` on the training encoder, and pass "
+                "its `fields_`. After `fit` or `partial_fit`, the ids mean other things."
+            )
+
+
+def _check_numeric(x: Data) -> None:
+    if isinstance(x, np.ndarray | pd.DataFrame):
+        sample = np.asarray(x[:_ROWS_TO_JUDGE_BY])
+        if sample.dtype.kind not in "iuf" or not np.isfinite(sample).all():
+            raise ValueError("Encoded rows hold finite numbers alone. Raw columns go through `FieldEncoder.transform`.")
+
+
+def _check_values(x: np.ndarray | pd.DataFrame, sizes: dict[FieldName, int]) -> None:
+    if isinstance(x, pd.DataFrame) and (complaint := _order_complaint(list(x.columns), list(sizes))):
+        raise ValueError(complaint)
     advice = "Raw columns go through `FieldEncoder.transform` first."
     for (field, size), (_, column) in zip(sizes.items(), pd.DataFrame(x[:_ROWS_TO_JUDGE_BY]).items(), strict=True):
         # In NumPy, since pandas's operators would take longer than predicting a batch does.
@@ -68,7 +97,7 @@ def check_ids(x: Data, sizes: dict[FieldName, int]) -> None:
         if ((ids < 0) | (ids >= size)).sum() > len(ids) / 2:
             warnings.warn(
                 f"Most ids of the field {field!r} are outside 0 to {size - 1}, and so count as 0. {advice}",
-                stacklevel=4,
+                stacklevel=5,
             )
 
 
@@ -78,10 +107,8 @@ def _has_its_loaders_ids(dataset: Dataset) -> bool:
     return np.array_equal(keras.tree.flatten(last)[0], keras.tree.flatten(first)[0])
 
 
-def _check_order(names: list[FieldName], sizes: dict[FieldName, int]) -> None:
+def _order_complaint(names: list[FieldName], known: list[FieldName]) -> str:
     # Fields that are only numbered say nothing about the columns' order.
-    if names != list(sizes) and set(names) == set(sizes) and any(isinstance(name, str) for name in names):
-        raise ValueError(
-            f"The data's fields are in another order than the model's, {list(sizes)}. Encode it with the training "
-            "`encoder`."
-        )
+    if names != known and set(names) == set(known) and any(isinstance(name, str) for name in names):
+        return f"The data's fields are in another order than the model's, {known}. Use the training `encoder`."
+    return ""

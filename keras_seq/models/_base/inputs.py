@@ -55,6 +55,20 @@ def check_labels(y: np.ndarray | Dataset, num_classes: int, name: str, advice: s
             check_labels(np.concatenate([batch[1] for batch in batches_of(y)]), num_classes, "the dataset", advice)
 
 
+def check_rates(y: np.ndarray | Dataset, name: str) -> None:
+    """Raises unless an array, or one of our loaders, has a label from 0 to 1 for each example."""
+    try:
+        check_labels(y, 2, name, " That is one label, 0 or 1.")
+    except ValueError as error:
+        labels = np.concatenate([batch[1] for batch in batches_of(y)]) if is_dataset(y) else y
+        if not is_flat(labels) or labels.dtype.kind != "f":
+            raise
+        if not (valid := ((labels >= 0) & (labels <= 1)).ravel()).all():
+            first = int(valid.argmin())
+            place = f"Example {first} of {name} has the label {labels.ravel()[first]:g}."
+            raise ValueError(f"Labels must be 0 or 1, or rates between them. {place}") from error
+
+
 def refuse_sequence_list(x: Data, advice: str) -> None:
     """Keras would take a list of `(time, features)` arrays for as many inputs."""
     if isinstance(x, list | tuple) and x and getattr(x[0], "ndim", 3) < 3:

@@ -23,7 +23,9 @@ class Model(keras.Model):
         # Raw inputs must not be rounded to 16 bits before they are standardised.
         super().__init__(**{**kwargs, "autocast": False})
         self._arguments = Untracked(arguments)
-        self._penalty = keras.metrics.Mean(name="penalty") if arguments.get("l2") else None
+        self._penalty = (
+            keras.metrics.Mean(name="penalty") if arguments.get("l2") or arguments.get("smoothness") else None
+        )
 
     def _check_inputs(self, x: Data) -> None:
         """Raises at a likely mistake in `x`, as it was passed, that Keras would miss or explain badly."""
@@ -33,6 +35,10 @@ class Model(keras.Model):
 
     def _check_targets(self, y: np.ndarray | Dataset, name: str) -> None:
         """Raises if the targets, or those in a dataset, cannot be trained on."""
+
+    def _own_callbacks(self) -> list[keras.callbacks.Callback]:
+        """Those that `fit` puts before the user's."""
+        return []
 
     def _check_data(self, x: Data, y: ArrayLike, name: str) -> None:
         self._check_inputs(x)
@@ -51,6 +57,8 @@ class Model(keras.Model):
         x, y = validation[:2] if isinstance(validation, tuple | list) and len(validation) > 1 else (validation, None)
         self._check_data(x, y, "`validation_data`")
         self._check_scale(given["x"])
+        if (own := self._own_callbacks()) and not isinstance(given["callbacks"], keras.callbacks.CallbackList):
+            given["callbacks"] = [*own, *keras.tree.flatten(given["callbacks"] or [])]
         if is_backend():
             given = feeding.through_loader(given)
         if is_dataset(given["x"]):
