@@ -7,6 +7,7 @@ ON_JAX := KERAS_BACKEND=jax JAX_COMPILATION_CACHE_DIR=$(abspath $(VENV))/jax-cac
 
 # Most of the dependencies' modules are never imported, so bytecode is written on first use and not on install.
 INSTALL := $(BIN)/pip install -q --no-compile
+BUILT_FROM := setup.cfg setup.py keras_seq/_native/kernel.cpp keras_seq/_native/recurrence.h
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test thorough quick lint docs bench notebooks
@@ -44,10 +45,10 @@ notebooks: $(VENV)/.dev
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
-$(VENV)/.package: setup.cfg | $(BIN)/python
+$(VENV)/.package: $(BUILT_FROM) | $(BIN)/python
 	$(INSTALL) -e .
 	touch $@
 
-$(VENV)/.dev: setup.cfg | $(BIN)/python
+$(VENV)/.dev: $(BUILT_FROM) | $(BIN)/python
 	$(INSTALL) -e ".[dev]"
 	touch $@ $(VENV)/.package

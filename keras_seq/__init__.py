@@ -13,6 +13,7 @@ from keras_seq import (
     optimizers,
     plots,
 )
+from keras_seq._backend.versions import show_versions
 
 __all__ = [
     "callbacks",
@@ -26,4 +27,5 @@ __all__ = [
     "models",
     "optimizers",
     "plots",
+    "show_versions",
 ]

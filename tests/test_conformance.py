@@ -37,6 +37,7 @@ def alone(model, x, y):
 #: How to make one, and how to put it in a compiled model with data.
 CASES = {
     "FusedLSTM": (lambda: ks.layers.FusedLSTM(2, return_sequences=True), around),
+    "FusedGRU": (lambda: ks.layers.FusedGRU(2, go_backwards=True), around),
     "FieldEmbedding": (
         lambda: ks.layers.FieldEmbedding([3, 3, 3], 2, l2=0.1),
         lambda it: around(it, x=IDS.astype("int32")),
@@ -45,7 +46,7 @@ CASES = {
     "KernelBank": (lambda: ks.layers.KernelBank(4, 2, differences=1), lambda it: around(adapted(it))),
     "IntervalQuantiles": (lambda: ks.layers.IntervalQuantiles(4, 1, 2), lambda it: around(adapted(it))),
     "GRDA": (lambda: ks.optimizers.GRDA(0.5, 0.001, 0.6), lambda it: around(optimizer=it)),
-    "LazyAdam": (lambda: ks.optimizers.LazyAdam(0.1, 0.8), lambda it: around(optimizer=it)),
+    "LazyAdam": (lambda: ks.optimizers.LazyAdam(0.1, 0.8, average=0.5), lambda it: around(optimizer=it)),
     "WeightedBinaryCrossentropy": (lambda: ks.losses.WeightedBinaryCrossentropy(3.0), lambda it: around(loss=it)),
     "PreciseAUC": (lambda: ks.metrics.PreciseAUC(name="area"), lambda it: around(metrics=[it])),
     "Conv1DLSTM": (
@@ -62,6 +63,7 @@ CASES = {
 #: The arguments of a quick one, and its data.
 ESTIMATORS = {
     "SignalClassifier": ({"members": ["quantiles"], "class_weight": {"b": 2}}, SIGNALS, list("ababab")),
+    "ClickClassifier": ({"members": ["search"], "kinds": {"1": "category"}}, IDS, list("ababab")),
     "SignalRegressor": ({"members": ["kernels"]}, SIGNALS, LABELS / 2),
     "SequenceClassifier": ({"members": ["narrow"], "delay": 1}, SIGNALS, SIGNALS[..., 0] > 0),
     "SequenceRegressor": ({"members": ["narrow"]}, SIGNALS, SIGNALS[..., :2]),
@@ -74,7 +76,7 @@ PARTS = [ks.layers, ks.optimizers, ks.losses, ks.metrics, ks.models]
 def test_every_class_has_a_case_and_every_name_is_documented():
     assert set(CASES) == {name for part in PARTS for name in part.__all__ if inspect.isclass(getattr(part, name))}
     assert set(ESTIMATORS) == set(ks.estimators.__all__) - {"load"}
-    for part in (getattr(ks, name) for name in ks.__all__):
+    for part in (ks, *(getattr(ks, name) for name in ks.__all__ if name != "show_versions")):
         assert [name for name in part.__all__ if not getattr(part, name).__doc__] == []
 
 

@@ -9,6 +9,7 @@ PACKAGE = ROOT / "keras_seq"
 #: Each part may import those on its own level and below.
 LEVELS = [
     {"_core"},
+    {"_native"},
     {"_backend"},
     {"layers", "optimizers", "losses", "metrics"},
     {"models", "callbacks", "data", "datasets", "distribute", "plots"},

@@ -1,12 +1,20 @@
 """Says which implementation of a layer may run."""
 
 import enum
+import importlib.util
 import inspect
+import os
+import sys
 import traceback
 
 import keras
 
+from keras_seq._backend.internals import is_compiled_by_xla
 from keras_seq._backend.tensorflow import is_backend, tf
+from keras_seq._core.types import Tensor
+from keras_seq._native import library
+
+_FLOATS = ("float32", "float16", "bfloat16")
 
 
 class Path(enum.Enum):
@@ -14,26 +22,76 @@ class Path(enum.Enum):
     PORTABLE = enum.auto()
     #: Whatever Keras would pick, which may be cuDNN.
     STOCK = enum.auto()
-    #: Our kernels for TensorFlow on a CPU.
+    #: Our XLA programs, for TensorFlow on a CPU.
     XLA = enum.auto()
+    #: The compiled kernel, for any backend on a CPU.
+    NATIVE = enum.auto()
 
 
-def choose(dtype: str) -> Path:
-    """The fastest path that suits the backend, the devices, the layer's `dtype`, and what the trace is for."""
-    if _is_being_saved():
-        return Path.PORTABLE
-    if not is_backend() or dtype not in ("float32", "float64", "float16", "bfloat16"):
-        return Path.STOCK
-    on_cpu = all(device.device_type == "CPU" for device in tf.config.list_logical_devices())
-    return Path.XLA if on_cpu else Path.STOCK
+def choose(dtype: str, native_input: Tensor = None, training: bool = False) -> Path:
+    """The fastest path that suits the backend, the devices, the layer's `dtype`, and what the trace is for.
 
-
-def _is_being_saved() -> bool:
-    """Neither Keras's export nor `tf.saved_model.save` has a public way to tell a layer that it is the caller."""
-    savers = [keras.export.ExportArchive.__module__.rpartition(".")[0] + "."]
-    if is_backend():
-        savers.append(tf.saved_model.save.__module__)
-    return any(
-        frame.f_globals.get("__name__", "").startswith(tuple(savers))
+    Neither Keras's export nor a backend's has a public way to tell a layer that it is the caller, so this reads the
+    call stack. A layer that has a native path passes its input.
+    """
+    callers = [
+        (frame.f_globals.get("__name__", ""), frame.f_code.co_name)
         for frame, _ in traceback.walk_stack(inspect.currentframe())
-    )
+    ]
+    if any(module.startswith(_savers()) for module, _ in callers):
+        return Path.PORTABLE
+    if (
+        native_input is not None
+        and dtype in _FLOATS
+        and library.is_on()
+        and _may_call_python(native_input, training, callers)
+    ):
+        return Path.NATIVE
+    return Path.XLA if is_backend() and dtype in (*_FLOATS, "float64") and _has_only_cpus() else Path.STOCK
+
+
+def threads() -> int:
+    """As many as the backend has been told to use."""
+    if keras.backend.backend() == "torch":
+        return sys.modules["torch"].get_num_threads()
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    if is_backend():
+        limits = [tf.config.threading.get_intra_op_parallelism_threads(), os.environ.get("TF_NUM_INTRAOP_THREADS")]
+    else:
+        limits = [os.environ.get("PJRT_NPROC"), os.environ.get("NPROC")]
+    return min(cores, next((int(limit) for limit in limits if str(limit).isdigit() and int(limit or 0)), cores))
+
+
+def _savers() -> tuple[str, ...]:
+    keras_export = keras.export.ExportArchive.__module__.rpartition(".")[0] + "."
+    others = ("jax._src.export", "jax.experimental.jax2tf", "tensorflow.lite.", "tf2onnx.")
+    return keras_export, *others, *([tf.saved_model.save.__module__] if is_backend() else [])
+
+
+def _has_only_cpus() -> bool:
+    return all(device.device_type == "CPU" for device in tf.config.list_logical_devices())
+
+
+def _may_call_python(tensor: Tensor, training: bool, callers: list[tuple[str, str]]) -> bool:
+    """Whether the tensor is on this process's CPU, in a computation that is run here and will be kept nowhere."""
+    backend = keras.backend.backend()
+    if backend == "torch":
+        torch = sys.modules["torch"]
+        is_traced = torch.jit.is_tracing() or torch.compiler.is_compiling()
+        is_transformed = any(module.startswith(("torch._functorch", "torch.fx")) for module, _ in callers)
+        return tensor.device.type == "cpu" and not is_traced and not is_transformed
+    if backend == "jax":
+        jax = sys.modules["jax"]
+        is_symbolic = not all(isinstance(size, int) for size in tensor.shape)
+        is_forward_mode = any(module == jax.jvp.__module__ and name == "jvp" for module, name in callers)
+        has_callbacks = importlib.util.find_spec("jax.experimental.buffer_callback") is not None
+        is_local = jax.default_backend() == "cpu" and jax.device_count() == 1
+        return is_local and has_callbacks and not is_symbolic and not is_forward_mode
+    if not is_backend() or not _has_only_cpus() or tf.distribute.has_strategy():
+        return False
+    if tf.executing_eagerly():
+        return True
+    # Of a user's own graphs, one that predicts may later be converted, and so may any that is asked for by name.
+    is_run_by_keras = any(module == keras.Model.fit.__module__ for module, _ in callers)
+    is_handed_out = any(name == "get_concrete_function" for _, name in callers)
+    return (training or is_run_by_keras) and not is_handed_out and not is_compiled_by_xla()

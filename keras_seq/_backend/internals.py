@@ -113,3 +113,16 @@ def global_seed_generator(make: bool = False) -> Any:
     """The `SeedGenerator` that `keras.random` uses when given none. Making it draws from Python's generator."""
     module = sys.modules[keras.random.SeedGenerator.__module__]
     return module.global_seed_generator() if make else module.global_state.get_global_attribute("global_seed_generator")
+
+
+def is_compiled_by_xla() -> bool:
+    """Whether the graph that TensorFlow is tracing lies inside one with `jit_compile=True`. Nothing public tells."""
+    graph = tf.compat.v1.get_default_graph()
+    while graph is not None:
+        context = graph._get_control_flow_context()
+        while context is not None:
+            if context.IsXLAContext():
+                return True
+            context = context.outer_context
+        graph = getattr(graph, "outer_graph", None)
+    return False

@@ -68,8 +68,13 @@ def undisturbed(evaluator: keras.callbacks.Callback, data: Data) -> Iterator[Non
     """Lets a block evaluate on `data`, with the weights that `fit` validates, and leave no trace in the run."""
     model, averages = evaluator.model, []
     swaps = [each for each in fellow_callbacks(evaluator) if isinstance(each, keras.callbacks.SwapEMAWeights)]
-    if swaps and not any(map(internals.has_swapped, swaps)):
+    if swaps:
         averages = [pair for each in inner_optimizers(model.optimizer) for pair in internals.averages_of(each)]
+    if any(map(internals.has_swapped, swaps)):
+        # On JAX an average may now be the very array of its weight, which `evaluate` is going to delete.
+        for _, average in averages:
+            average.assign(values_of([average])[0])
+        averages = []
     # Recurrent layers draw their masks of dropout also when they do not use them.
     variables = [*model.metrics_variables, *seed_variables(model), *recurrent_states(model), *(v for v, _ in averages)]
     values = values_of(variables)

@@ -1,9 +1,11 @@
 """Layers for any Keras model."""
 
+from keras_seq.layers._fuse import fuse
 from keras_seq.layers.field_embedding import FieldEmbedding
+from keras_seq.layers.fused_gru import FusedGRU
 from keras_seq.layers.fused_lstm import FusedLSTM
 from keras_seq.layers.gated_interactions import GatedInteractions
 from keras_seq.layers.interval_quantiles import IntervalQuantiles
 from keras_seq.layers.kernel_bank import KernelBank
 
-__all__ = ["FieldEmbedding", "FusedLSTM", "GatedInteractions", "IntervalQuantiles", "KernelBank"]
+__all__ = ["FieldEmbedding", "FusedGRU", "FusedLSTM", "GatedInteractions", "IntervalQuantiles", "KernelBank", "fuse"]

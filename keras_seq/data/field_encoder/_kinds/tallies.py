@@ -33,6 +33,11 @@ class _Scalars(Tally):
             return [number]
         return [number, _named(code, "code")]
 
+    def _question(self, num_bins: int) -> None:
+        """Among codes with leading zeros, such as postal ones, a few with letters are no surprise."""
+        if self.rows["fraction"] or not self.rows["code"]:
+            super()._question(num_bins)
+
     def _may_forget_text(self, size: int) -> bool:
         return bool(self.rows["fraction"]) and super()._may_forget_text(size)
 

@@ -1,0 +1,252 @@
+// LSTM and GRU on a CPU, forward and backward, behind a C interface that `library.py` calls.
+//
+// It links against neither Python nor a framework. `recurrence.h` is compiled once for each vector width, and the
+// caller picks one that `keras_seq_lanes` allows. Each thread takes a fixed share of the batch through all the steps,
+// and the shares' gradients are summed in order, so every run gives the same bits.
+
+#include <algorithm>
+#include <cstdint>
+#include <cstring>
+#include <functional>
+#include <memory>
+#include <new>
+#include <thread>
+#include <vector>
+
+#if defined(__x86_64__)
+#include <xmmintrin.h>
+#endif
+
+using Size = std::int64_t;
+
+// All arrays are contiguous, and shaped as in Keras. `library.py` repeats this layout.
+struct Problem {
+    Size batch, steps, features, units;
+    Size is_gru, reverse, threads, lanes;
+    const float* x;
+    const std::uint8_t* mask;  // Null if every step counts. A masked step keeps the state.
+    const float *kernel, *recurrent, *bias;
+    float* tape;  // What the backward pass needs, aligned to 64 bytes. Null for a prediction.
+    // Forward: the initial state, which becomes the final one, and `h` at each step, if wanted.
+    // Backward: the gradients of the final state, which become those of the initial one, and those of the outputs.
+    float *h, *c, *outputs;
+    float *d_x, *d_kernel, *d_recurrent, *d_bias;
+};
+
+namespace {
+
+Size rounded_up(Size size, Size step) { return (size + step - 1) / step * step; }
+
+// Zeros, aligned for any vector.
+class Buffer {
+  public:
+    explicit Buffer(Size size) : storage_(new float[size + 16]()) {}
+    float* data() const { return storage_.get() + (-reinterpret_cast<std::uintptr_t>(storage_.get()) % 64) / 4; }
+
+  private:
+    std::unique_ptr<float[]> storage_;
+};
+
+// Gradients that fade over many steps become subnormal, which x86 handles a hundred times more slowly.
+class FlushToZero {
+#if defined(__x86_64__)
+  public:
+    FlushToZero() : saved_(_mm_getcsr()) { _mm_setcsr(saved_ | 0x8040); }
+    ~FlushToZero() { _mm_setcsr(saved_); }
+
+  private:
+    unsigned saved_;
+#endif
+};
+
+// The rows times steps in one product for the weights' gradient, whose operands should stay in the cache.
+constexpr Size kDepth = 128;
+
+// Sizes in floats. Units come in blocks of one vector, and a block's four gates lie side by side.
+struct Layout {
+    explicit Layout(const Problem& p)
+        : chunk(std::max<Size>(1, kDepth * p.threads / std::max<Size>(1, p.batch))),
+          padded(rounded_up(p.units, p.lanes)),
+          blocks(padded / p.lanes),
+          inputs(p.units + p.features),
+          joined(rounded_up(inputs + 1, p.lanes)),
+          per_row((p.steps + 1) * (joined + padded) + p.steps * 4 * padded) {}
+    Size chunk;  // The steps whose gradient of the weights is one product.
+    Size padded, blocks;
+    Size inputs;   // Of [h, x].
+    Size joined;   // Of [h, x, 1], padded.
+    Size per_row;  // Of the tape.
+};
+
+// One thread's rows of the batch, and its memory.
+struct Share {
+    Size first, rows;
+    const float* weights;
+    float *scratch, *d_weights;
+};
+
+// The weight from entry `k` of [h, x, 1] to `gate` of the first unit, or null where there is none. A GRU has the gates
+// (candidate from x, update, reset, candidate from h), so that those which x feeds, and those which h feeds, are adjacent.
+template <typename Float>
+Float* weights_at(const Problem& p, Float* kernel, Float* recurrent, Size k, int gate) {
+    const bool from_h = k < p.units;
+    Float* row = from_h ? recurrent : kernel;
+    row += (from_h ? k : k - p.units) * (p.is_gru ? 3 : 4) * p.units;
+    if (!p.is_gru) return row + gate * p.units;
+    return gate == (from_h ? 0 : 3) ? nullptr : row + (gate + 2) % 3 * p.units;
+}
+
+// A GRU has a row of biases for x, and one for h. `side` is 0 or 1.
+template <typename Float>
+Float* bias_at(const Problem& p, Float* bias, int side, int gate) {
+    if (!p.is_gru) return side ? nullptr : bias + gate * p.units;
+    return gate == (side ? 0 : 3) ? nullptr : bias + (3 * side + (gate + 2) % 3) * p.units;
+}
+
+// Where a weight is in the order (block, entry of [h, x, 1], gate, lane).
+Size packed_at(const Problem& p, const Layout& l, Size block, Size k, int gate) {
+    return ((block * (l.inputs + 1) + k) * 4 + gate) * p.lanes;
+}
+
+Size packed_size(const Layout& l) { return (l.inputs + 1) * 4 * l.padded; }
+
+void pack(const Problem& p, const Layout& l, float* packed) {
+    for (Size block = 0; block < l.blocks; ++block) {
+        const Size unit = block * p.lanes, count = std::min(p.lanes, p.units - unit);
+        for (int gate = 0; gate < 4; ++gate) {
+            for (Size k = 0; k < l.inputs; ++k)
+                if (const float* from = weights_at(p, p.kernel, p.recurrent, k, gate))
+                    std::copy_n(from + unit, count, packed + packed_at(p, l, block, k, gate));
+            float* to = packed + packed_at(p, l, block, l.inputs, gate);
+            for (int side = 0; side < 2; ++side)
+                if (const float* from = bias_at(p, p.bias, side, gate))
+                    for (Size lane = 0; lane < count; ++lane) to[lane] += from[unit + lane];
+        }
+    }
+}
+
+void unpack(const Problem& p, const Layout& l, const float* packed) {
+    for (Size block = 0; block < l.blocks; ++block) {
+        const Size unit = block * p.lanes, count = std::min(p.lanes, p.units - unit);
+        for (int gate = 0; gate < 4; ++gate) {
+            for (Size k = 0; k < l.inputs; ++k)
+                if (float* to = weights_at(p, p.d_kernel, p.d_recurrent, k, gate))
+                    std::copy_n(packed + packed_at(p, l, block, k, gate), count, to + unit);
+            for (int side = 0; side < 2; ++side)
+                if (float* to = bias_at(p, p.d_bias, side, gate))
+                    std::copy_n(packed + packed_at(p, l, block, l.inputs, gate), count, to + unit);
+        }
+    }
+}
+
+// In the order (panel of four vectors of [h, x], block, gate, lane, entry of the panel).
+void pack_transposed(const Problem& p, const Layout& l, float* packed) {
+    const Size panel = 4 * p.lanes;
+    for (Size k = 0; k < l.inputs; ++k) {
+        float* column = packed + k / panel * panel * 4 * l.padded + k % panel;
+        for (int gate = 0; gate < 4; ++gate)
+            if (const float* from = weights_at(p, p.kernel, p.recurrent, k, gate))
+                for (Size unit = 0; unit < p.units; unit += p.lanes)
+                    for (Size lane = 0; lane < std::min(p.lanes, p.units - unit); ++lane)
+                        column[(4 * unit + gate * p.lanes + lane) * panel] = from[unit + lane];
+    }
+}
+
+namespace portable {
+constexpr int kLanes = 4, kRows = 2;
+#include "recurrence.h"
+}
+
+#if defined(__x86_64__)
+#if defined(__clang__)
+#pragma clang attribute push(__attribute__((target("avx2,fma"))), apply_to = function)
+#else
+#pragma GCC push_options
+#pragma GCC target("avx2,fma")
+#endif
+namespace avx2 {
+constexpr int kLanes = 8, kRows = 3;
+#include "recurrence.h"
+}
+#if defined(__clang__)
+#pragma clang attribute pop
+#pragma clang attribute push(__attribute__((target("avx512f,fma"), min_vector_width(512))), apply_to = function)
+#else
+#pragma GCC target("avx512f,fma")
+#endif
+namespace avx512 {
+constexpr int kLanes = 16, kRows = 6;
+#include "recurrence.h"
+}
+#if defined(__clang__)
+#pragma clang attribute pop
+#else
+#pragma GCC pop_options
+#endif
+#else
+namespace avx2 = portable;
+namespace avx512 = portable;
+#endif
+
+void work(const Problem& p, bool backward, Share share) {
+    [[maybe_unused]] const FlushToZero flush;
+    (p.lanes == 16 ? avx512::run : p.lanes == 8 ? avx2::run : portable::run)(p, Layout(p), share, backward);
+}
+
+void solve(const Problem& p, bool backward) {
+    const Layout l(p);
+    const Size most = (p.batch + p.threads - 1) / p.threads, sums = backward ? packed_size(l) : 0;
+    const Size scratch = most * (backward ? l.joined + l.padded * (1 + 4 * l.chunk) : 2 * (l.joined + l.padded));
+    const Size slice = rounded_up(scratch + sums, 16);
+    const Buffer weights(backward ? rounded_up(l.inputs, 4 * p.lanes) * 4 * l.padded : packed_size(l));
+    const Buffer memory(p.threads * slice);
+    (backward ? pack_transposed : pack)(p, l, weights.data());
+
+    std::vector<std::thread> threads;
+    threads.reserve(p.threads);
+    for (Size i = p.threads - 1; i >= 0; --i) {
+        const Size first = p.batch * i / p.threads, rows = p.batch * (i + 1) / p.threads - first;
+        const Share share{first, rows, weights.data(), memory.data() + i * slice + sums, memory.data() + i * slice};
+        bool is_started = false;
+        try {
+            if (i) threads.emplace_back(work, std::cref(p), backward, share);
+            is_started = i > 0;
+        } catch (const std::exception&) {
+            // With no thread to be had, this one does the share.
+        }
+        if (!is_started) work(p, backward, share);
+    }
+    for (std::thread& thread : threads) thread.join();
+
+    if (!backward) return;
+    float* total = memory.data();
+    for (Size i = 1; i < p.threads; ++i)
+        for (Size j = 0; j < sums; ++j) total[j] += total[i * slice + j];
+    unpack(p, l, total);
+}
+
+}  // namespace
+
+extern "C" {
+
+// The floats in the widest vector that this processor has.
+Size keras_seq_lanes() {
+#if defined(__x86_64__)
+    if (__builtin_cpu_supports("avx512f")) return 16;
+    if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) return 8;
+#endif
+    return 4;
+}
+
+Size keras_seq_tape_size(const Problem* p) { return p->batch * Layout(*p).per_row; }
+
+// Returns 0, or 1 if there is not enough memory.
+Size keras_seq_run(const Problem* p, Size backward) {
+    try {
+        solve(*p, backward);
+    } catch (const std::bad_alloc&) {
+        return 1;
+    }
+    return 0;
+}
+}

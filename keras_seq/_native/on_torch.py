@@ -1,0 +1,54 @@
+"""The kernel as a differentiable PyTorch function."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from keras_seq._core.types import Tensor
+from keras_seq._native import reference
+from keras_seq._native.library import Options, Recurrence
+
+
+def run(options: Options, training: bool, *operands: Tensor) -> list[Tensor]:
+    record = torch.is_grad_enabled() and any(each.requires_grad for each in operands)
+    return list(_Function.apply(Recurrence(options), record, *operands))
+
+
+class _Function(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        context: Any,
+        recurrence: Recurrence,
+        record: bool,
+        x: Tensor,
+        mask: Tensor,
+        h: Tensor,
+        c: Tensor,
+        *weights: Tensor,
+    ) -> tuple[Tensor, ...]:
+        *results, context.ticket = recurrence.forward(record, *_arrays([x, mask, h, c, *weights]))
+        context.recurrence = recurrence
+        context.save_for_backward(x, mask, h, c, *weights)
+        return tuple(map(torch.from_numpy, results))
+
+    @staticmethod
+    def backward(context: Any, *upstream: Tensor) -> tuple[Tensor, ...]:
+        operands, needed = context.saved_tensors, context.needs_input_grad[2:]
+        if not torch.is_grad_enabled():
+            gradients = context.recurrence.backward(context.ticket, *_arrays([*upstream, *operands]))
+            d_x, *others = map(torch.from_numpy, gradients)
+            return None, None, d_x, None, *others
+        # The caller is going to differentiate the gradient. Views keep apart two operands that are one tensor.
+        operands = [each.view_as(each) for each in operands]
+        results = reference.recurrence(context.recurrence.options, *operands)
+        total = [(result, given) for result, given in zip(results, upstream, strict=True) if result.requires_grad]
+        wanted = [each for each, is_needed in zip(operands, needed, strict=True) if is_needed]
+        outputs, weights = zip(*total, strict=True)
+        found = iter(torch.autograd.grad(outputs, wanted, weights, create_graph=True, allow_unused=True))
+        return None, None, *(next(found) if is_needed else None for is_needed in needed)
+
+
+def _arrays(tensors: Sequence[Tensor]) -> list[np.ndarray]:
+    return [each.detach().numpy() for each in tensors]

@@ -1,0 +1,16 @@
+"""Builds the native kernel where there is a C++ compiler. Everything else about the package is in setup.cfg."""
+
+from setuptools import Extension, setup
+
+KERNEL = Extension(
+    "keras_seq._native._kernel",
+    ["keras_seq/_native/kernel.cpp"],
+    depends=["keras_seq/_native/recurrence.h"],
+    extra_compile_args=["-std=c++17", "-O3", "-g0", "-ffp-contract=fast", "-pthread"],
+    extra_link_args=["-pthread"],
+    # It is loaded through ctypes and uses nothing of Python's, so one build serves every version.
+    py_limited_api=True,
+    optional=True,
+)
+
+setup(ext_modules=[KERNEL], options={"bdist_wheel": {"py_limited_api": "cp311"}})

@@ -1,0 +1,62 @@
+"""LSTM and GRU in float64 NumPy, with gradients by complex steps. With no framework, a sanitizer can run it."""
+
+import numpy as np
+
+
+def operands(rng, is_gru, batch, steps, features, units, masked):
+    width = units * (3 if is_gru else 4)
+    shapes = [
+        (batch, steps, features),
+        (batch, units),
+        (batch, 0 if is_gru else units),
+        (features, width),
+        (units, width),
+    ]
+    x, h, c, kernel, recurrent, bias = (rng.normal(size=shape) for shape in [*shapes, (2, width) if is_gru else width])
+    mask = rng.random((batch, steps if masked else 0)) < 0.7
+    floats = [x, h / 2, c, kernel / np.sqrt(features), recurrent / np.sqrt(units), bias / 2]
+    x, *others = (each.astype("float32") for each in floats)
+    return [x, mask, *others]
+
+
+def sigmoid(x):
+    return (1 + np.tanh(x / 2)) / 2
+
+
+def expected(options, x, mask, h, c, kernel, recurrent, bias):
+    outputs = []
+    for t in range(x.shape[1])[:: -1 if options.reverse else 1]:
+        if options.is_gru:
+            (z, r, n), (hz, hr, hn) = (
+                np.split(x[:, t] @ kernel + bias[0], 3, 1),
+                np.split(h @ recurrent + bias[1], 3, 1),
+            )
+            update = sigmoid(z + hz)
+            new_h, new_c = update * h + (1 - update) * np.tanh(n + sigmoid(r + hr) * hn), c
+        else:
+            i, f, g, o = np.split(x[:, t] @ kernel + h @ recurrent + bias, 4, 1)
+            new_c = sigmoid(f) * c + sigmoid(i) * np.tanh(g)
+            new_h = sigmoid(o) * np.tanh(new_c)
+        live = mask[:, t, None] if mask.size else True
+        h, c = np.where(live, new_h, h), np.where(live, new_c, c)
+        outputs.append(h)
+    return [np.stack(outputs, 1)[:, : None if options.sequences else 0], h, c]
+
+
+def check(recurrence, arrays, rng):
+    """Each gradient is compared along a random direction."""
+    *results, ticket = recurrence.forward(True, *arrays)
+    exact = [each.astype("float64") if each.dtype != bool else each for each in arrays]
+    for found, unrecorded, wanted in zip(
+        results, recurrence.forward(False, *arrays), expected(recurrence.options, *exact), strict=False
+    ):
+        np.testing.assert_allclose(found, wanted, atol=1e-5)
+        np.testing.assert_array_equal(found, unrecorded)
+    upstream = [rng.normal(size=each.shape).astype("float32") for each in results]
+    gradients = recurrence.backward(ticket, *upstream, *arrays)
+    for place, gradient in zip([0, 2, 3, 4, 5, 6], gradients, strict=True):
+        direction = rng.normal(size=gradient.shape)
+        moved = [each + 1e-20j * direction if i == place else each for i, each in enumerate(exact)]
+        pairs = zip(expected(recurrence.options, *moved), upstream, strict=True)
+        slope = sum((result.imag * weights).sum() for result, weights in pairs) * 1e20
+        assert abs((gradient * direction).sum() - slope) <= 2e-5 * (1 + np.linalg.norm(gradient)), place
