@@ -7,7 +7,7 @@ ON_JAX := KERAS_BACKEND=jax JAX_COMPILATION_CACHE_DIR=$(abspath $(VENV))/jax-cac
 
 # Most of the dependencies' modules are never imported, so bytecode is written on first use and not on install.
 INSTALL := $(BIN)/pip install -q --no-compile
-BUILT_FROM := setup.cfg setup.py keras_seq/_native/kernel.cpp keras_seq/_native/recurrence.h
+BUILT_FROM := setup.cfg setup.py keras_seq/_native/cpp/kernel.cpp keras_seq/_native/cpp/recurrence.h
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test thorough quick lint docs bench notebooks
@@ -17,6 +17,7 @@ demo: $(VENV)/.package
 
 test: $(VENV)/.dev
 	KERAS_BACKEND=tensorflow $(PYTEST) -m "not thorough"
+	KERAS_SEQ_NATIVE=0 KERAS_BACKEND=tensorflow $(PYTEST) -m "not thorough" tests/layers/test_recurrent.py
 	$(ON_JAX) $(PYTEST) -m "portable and not slow and not thorough"
 	KERAS_BACKEND=torch $(PYTEST) -m "portable and not slow and not thorough"
 

@@ -2,10 +2,11 @@
 
 from setuptools import Extension, setup
 
+# It lies in a folder that is no package, so that nothing tries to import it.
 KERNEL = Extension(
-    "keras_seq._native._kernel",
-    ["keras_seq/_native/kernel.cpp"],
-    depends=["keras_seq/_native/recurrence.h"],
+    "keras_seq._native.cpp._kernel",
+    ["keras_seq/_native/cpp/kernel.cpp"],
+    depends=["keras_seq/_native/cpp/recurrence.h"],
     extra_compile_args=["-std=c++17", "-O3", "-g0", "-ffp-contract=fast", "-pthread"],
     extra_link_args=["-pthread"],
     # It is loaded through ctypes and uses nothing of Python's, so one build serves every version.

@@ -45,3 +45,10 @@ def test_labels_are_drawn_as_steps_with_the_wrong_frames_marked():
     figure.savefig(io.BytesIO())
     (panel,) = ks.plots.predictions([0, -1, 1], [[0.9, 0.1], [0.8, 0.2], [0.7, 0.3]]).axes
     assert panel.lines[2].get_xdata().tolist() == [2]
+
+
+def test_interactions_as_the_command_line_writes_them():
+    table = pd.DataFrame({"fields": ["site x hour", "'=a x site", "site x hour x =a"], "gate": [0.5, 0.0, 1.0]})
+    (panel, _) = ks.plots.interactions(table).axes
+    assert panel.get_title() == "1 of 2 pairs kept"
+    assert [label.get_text() for label in panel.get_xticklabels()] == ["site", "hour", "=a"]

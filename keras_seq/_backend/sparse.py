@@ -1,16 +1,87 @@
-"""Gradients that cover only some rows of a variable. Only TensorFlow has them."""
+"""Gradients that cover only some rows of a variable.
+
+TensorFlow has them by itself. On JAX and PyTorch, Keras's optimizers cannot take them, so they are made only within
+`row_gradients`, for variables whose optimizer can.
+"""
+
+import contextlib
+import contextvars
+import sys
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 import keras
+from keras import ops
 
 from keras_seq._backend.tensorflow import is_backend, tf
-from keras_seq._core.types import Tensor
+from keras_seq._core.types import Nest, Tensor
+
+
+class Rows(NamedTuple):
+    """A gradient's rows and their numbers. Should a number be there twice, each has the whole gradient of that row."""
+
+    values: Tensor
+    indices: Tensor
+
+
+#: By a variable's `id`, the pieces of its gradient that JAX's backward pass has reached so far.
+_pieces: contextvars.ContextVar[dict[int, list[Rows]] | None] = contextvars.ContextVar("pieces", default=None)
+
+
+@contextlib.contextmanager
+def row_gradients(variables: Iterable[keras.Variable]) -> Iterator[None]:
+    """Wraps a training step in which these variables are read through `take_rows` alone, and updated by `rows_of`."""
+    token = _pieces.set({id(variable): [] for variable in variables})
+    try:
+        yield
+    finally:
+        _pieces.reset(token)
 
 
 def take_rows(variable: Tensor, ids: Tensor) -> Tensor:
-    """`variable[ids]`. On TensorFlow this neither copies the variable nor gives it a dense gradient."""
-    if not is_backend():
-        return keras.ops.take(variable, ids, axis=0)
-    return tf.gather(variable.value if isinstance(variable, keras.Variable) else variable, ids)
+    """`variable[ids]`, for ids that are in range. Where it can, this gives the variable no dense gradient."""
+    if is_backend():
+        return tf.gather(variable.value if isinstance(variable, keras.Variable) else variable, ids)
+    table, ids, pieces = ops.convert_to_tensor(variable), ops.convert_to_tensor(ids), _pieces_of(variable)
+    if keras.backend.backend() == "torch":
+        return sys.modules["torch"].nn.functional.embedding(ids, table, sparse=pieces is not None)
+    if pieces is None:
+        return ops.take(table, ids, axis=0)
+
+    def note(ids: Tensor, upstream: Tensor) -> Nest:
+        # JAX has no sparse gradient to return. It puts zeros in its place, which nothing uses, so XLA drops them.
+        pieces.append(Rows(upstream.reshape(-1, upstream.shape[-1]), ids.ravel()))
+        return None, None
+
+    take = sys.modules["jax"].custom_vjp(lambda table, ids: table[ids])
+    take.defvjp(lambda table, ids: (table[ids], ids), note)
+    return take(table, ids)
+
+
+def _pieces_of(variable: Tensor) -> list[Rows] | None:
+    return (_pieces.get() or {}).get(id(variable))
+
+
+def rows_of(gradient: Tensor, variable: keras.Variable) -> Rows | None:
+    """Within `row_gradients`, the rows that `gradient` stands for. None if it is an ordinary one."""
+    if (pieces := _pieces_of(variable)) is None:
+        return None
+    if keras.backend.backend() == "torch":
+        indices, places = sys.modules["torch"].unique(gradient._indices()[0], return_inverse=True)
+        values = gradient._values()
+        return Rows(values.new_zeros((len(indices), values.shape[1])).index_add_(0, places, values), indices)
+    values, indices = (ops.concatenate(part) for part in zip(*pieces, strict=True))
+    # Shapes are fixed, so repeats stay. One place stands for each row, and this finds it sooner than a sort.
+    places = ops.zeros(variable.shape[:1], "int32").at[indices].max(ops.arange(len(indices), dtype="int32"))[indices]
+    return Rows(ops.segment_sum(values, places, len(indices))[places], indices)
+
+
+def put_rows(variable: keras.Variable, rows: Rows) -> None:
+    """On JAX or PyTorch, replaces rows without copying the others."""
+    if keras.backend.backend() == "torch":
+        variable.value.data.index_copy_(0, rows.indices, rows.values)
+    else:
+        variable.assign(variable.value.at[rows.indices].set(rows.values))
 
 
 def is_sparse(gradient: Tensor) -> bool:

@@ -37,7 +37,7 @@ def is_on() -> bool:
 @functools.cache
 def built() -> ctypes.CDLL | None:
     """The kernel, or None if the install could not compile it."""
-    paths = (Path(__file__).with_name(f"_kernel{suffix}") for suffix in EXTENSION_SUFFIXES)
+    paths = (Path(__file__).parent / f"cpp/_kernel{suffix}" for suffix in EXTENSION_SUFFIXES)
     return next((opened(path) for path in paths if path.exists()), None)
 
 

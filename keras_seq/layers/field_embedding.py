@@ -61,7 +61,7 @@ class FieldEmbedding(keras.Layer):
         shape = (self._layout.rows, self.embedding_dim)
         self.embeddings = self.add_weight(shape, self.embeddings_initializer, name="embeddings", autocast=False)
 
-    def call(self, ids: Tensor, training: bool = False) -> Tensor:
+    def call(self, ids: Tensor, *, training: bool = False) -> Tensor:
         layout = self._layout
         vectors = self._rows(ids, np.arange(len(layout.fields))) if layout.are_ids else self._sums(ids)
         if self.l2:
@@ -113,7 +113,7 @@ class FieldEmbedding(keras.Layer):
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return input_shape[0], len(self.field_sizes), self.embedding_dim
 
-    def compute_output_spec(self, ids: Tensor, training: bool = False) -> Tensor:
+    def compute_output_spec(self, ids: Tensor, *, training: bool = False) -> Tensor:
         return keras.KerasTensor(self.compute_output_shape(ids.shape), self.compute_dtype)
 
     def get_config(self) -> Config:

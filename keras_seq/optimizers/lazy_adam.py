@@ -17,9 +17,10 @@ from keras_seq._core.types import Config, LearningRate, Tensor
 class LazyAdam(SparseValueClipping, keras.optimizers.Optimizer):
     """Adam that touches only the rows in a sparse gradient, so a step's cost does not grow with the table.
 
-    It equals Adam on dense gradients, and only TensorFlow has sparse ones. Repeated rows are summed before any
-    clipping. `global_clipnorm` and `gradient_accumulation_steps` make gradients dense. With `table_l2` or `average`,
-    a table's row whose gradient is all 0 counts as untouched, so that every backend gives the same numbers.
+    It equals Adam on dense gradients. Sparse ones come from any embedding on TensorFlow, and from our click models on
+    every backend. Repeated rows are summed before any clipping. `global_clipnorm` and `gradient_accumulation_steps`
+    make gradients dense, and on JAX and PyTorch so do all clipping and loss scaling. With `table_l2` or `average`, a
+    table's row whose gradient is all 0 counts as untouched, so that dense and sparse gradients give the same numbers.
 
     Args:
         learning_rate: A number or a schedule.
@@ -94,6 +95,11 @@ class LazyAdam(SparseValueClipping, keras.optimizers.Optimizer):
         t = ops.cast(self.iterations + 1, dtype)
         first, second = (1 - ops.power(ops.cast(beta, dtype), t) for beta in (self.beta_1, self.beta_2))
         rate = ops.cast(learning_rate, dtype) * ops.sqrt(second) / first
+        if found := sparse.rows_of(gradient, variable):
+            old = {name: ops.convert_to_tensor(each)[found.indices] for name, each in state.items()}
+            for name, value in self._moved(found.values, rate, old).items():
+                sparse.put_rows(state[name], sparse.Rows(value, found.indices))
+            return
         if sparse.is_sparse(gradient):
             from keras_seq.optimizers import _rows_tensorflow as rows
 

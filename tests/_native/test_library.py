@@ -133,6 +133,6 @@ def test_under_sanitizers(compiler, tmp_path):
     path, runtime = tmp_path / "kernel.so", "libasan.so" if compiler == "g++" else "libclang_rt.asan-x86_64.so"
     flags = ["-std=c++17", "-O0", "-Wall", "-Werror", "-shared", "-fPIC", "-pthread", "-fno-sanitize-recover=all"]
     flags += ["-fsanitize=address,undefined", *(["-shared-libsan"] if compiler == "clang++" else [])]
-    subprocess.run([compiler, *flags, ROOT / "keras_seq/_native/kernel.cpp", "-o", path], check=True)
+    subprocess.run([compiler, *flags, ROOT / "keras_seq/_native/cpp/kernel.cpp", "-o", path], check=True)
     preload = subprocess.check_output([compiler, f"-print-file-name={runtime}"], text=True).strip()
     assert int(alone(SWEEP.format(path=str(path)), LD_PRELOAD=preload, ASAN_OPTIONS="detect_leaks=0")) >= 64

@@ -1,6 +1,7 @@
 """Each command on real data: killed, resumed, and asked to predict."""
 
 import json
+from unittest import mock
 
 import keras
 import numpy as np
@@ -9,6 +10,7 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 import keras_seq as ks
+from keras_seq.cli._commands import ctr
 from tests.cli.commands import killed_and_resumed, predictions, refusal, run
 from tests.helpers import run_python, thorough
 
@@ -101,7 +103,15 @@ def test_ctr(real_data, tmp_path, capsys):
     frame[2048:].drop(columns="y").to_csv(tmp_path / "new.csv", index=False)
     auc = roc_auc_score(frame["y"][2048:], predictions(directory, tmp_path / "new.csv")["probability"])
     assert auc == pytest.approx(json.loads((directory / "results.json").read_text())["auc"], abs=1e-4)
+    assert auc == pytest.approx(pd.read_csv(directory / "history.csv")["val_auc"].max(), abs=1e-4)
     assert auc > 0.7
+
+
+@pytest.mark.parametrize("auc", [0.4, 0.6])
+def test_ctr_says_when_the_search_was_better(auc, tmp_path, capsys):
+    search = mock.Mock(**{"evaluate.return_value": {"auc": 0.5}, "save.side_effect": lambda path: path.touch()})
+    ctr._judge({"auc": auc}, search, "validation", tmp_path)
+    assert ("0.4000 against 0.5000" in capsys.readouterr().out) == (tmp_path / "search.keras").exists() == (auc < 0.5)
 
 
 def test_network(real_data, tmp_path, capsys, train):

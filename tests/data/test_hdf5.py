@@ -69,7 +69,7 @@ def test_resumes_exactly(table, shuffle):
 
 @given(st.integers(1, 6000), st.integers(1, 5), st.floats(0, 0.999), st.integers(50, 3000))
 def test_any_start_and_step_give_the_same_order(tmp_path_factory, rows, window_blocks, share, step):
-    source = hdf5._Table(write(tmp_path_factory.mktemp("table") / "t.h5", rows))
+    source = hdf5.EncodedTable(write(tmp_path_factory.mktemp("table") / "t.h5", rows))
     source.window_blocks, start = window_blocks, int(share * rows)
     (whole,) = [ids[:, 0].tolist() for ids, _ in source.read(np.random.RandomState(0), 0, rows)]
     assert sorted(whole) == list(range(rows))
@@ -78,7 +78,7 @@ def test_any_start_and_step_give_the_same_order(tmp_path_factory, rows, window_b
 
 
 def test_a_late_start_reads_one_window(table, monkeypatch):
-    source, loads = hdf5._Table(table), []
+    source, loads = hdf5.EncodedTable(table), []
     load = source._load
     monkeypatch.setattr(source, "_load", lambda firsts, length: loads.append(firsts) or load(firsts, length))
     assert len(list(source.read(np.random.RandomState(0), 4990, 10))) == 1

@@ -67,3 +67,30 @@ def test_other_rows_stay_as_they_are(options):
     steps = [rows(GRADIENTS[0, :1], [0]), rows(GRADIENTS[1, :1], [1])]
     once, twice = after(LazyAdam(0.1, **options), steps[:1]), after(LazyAdam(0.1, **options), steps)
     assert (once == twice).all(axis=1).tolist() == [True, False, True]
+
+
+def sparsely(gradient):
+    if keras.backend.backend() != "tensorflow":
+        return ops.convert_to_tensor(gradient)
+    touched = np.flatnonzero(gradient.any(axis=1))
+    return rows(gradient[touched], touched)
+
+
+def test_the_average_is_that_of_every_step_though_rows_are_skipped():
+    table, optimizer = keras.Variable(np.ones((3, 2), "float32"), name="embeddings"), LazyAdam(0.1, average=0.7)
+    average = np.ones((3, 2))
+    for gradient, touched in zip(GRADIENTS, [[1, 1, 0], [1, 0, 0], [1, 0, 1], [1, 1, 0]], strict=True):
+        optimizer.apply([sparsely(gradient * np.float32(touched)[:, None])], [table])
+        average = 0.7 * average + 0.3 * numpy(table)
+    for _ in range(2):
+        optimizer.finalize_variable_values([table])
+        np.testing.assert_allclose(numpy(table), average, atol=1e-6)
+
+
+def test_the_penalty_weighs_a_rare_row_as_much_as_a_common_one():
+    """Rows that occur in every step, every second and every fourth are each pulled toward 1."""
+    table, every = keras.Variable(np.zeros((3, 2), "float32"), name="embeddings"), np.array([[1], [2], [4]])
+    optimizer = LazyAdam(0.2, beta_1=0.5, table_l2=0.5)
+    for step in range(1, 49):
+        optimizer.apply([sparsely(np.float32((numpy(table) - 1) * (step % every == 0)))], [table])
+    np.testing.assert_allclose(numpy(table)[:, :1], 1 / (1 + 0.5 * every), atol=0.01)

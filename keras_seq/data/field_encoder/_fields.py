@@ -234,7 +234,10 @@ class Hashed(Field):
         cells.check_exact(self.name, values, rows)
         text = cells.as_text(self.name, values)
         buckets = (cells.hashes(text) % np.uint64(self.buckets)).astype(np.int32)
-        return np.where(cells.is_empty(text), MISSING, FIRST + buckets)
+        ids = np.where(cells.is_empty(text), MISSING, FIRST + buckets)
+        if self.source is not None and cells.is_numeric(values):  # Beside a number, only whole ones are codes.
+            ids[cells.as_numbers(self.column, values)[0] % 1 > 0] = RARE
+        return ids
 
     def get_config(self) -> Config:
         return {"buckets": self.buckets}
@@ -259,8 +262,7 @@ def check_buckets(buckets: int) -> int:
 
 
 def usual_spelling(text: pa.Array) -> pa.Array:
-    """The text with accents composed, booleans in lower case, and times in one form."""
-    text = cells.usual_times(text) if cells.has_times(text) else text
+    """The text with accents composed and booleans in lower case. `Categories.table` lists the way back."""
     odd = _has_other_spellings(text)
     if not odd.any():
         return text

@@ -99,7 +99,8 @@ class Tally:
                 f"Column {self.name!r} began as numbers, but later holds {next(iter(self.examples.values()))!r}. "
                 "Name it in `categorical`, and fit again."
             )
-        kept = self.text.values.filter(self.text.counts >= min_count).sort()
+        values, counts = _with_each_time_once(self.text.values, self.text.counts)
+        kept = values.filter(counts >= min_count).sort()
         if not self.categorical and len(self.text.values) <= _fields.MAX_KEYWORDS:
             _fields.warn_of_lookalikes(self.name, kept, self.text.values)
         return _fields.Categories(self.name, kept)
@@ -197,6 +198,15 @@ class _TextCounts:
             merged.append(_totals([(v.filter(here), c[here]) for (v, c), here in zip(batches, chosen, strict=True)]))
         del batches
         self.values, self.counts, self.waiting = *_joined(merged), []
+
+
+def _with_each_time_once(values: pa.Array, counts: np.ndarray) -> tuple[pa.Array, np.ndarray]:
+    """Of several spellings of one time, the first in sorted order stands for all."""
+    if not cells.has_times(values):
+        return values, counts
+    table = pa.table({"usual": cells.usual_times(values), "value": values, "count": counts})
+    totals = table.group_by("usual", use_threads=False).aggregate([("value", "min"), ("count", "sum")])
+    return totals["value_min"].combine_chunks(), totals["count_sum"].to_numpy()
 
 
 def _joined(batches: list[tuple[pa.Array, np.ndarray]]) -> tuple[pa.Array, np.ndarray]:

@@ -9,7 +9,8 @@ import numpy as np
 import pandas as pd
 from keras import ops
 
-from keras_seq._backend import cluster
+from keras_seq._backend import cluster, sparse
+from keras_seq._backend.internals import trained_by
 from keras_seq._backend.tensorflow import is_backend
 from keras_seq._core import checks
 from keras_seq._core.fields import Field, FieldSizes, are_ids, described, sizes_of, width_of
@@ -135,6 +136,11 @@ class ClickModel(Model):
                 table(x, training=training)
         return super().compute_loss(x, y, y_pred, sample_weight, training)
 
+    def train_step(self, *state_and_data: Nest) -> Nest:
+        tables = [] if is_backend() else [table.embeddings for table in (self._linear, *self._tables.values())]
+        with sparse.row_gradients(table for table in tables if table.trainable and _takes_rows(self.optimizer, table)):
+            return super().train_step(*state_and_data)
+
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         width = width_of(self._fields())
         if len(input_shape) != 2 or input_shape[1] != width:
@@ -244,6 +250,17 @@ class _UseAverages(keras.callbacks.Callback):
 
     def on_epoch_end(self, epoch: int, logs: Logs | None = None) -> None:
         self.on_test_begin()
+
+
+def _takes_rows(optimizer: keras.Optimizer, table: keras.Variable) -> bool:
+    """Whether nothing but `LazyAdam`'s own update is going to read the table's gradient."""
+    if isinstance(optimizer, keras.optimizers.MultiOptimizer):
+        owners = [each for each in optimizer.optimizers if any(table is other for other in trained_by(each))]
+        optimizer = owners[0] if owners else optimizer
+    if type(optimizer) is not LazyAdam or table.regularizer or keras.distribution.distribution():
+        return False
+    clips = optimizer.clipnorm or optimizer.clipvalue or optimizer.global_clipnorm
+    return not (clips or optimizer.loss_scale_factor or optimizer.gradient_accumulation_steps)
 
 
 def _gates_of(term: GatedInteractions) -> np.ndarray:
