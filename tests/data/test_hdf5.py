@@ -5,6 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from keras_seq._backend.pipelines import loader_of
+from keras_seq._core.fields import Field
 from keras_seq.data import hdf5
 from keras_seq.data.hdf5 import hdf5_dataset
 from keras_seq.data.tables import _format
@@ -14,8 +15,8 @@ def write(path, rows, labelled=True):
     """A table whose ids are the row's number and its double. The last quarter of the labels are 1."""
     n = np.arange(rows, dtype=np.int32)
     with h5py.File(path, "w") as file:
-        _format.create(file, {"n": rows, "double": 2 * rows}, labelled)
-        _format.append(file, np.stack([n, 2 * n], 1), n >= 0.75 * rows if labelled else None)
+        _format.create(file, {"n": Field(rows), "double": Field(2 * rows)}, {"labels": "u1"} if labelled else {})
+        _format.append(file, {"ids": np.stack([n, 2 * n], 1), **({"labels": n >= 0.75 * rows} if labelled else {})})
         _format.finish(file)
     return path
 
@@ -94,7 +95,7 @@ def test_batches_of_a_sorted_file_are_as_mixed_as_a_full_shuffle(tmp_path):
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
-        (lambda file: file.attrs.modify("version", 2), "format version 2.*Upgrade"),
+        (lambda file: file.attrs.modify("version", 3), "format version 3.*Upgrade"),
         (lambda file: file.attrs.pop("format"), "not a finished table"),
         (lambda file: file["labels"].resize((7,)), "Expected 5000 `labels`"),
         (lambda file: file.__delitem__("ids"), "Expected `ids`"),

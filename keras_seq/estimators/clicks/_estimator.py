@@ -31,7 +31,7 @@ from keras_seq.estimators.clicks._rows import Rows, some_of, split
 from keras_seq.models._base import export
 
 # A value that occurs once teaches nothing about itself. Together, such values teach what to expect of a new one.
-_MIN_COUNT, _KNOTS = 2, 64
+_MIN_COUNT, _KNOTS = 2, 256
 _MAX_BYTES_IN_MEMORY = 1 << 28
 _BLOCK = 1 << 16
 
@@ -39,15 +39,15 @@ _BLOCK = 1 << 16
 class ClickClassifier(ClassifierMixin, Estimator):
     """Predicts one of two labels from a table of raw columns, with nothing to tune.
 
-    It works out what each column is, as `FieldEncoder(kinds="auto")` does. It then trains an additive model, a
-    factorisation machine, a deep network and an AutoFIS search, stops each on held-out rows, and blends their logits.
+    It works out what each column is, as `FieldEncoder(kinds="auto")` does. It then trains a network with a cross
+    layer, an AutoFIS search and a factorisation machine, stops each on held-out rows, and blends their logits.
 
     `X` is a DataFrame, and `y` holds two labels of any one type. `X` may also be the paths of CSV, TSV or Parquet files
     of any size. Then `y`, `sample_weight` and `groups` are names of columns, and the encoded rows are kept in a
     temporary file, which is in `checkpoint_dir` if there is one.
 
     Args:
-        members: `"auto"`, or a list from `"additive"`, `"pairs"`, `"deep"` and `"search"`.
+        members: `"auto"`, or a list from `"deep"`, `"search"`, `"pairs"` and `"additive"`, which has no interactions.
         kinds, hash_buckets: As in `FieldEncoder`.
         time: The name of a column of dates or numbers. The latest rows are then the ones held out.
         read_options: For files: `names`, `drop`, `sep`, `skip_rows`, `decimal` and `encoding`, as in `encode_table`.
@@ -62,7 +62,7 @@ class ClickClassifier(ClassifierMixin, Estimator):
     Attributes:
         classes_: The sorted labels.
         encoder_: The fitted `FieldEncoder`.
-        interactions_: The search's table of pairs of fields, strongest first, as from `AutoFM.interactions`.
+        interactions_: If the search is a member, its table of pairs of fields, as from `AutoFM.interactions`.
         members_: A DataFrame with each member's `name`, held-out accuracy (`score`) and log `loss`, `weight` and
             `seconds`.
         model_: A `keras.Model` from the encoder's rows to probabilities.

@@ -25,15 +25,17 @@ class Recipe(NamedTuple):
     smoothness: float
     rate: float
     options: Config
-    cost: float = 1.0
+    #: In a pass, unless the batches would be too large.
+    steps: int
 
 
 RECIPES = {
-    "additive": Recipe(1, 5, 0.03, {"interactions": [], "search": False}, 0.5),
-    "pairs": Recipe(20, 20, 0.01, {"embedding_dim": 16, "gated": False}),
-    "deep": Recipe(10, 20, 0.005, {"embedding_dim": 8, "gated": False, "cross_layers": 1, "normalization": None}),
-    "search": Recipe(10, 20, 0.01, {"embedding_dim": 8}),
+    "deep": Recipe(60, 30, 0.005, {"gated": False, "cross_layers": 1, "normalization": None}, 64),
+    "search": Recipe(100, 100, 0.005, {"normalization": "batch"}, 56),
+    "pairs": Recipe(15, 30, 0.012, {"embedding_dim": 16, "gated": False}, 40),
+    "additive": Recipe(2, 5, 0.03, {"interactions": [], "search": False}, 64),
 }
+_USUAL = ("deep", "search", "pairs")
 
 _MAX_PASSES, _PATIENCE = 30, 2
 # float32 tells no probability from 1 that is much nearer to it.
@@ -45,11 +47,11 @@ class ClickTask(Task):
         self._fields, self._train, self._held = fields, train, held
         self._size = int(np.count_nonzero(train.weights))
         self.truth, self.weights = held.y.astype(int), held.weights.astype("float64")
-        self.costs = {name: RECIPES[name].cost for name in (RECIPES if members == "auto" else members)}
+        self.costs = dict.fromkeys(_USUAL if members == "auto" else members, 1.0)
 
     def fit_member(self, name: str, turn: Turn) -> tuple[keras.Model, np.ndarray]:
         recipe, held = RECIPES[name], self._held
-        batches = self._train.batches(int(np.clip(self._size // 64, 16, 2048)), turn.seed)
+        batches = self._train.batches(int(np.clip(self._size // recipe.steps, 16, 2048)), turn.seed)
         kind = AutoDeepFM if "normalization" in recipe.options else AutoFM
         model = kind(self._fields, **recipe.options, smoothness=recipe.smoothness / self._size, name="clicks")
         rate = np.clip(np.average(self._train.y, weights=self._train.weights), 1e-6, 1 - 1e-6)

@@ -218,7 +218,7 @@ def test_bad_arguments(frame, options, message):
 
 def test_bad_frames(frame):
     with pytest.raises(TypeError, match="must be a pandas DataFrame"):
-        FieldEncoder().fit(frame.to_numpy())
+        FieldEncoder().fit(frame).transform(frame.to_numpy())
     with pytest.raises(ValueError, match="at least one row"):
         FieldEncoder().fit(frame[:0])
     with pytest.raises(ValueError, match="one number or text in each cell"):
@@ -268,7 +268,7 @@ def test_version_1_stays_readable(tmp_path):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        (json.dumps({**VERSION_1, "version": 2}), "format version 2.*Upgrade"),
+        (json.dumps({**VERSION_1, "version": 3}), "format version 3.*Upgrade"),
         (json.dumps(VERSION_1)[:-9], "cut short"),
         ("a,b\n1,2\n", "not a saved FieldEncoder"),
         (json.dumps({**VERSION_1, "fields": []}), "damaged"),

@@ -13,6 +13,8 @@ from keras_seq.data.field_encoder._tally import Tally
 
 KINDS = ("auto", "category", "number", "tokens", "vector", "date")
 
+# So few values have a knot each, which leaves little for a code to add.
+_FEW = 5
 # Past this share of distinct values among its rows, a column of whole numbers is no code.
 _MOSTLY_DISTINCT = 0.9
 # Cells of tokens also count as wholes if each occurs this often on average.
@@ -26,7 +28,11 @@ class _Scalars(Tally):
         if self.numbers is None or not self._numeric():
             return super().fields(min_count, num_bins)
         number = _fields.Knots(self.name, _knots(self.numbers.values, self.numbers.counts, num_bins))
-        if self.rows["fraction"] or len(self.numbers.values) <= num_bins or (self.text is None and not self.hashed):
+        if (
+            self.rows["fraction"]
+            or len(self.numbers.values) <= min(num_bins, _FEW)
+            or (self.text is None and not self.hashed)
+        ):
             return [number]
         code = self.categories(min_count)
         if code.size == FIRST or (self.text and len(self.text.values) > _MOSTLY_DISTINCT * self.rows["number"]):
