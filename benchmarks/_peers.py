@@ -78,7 +78,8 @@ def keras_peers(module, **arguments):
         "stock Keras, XLA": {**stock, "jit_compile": True},
         "Keras on JAX": {**stock, "backend": "jax"},
         "PyTorch": {**stock, "builder": "with_torch"},
-        "keras_seq, mixed_bfloat16": {**stock, "ours": True, "policy": "mixed_bfloat16"},
+        "keras_seq on JAX": {**stock, "ours": True, "backend": "jax"},
+        "keras_seq on PyTorch": {**stock, "ours": True, "backend": "torch"},
     }
 
 

@@ -1,5 +1,6 @@
-"""FusedLSTM beside the stock layer, Keras on JAX and PyTorch: one Adam step, and one prediction."""
+"""FusedLSTM beside the stock layer on each backend, and PyTorch's own: one Adam step, and one prediction."""
 
+import os
 import sys
 
 import numpy as np
@@ -13,6 +14,7 @@ SHAPES = {
     "short": (100, 100, 28, 60, True),
     "medium": (128, 300, 16, 128, False),
     "small batch": (32, 500, 8, 96, True),
+    "one": (1, 500, 8, 96, True),
 }
 
 
@@ -23,13 +25,14 @@ def _batch(shape):
     return x, rng.standard_normal((batch, steps, 1) if sequences else (batch, 1), "float32")
 
 
-def with_keras(shape, ours=False, jit_compile="auto", policy="float32"):
+def with_keras(shape, ours=False, jit_compile="auto", cell="LSTM", native=True):
     import keras
 
-    from keras_seq.layers import FusedLSTM
+    from keras_seq.layers import fuse
 
-    keras.config.set_dtype_policy(policy)
-    layer = (FusedLSTM if ours else keras.layers.LSTM)(shape[3], return_sequences=shape[4])
+    os.environ["KERAS_SEQ_NATIVE"] = str(int(native))
+    layer = getattr(keras.layers, cell)(shape[3], return_sequences=shape[4])
+    layer = fuse(layer) if ours else layer
     model = keras.Sequential([keras.Input(shape[1:3]), layer, keras.layers.Dense(1)])
     model.compile("adam", "mse", jit_compile=jit_compile)
     return keras_steps(model, _batch(shape))
@@ -67,9 +70,12 @@ def matmul_rate():
 def main(names=SHAPES):
     for name in names:
         batch, steps, channels, units, _ = shape = SHAPES[name]
-        seconds = compare(
-            f"LSTM, {name}: {shape}", keras_peers("benchmarks.lstm", shape=shape), rounds=5 if steps > 500 else 11
-        )
+        peers = keras_peers("benchmarks.lstm", shape=shape)
+        peers["Keras on PyTorch"] = {**peers["stock Keras"], "backend": "torch"}
+        if name == "short":
+            peers["keras_seq, kernel off"] = {**peers["keras_seq"], "native": False}
+            peers |= {f"GRU, {who}": {**peers[who], "cell": "GRU"} for who in ("keras_seq", "stock Keras")}
+        seconds = compare(f"LSTM, {name}: {shape}", peers, rounds=3 if steps > 500 else 5)
         rate, work = matmul_rate(), 3 * 2 * batch * steps * (channels + units) * 4 * units
         print(f"    {work / rate / seconds['keras_seq']:.0%} of the matrix-multiply rate, {rate / 1e9:.0f} GFLOP/s")
 

@@ -1,14 +1,15 @@
 """The signal estimators with their defaults, as the mean of three seeds, beside aeon's MiniRocket.
 
-`python -m benchmarks.signals [ucr] [minirocket] [others] [ford_a] [speed] [repeats] [large]`
+`python -m benchmarks.signals [ucr] [minirocket] [others] [ford_a] [speed] [bank] [repeats] [large]`
 
-`minirocket` needs the `bench` extra. Give `large` a process of its own, since it reports the peak of memory.
+`minirocket` and `bank` need the `bench` extra. Give `large` a process of its own, since it reports the peak of memory.
 """
 
 import gc
 import sys
 import time
 
+import keras
 import numpy as np
 import pandas as pd
 from sklearn.calibration import CalibratedClassifierCV
@@ -19,7 +20,7 @@ from sklearn.preprocessing import StandardScaler, normalize
 
 import keras_seq as ks
 from benchmarks import _real_data
-from benchmarks._timing import peak_memory
+from benchmarks._timing import interleaved, peak_memory, report
 
 
 def read(pattern):
@@ -99,6 +100,20 @@ def speed():
     print(f"    one signal: {seconds[0]:.1f} s for the first prediction, then {1e3 * np.median(seconds):.0f} ms")
 
 
+def bank():
+    from aeon.transformations.collection.convolution_based import MiniRocket
+
+    x = np.random.default_rng(0).standard_normal((512, 500, 1), "float32")
+    layer, rocket = ks.layers.KernelBank(), MiniRocket(n_jobs=2).fit(x.swapaxes(1, 2))
+    layer.adapt(x)
+    model = keras.Sequential([keras.Input(x.shape[1:]), layer])
+    candidates = {
+        "keras_seq": lambda: [model.predict_on_batch(batch) for batch in np.split(x, 32)],
+        "MiniRocket": lambda: rocket.transform(x.swapaxes(1, 2)),
+    }
+    report("The features of 512 signals of 500 steps", interleaved(candidates, rounds=3))
+
+
 def repeats():
     x, y = ks.datasets.make_signals(20, length=16)
     for number in range(1, 101):
@@ -119,6 +134,6 @@ def large():
 
 
 if __name__ == "__main__":
-    for name in sys.argv[1:] or ["ucr", "minirocket", "others", "ford_a", "speed", "repeats", "large"]:
+    for name in sys.argv[1:] or ["ucr", "minirocket", "others", "ford_a", "speed", "bank", "repeats", "large"]:
         print(name, flush=True)
         globals()[name]()

@@ -38,7 +38,8 @@ def choose(dtype: str, native_input: Tensor = None, training: bool = False) -> P
         (frame.f_globals.get("__name__", ""), frame.f_code.co_name)
         for frame, _ in traceback.walk_stack(inspect.currentframe())
     ]
-    if any(module.startswith(_savers()) for module, _ in callers):
+    savers = _savers()
+    if any(module.startswith(savers) for module, _ in callers):
         return Path.PORTABLE
     if (
         native_input is not None

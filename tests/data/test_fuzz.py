@@ -70,6 +70,6 @@ def test_table(folder, data):
         folder,
         data,
         lambda path: ks.data.encode_table(folder / "log.csv", path, "y", verbose=False),
-        lambda path: next(ks.data.hdf5._Table(path).read(None, 0, 100)),
+        lambda path: next(ks.data.hdf5.EncodedTable(path).read(None, 0, 100)),
     )
     assert batch is None or batch[0].ravel().tolist() == [2, 3] * 5
