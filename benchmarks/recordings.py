@@ -78,30 +78,30 @@ def in_windows(recordings, length):
 
 
 def speech(seed):
-    """Each of the three utterances is the test in turn. The error is that of the standardised targets."""
+    """Each seed has another of the three utterances as its test. The error is that of the standardised targets."""
     x, y = (
         [np.load(path)["data"] for path in sorted((_real_data.folder() / "arctic" / side).iterdir())]
         for side in ("X_acoustic", "Y_acoustic")
     )
-    for test in range(len(x)):
-        inputs, targets = x[:test] + x[test + 1 :], y[:test] + y[test + 1 :]
-        scale = np.concatenate(targets).std(axis=0)
-        estimator = ks.estimators.SequenceRegressor(random_state=seed, verbose=0)
-        yield from timed(estimator, inputs, targets)
-        yield "SequenceRegressor", np.sqrt(np.mean(((estimator.predict(x[test]) - y[test]) / scale) ** 2))
-        deviation = np.concatenate(inputs).std(axis=0)
-        scaled = [each / np.where(deviation > 0, deviation, np.inf) for each in (*inputs, x[test])]
-        for length in 1, 5, 15:
-            # Each utterance is held out in turn, because neighbouring frames are nearly alike.
-            first = np.arange(sum(map(len, inputs))) < len(inputs[0])
-            folds = [(np.flatnonzero(side), np.flatnonzero(~side)) for side in (first, ~first)]
-            ridge = RidgeCV(np.logspace(2, 5, 7), cv=folds).fit(
-                in_windows(scaled[:-1], length), np.concatenate(targets) / scale
-            )
-            yield (
-                f"ridge on {length} frames",
-                np.sqrt(np.mean((ridge.predict(in_windows(scaled[-1:], length)) - y[test] / scale) ** 2)),
-            )
+    test = seed % len(x)
+    inputs, targets = x[:test] + x[test + 1 :], y[:test] + y[test + 1 :]
+    scale = np.concatenate(targets).std(axis=0)
+    estimator = ks.estimators.SequenceRegressor(random_state=seed, verbose=0)
+    yield from timed(estimator, inputs, targets)
+    yield "SequenceRegressor", np.sqrt(np.mean(((estimator.predict(x[test]) - y[test]) / scale) ** 2))
+    deviation = np.concatenate(inputs).std(axis=0)
+    scaled = [each / np.where(deviation > 0, deviation, np.inf) for each in (*inputs, x[test])]
+    for length in 1, 5, 15:
+        # Each utterance is held out in turn, because neighbouring frames are nearly alike.
+        first = np.arange(sum(map(len, inputs))) < len(inputs[0])
+        folds = [(np.flatnonzero(side), np.flatnonzero(~side)) for side in (first, ~first)]
+        ridge = RidgeCV(np.logspace(2, 5, 7), cv=folds).fit(
+            in_windows(scaled[:-1], length), np.concatenate(targets) / scale
+        )
+        yield (
+            f"ridge on {length} frames",
+            np.sqrt(np.mean((ridge.predict(in_windows(scaled[-1:], length)) - y[test] / scale) ** 2)),
+        )
 
 
 def joined(name, classes, rng):

@@ -78,7 +78,8 @@ class _SequenceEstimator(Estimator):
         classes = len(self.classes_) if is_classifier(self) else None
         task = SequenceTask(frames, held, groups, classes, self.members, delay, self.validation_fraction, seed)
         self.delay_ = task.findings.delay
-        self.recipes_ = pd.DataFrame([{"name": name, **task.recipes[name]._asdict()} for name in task.costs])
+        networks = [name for name in task.costs if name in task.recipes]
+        self.recipes_ = pd.DataFrame([{"name": name, **task.recipes[name]._asdict()} for name in networks])
         return task
 
     def _inputs(self, name: str, inputs: Recordings) -> list[np.ndarray]:
@@ -155,7 +156,8 @@ class SequenceRegressor(RegressorMixin, _SequenceEstimator):
 
     Args:
         delay: How many frames ahead the model may look, or `"auto"`, which picks up to 64.
-        members: `"auto"`, or a list from `"narrow"`, `"wide"` and `"long"`, which has a longer window.
+        members: `"auto"`, or a list from `"narrow"`, `"wide"`, `"long"`, which has a longer window, and `"linear"`, a
+            ridge regression.
         validation_fraction: The share that each network holds out.
         max_minutes: Shortens training, and leaves out members, to end in about this time.
         checkpoint_dir: A folder from which the same `fit`, run again, carries on.
@@ -167,7 +169,7 @@ class SequenceRegressor(RegressorMixin, _SequenceEstimator):
         delay_: The delay in use.
         members_: A DataFrame with each member's `name`, held-out R² (`score`) and root mean squared error (`loss`),
             `weight` and `seconds`.
-        recipes_: A DataFrame with each member's width, window and most steps.
+        recipes_: A DataFrame with each network's width, window and most steps.
         model_: A `DelayedLSTM`.
 
     Example:

@@ -16,11 +16,12 @@ from keras_seq.estimators._base.blend import Blend
 from keras_seq.estimators._base.run import Turn
 from keras_seq.estimators._base.task import Task
 from keras_seq.estimators.sequences import _blocks as blocks
+from keras_seq.estimators.sequences import _linear as linear
 from keras_seq.estimators.sequences._frames import MANY_RECORDINGS, Frames, Windows, deal_parts
 from keras_seq.estimators.sequences._probe import probe
 from keras_seq.models import DelayedLSTM
 
-MEMBERS = ("narrow", "wide", "long")
+MEMBERS = ("narrow", "wide", "long", "linear")
 
 # Below this many targets, a member is several networks that each hold out another part, so that no frame goes unused.
 _FEW_FRAMES = 20_000
@@ -29,6 +30,9 @@ _MAX_HELD_FRAMES, _MAX_HELD_WINDOWS = 50_000, 256
 _RUN_UP = 2000
 # Past this share of unexplained variance, the targets count as noisy.
 _NOISY = 0.1
+_MAX_LINEAR_FEATURES, _MAX_LINEAR_FRAMES = 1000, 50_000
+# After this many passes over noisy targets, a network only learns their noise.
+_NOISY_PASSES = 150
 
 
 class Recipe(NamedTuple):
@@ -72,7 +76,7 @@ class SequenceTask(Task):
         scored = frames.weights > 0
         self._frames = frames = dataclasses.replace(frames, weights=frames.weights / frames.weights[scored].mean())
 
-        x = np.nan_to_num((frames.x - self._input_scaling[0]) / self._input_scaling[1]).astype("float32")
+        x = self._scaled_inputs()
         y, first = np.nan_to_num(self._standardised(np.arange(len(frames)))), self._held[:, 0]
         # To the filters a missing target would look like noise, so they take whole frames where there are enough.
         whole = scored & ~np.isnan(frames.y).any(axis=1)
@@ -83,7 +87,7 @@ class SequenceTask(Task):
         if not (self._usable[:, None] & self._held).any(axis=0).all() or not (self._usable & ~first).any():
             self._usable = scored
         chosen = self._usual_members() if members == "auto" else members
-        self.costs = {name: _cost(self.recipes[name]) for name in chosen}
+        self.costs = {name: _cost(self.recipes[name]) if name in self.recipes else 1.0 for name in chosen}
 
         rows = np.flatnonzero(self._usable & self._held.any(axis=1))
         # Of many, stretches from all over.
@@ -95,6 +99,9 @@ class SequenceTask(Task):
             if classes
             else np.where(self._gaps, self._target_scaling[0], truth).astype("float64")
         )
+
+    def _scaled_inputs(self) -> np.ndarray:
+        return np.nan_to_num((self._frames.x - self._input_scaling[0]) / self._input_scaling[1]).astype("float32")
 
     def _standardised(self, rows: np.ndarray) -> np.ndarray:
         """The targets of some frames: numbers with NaN, or one-hot rows that are 0 for a missing label."""
@@ -121,7 +128,10 @@ class SequenceTask(Task):
             scored = int(np.clip(2 * warmup, 48, 256))
             if warmup + scored >= longest:  # Every window is a whole recording.
                 warmup, scored = 0, longest
-            return Recipe(units, folds, warmup, scored, batch_size, max(40, int(steps * share)), rate, dropout)
+            most = _NOISY_PASSES * self._size / (batch_size * scored) if is_noisy else math.inf
+            return Recipe(
+                units, folds, warmup, scored, batch_size, max(40, int(min(steps * share, most))), rate, dropout
+            )
 
         warmup = max(16, memory)
         return {
@@ -133,9 +143,27 @@ class SequenceTask(Task):
     def _usual_members(self) -> Sequence[str]:
         """Linear filters may miss a long memory. Where they have found one, a longer window would cost too much."""
         could_be_longer = self.findings.memory <= 48 and self.recipes["long"][2:4] != self.recipes["narrow"][2:4]
-        return MEMBERS if could_be_longer else MEMBERS[:2]
+        is_small = len(self._frames) < _FEW_FRAMES and self._frames.x.shape[1] <= _MAX_LINEAR_FEATURES
+        may_overfit = is_small and not self._classes and self.findings.unexplained > _NOISY
+        return [*(["linear"] if may_overfit else []), "narrow", "wide", *(["long"] if could_be_longer else [])]
 
     def fit_member(self, name: str, turn: Turn) -> tuple[keras.Model, np.ndarray]:
+        model, folds = self._network(name, turn) if name in self.recipes else self._regression(), self._held.shape[1]
+        member = self._model(blocks.summed(blocks.block_of(model), [1 / folds] * folds), name=name)
+        member.get_layer("standardize_targets").set_weights(self._target_scaling)
+        return member, self._held_out_scores(model)
+
+    def _regression(self) -> DelayedLSTM:
+        """A missing target counts as the mean."""
+        frames, rows = self._frames, np.flatnonzero(self._usable)
+        rows = rows[:: 1 + len(rows) // _MAX_LINEAR_FRAMES]
+        x = linear.averages(self._scaled_inputs(), frames.edges)[
+            frames.shifted(rows, np.array([self.findings.delay]))[:, 0]
+        ]
+        fitted = linear.fit(x, np.nan_to_num(self._standardised(rows)), frames.weights[rows], self._held[rows])
+        return self._model(blocks.side_by_side(fitted))
+
+    def _network(self, name: str, turn: Turn) -> DelayedLSTM:
         recipe, rng = self.recipes[name], np.random.default_rng(turn.seed)
         inputs, folds = self._frames.x.shape[1], recipe.folds
         starts = [
@@ -152,7 +180,7 @@ class SequenceTask(Task):
             max(1, recipe.scored * self._size // 4_000_000, recipe.scored // 32) if recipe.warmup else recipe.scored
         )
         spans = windows.spans(self._usable & ~self._held.all(axis=1), min(stride, recipe.scored))
-        epochs = int(np.clip(recipe.steps // 40, 4, 40))
+        epochs = int(np.clip(recipe.steps // 40, min(8, recipe.steps // 10), 40))
         steps = recipe.steps // epochs
         # Short recordings have too few windows to fill an epoch.
         rows = np.resize(np.arange(len(spans)), max(len(spans), steps * recipe.batch_size))
@@ -162,10 +190,7 @@ class SequenceTask(Task):
         held = windows.spans(self._usable & self._held.any(axis=1), recipe.scored)
         held = held[:: 1 + len(held) // _MAX_HELD_WINDOWS]
         training.train(model, batches, self._batch(windows, held, True), epochs, turn)
-
-        member = self._model(blocks.summed(blocks.block_of(model), [1 / folds] * folds), name=name)
-        member.get_layer("standardize_targets").set_weights(self._target_scaling)
-        return member, self._held_out_scores(model)
+        return model
 
     def _model(self, block: blocks.Block, **options: Any) -> DelayedLSTM:
         model = DelayedLSTM(len(block.kernel), len(block.head_bias), len(block.head), self.findings.delay, **options)

@@ -3,6 +3,7 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import signal
 from sklearn.utils.estimator_checks import check_estimator, estimator_checks_generator
 
 import keras_seq as ks
@@ -21,6 +22,14 @@ TABLE = pd.DataFrame(X, pd.RangeIndex(100, 400), ["flow", "heat"])
 def untrained(monkeypatch):
     """For what does not depend on learning."""
     monkeypatch.setattr(training, "train", lambda *_: None)
+
+
+@pytest.mark.parametrize("delay", [0, 2])
+def test_the_linear_member_finds_a_moving_average(delay):
+    ahead = np.concatenate([X[delay:], np.full((delay, 2), np.nan)])
+    y = np.stack([signal.lfilter([1], [1, -0.6], ahead[:, 0]), 10 + 5 * ahead[:, 1]], axis=1)
+    model = SequenceRegressor(delay, members=["linear"], verbose=0).fit(X, y)
+    np.testing.assert_allclose(model.predict(X)[20:-2], y[20:-2], atol=0.03)
 
 
 @pytest.fixture(scope="module")
