@@ -60,7 +60,8 @@ def threads() -> int:
         limits = [tf.config.threading.get_intra_op_parallelism_threads(), os.environ.get("TF_NUM_INTRAOP_THREADS")]
     else:
         limits = [os.environ.get("PJRT_NPROC"), os.environ.get("NPROC")]
-    return min(cores, next((int(limit) for limit in limits if str(limit).isdigit() and int(limit or 0)), cores))
+    given = [int(limit) for limit in map(str, limits) if limit.isdigit()]
+    return min(cores, next(filter(None, given), cores))
 
 
 def _savers() -> tuple[str, ...]:

@@ -115,13 +115,13 @@ class Recurrence:
             tape = self._forward(operands, True)[1]
         d_x, *d_weights = (_aligned(each.shape) for each in (operands.x, *operands[4:]))
         d_h, d_c = _copy(d_h), _copy(d_c)
-        _run(self._problem(operands, tape and tape.memory, d_h, d_c, d_outputs, d_x, *d_weights), backward=True)
+        _run(self._problem(operands, tape, d_h, d_c, d_outputs, d_x, *d_weights), backward=True)
         return [d_x, d_h, d_c, *d_weights]
 
     def _forward(self, operands: Operands, record: bool) -> tuple[list[np.ndarray], "_Tape | None"]:
         outputs, h, c = _aligned(self._shapes(operands)[0]), _copy(operands.h), _copy(operands.c)
         tape = _Tape(_library().keras_seq_tape_size(self._problem(operands)), operands.x.shape) if record else None
-        _run(self._problem(operands, tape and tape.memory, h, c, outputs), backward=False)
+        _run(self._problem(operands, tape, h, c, outputs), backward=False)
         return [outputs, h, c], tape
 
     def _shapes(self, operands: Operands) -> list[tuple[int, ...]]:
@@ -147,11 +147,11 @@ class Recurrence:
         ]
         return Operands(*map(_as_array, Operands._fields, given, [*shapes, (2, width) if is_gru else (width,)]))
 
-    def _problem(self, operands: Operands, *results: np.ndarray | None) -> _Problem:
+    def _problem(self, operands: Operands, tape: "_Tape | None" = None, *results: np.ndarray) -> _Problem:
         (batch, steps, features), units, options = operands.x.shape, len(operands.recurrent), self.options
         work = batch * steps * (features + units + 32) * 4 * units
         threads = max(1, min(options.threads, batch // _MIN_ROWS_PER_THREAD, work // _WORK_PER_THREAD))
-        arrays = [operands.x, operands.mask, *operands[4:], *results]
+        arrays = [operands.x, operands.mask, *operands[4:], tape.memory if tape else None, *results]
         places = [None if each is None or not each.size else each.ctypes.data for each in arrays]
         return _Problem(batch, steps, features, units, options.is_gru, options.reverse, threads, widest(), *places)
 

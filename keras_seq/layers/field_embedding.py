@@ -91,12 +91,12 @@ class FieldEmbedding(keras.Layer):
             both = self._rows(ops.concatenate([below, ops.ceil(position)], axis=1), np.tile(fields, 2))
             lower, upper = ops.split(both, 2, axis=1)
             blocks.append(lower + (upper - lower) * ops.expand_dims(position - below, -1))
-        for i in layout.by_kind["tokens"]:
+        for i in layout.by_kind["tokens"].tolist():
             ids = x[:, layout.places(i)]
             present = ops.cast(ids >= 0, dtype)
             weights = present / ops.maximum(ops.sum(present, axis=1, keepdims=True), 1)
             blocks.append(ops.sum(self._rows(ids, np.array([i])) * ops.expand_dims(weights, -1), axis=1, keepdims=True))
-        for i in layout.by_kind["vector"]:
+        for i in layout.by_kind["vector"].tolist():
             matrix = sparse.take_rows(self.embeddings, layout.starts[i] + np.arange(layout.sizes[i], dtype="int32"))
             blocks.append(ops.expand_dims(ops.matmul(ops.cast(x[:, layout.places(i)], dtype), matrix), 1))
         order = np.argsort(np.concatenate(list(layout.by_kind.values()))).astype("int32")

@@ -3,6 +3,7 @@
 import keyword
 import re
 from collections.abc import Mapping
+from typing import Any
 
 import keras
 import numpy as np
@@ -116,7 +117,7 @@ class FieldEncoding(keras.layers.Layer):
         return {"fields": _storage.to_configs(self._fields), "name": self.name}
 
 
-def _spec(field: _fields.Field, name: str | None) -> "tf.TensorSpec":
+def _spec(field: _fields.Field, name: str | None) -> Any:
     if isinstance(field, lists.Vector):
         return tf.TensorSpec((None, field.width), tf.float64, name)
     if isinstance(field, lists.Tokens) and field.separator is None:
@@ -141,7 +142,7 @@ def _identifiers(names: list[str]) -> list[str]:
     return result
 
 
-def _table(keys: pa.Array, ids: np.ndarray) -> "tf.lookup.StaticHashTable":
+def _table(keys: pa.Array, ids: np.ndarray) -> Any:
     return tf.lookup.StaticHashTable(
         tf.lookup.KeyValueTensorInitializer(tf.constant(keys.to_pylist(), tf.string), ids), RARE
     )

@@ -131,8 +131,9 @@ class TextTable:
 
     def _rows(self, lines: Iterable[str], sep: str, strict: bool = True) -> Iterator[tuple[int, list[str]]]:
         """Each row that is not a blank line, with the number of its first line. `strict` splits as pyarrow does."""
-        quoting = csv.QUOTE_MINIMAL if self.quoted else csv.QUOTE_NONE
-        reader = csv.reader(lines, delimiter=sep, quoting=quoting, skipinitialspace=not strict and sep != " ")
+        reader = csv.reader(
+            lines, delimiter=sep, quotechar='"' if self.quoted else None, skipinitialspace=not strict and sep != " "
+        )
         line = self.skip_rows + 1
         try:
             for row in reader:

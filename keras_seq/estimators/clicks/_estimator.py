@@ -121,7 +121,7 @@ class ClickClassifier(ClassifierMixin, Estimator):
         self._check_arguments(y, validation_data)
         for option in self.read_options or {}:
             checks.choice("read_options", option, READ_OPTIONS)
-        folder = self.checkpoint_dir and Path(self.checkpoint_dir).expanduser()
+        folder = None if self.checkpoint_dir is None else Path(self.checkpoint_dir).expanduser()
         if folder:
             folder.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=folder, ignore_cleanup_errors=True) as self._scratch:

@@ -80,8 +80,8 @@ class ClickModel(Model):
     def _fields(self) -> dict[FieldName, Field]:
         return self._arguments.value["field_sizes"].fields
 
-    def _table(self, name: str, sizes: FieldSizes, width: int, **options: object) -> FieldEmbedding:
-        penalties = {"l2": self.l2, "smoothness": self.smoothness}
+    def _table(self, name: str, sizes: FieldSizes, width: int, **options: Any) -> FieldEmbedding:
+        penalties: Config = {"l2": self.l2, "smoothness": self.smoothness}
         table = FieldEmbedding(sizes, width, **penalties, name=name, dtype=self.dtype_policy, **options)
         table.build((None, width_of(self._fields())))
         return table

@@ -132,7 +132,7 @@ class _Vectors:
         mean, square = self.sums[1:] / np.maximum(self.sums[0], 1)
         scale = float(np.sqrt(max(0, np.sum(square - mean**2)))) or 1.0
         # Rounded, so that the order of the sums does not show in the digest.
-        centre = np.float32(mean + self.origin).astype(np.float64)
+        centre = (mean + self.origin).astype(np.float32).tolist()
         return [lists.Vector(self.name, centre, float(np.float32(scale)), self.separator)]
 
 
