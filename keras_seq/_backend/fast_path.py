@@ -3,6 +3,7 @@
 import enum
 import importlib.util
 import inspect
+import itertools
 import os
 import sys
 import traceback
@@ -94,6 +95,6 @@ def _may_call_python(tensor: Tensor, training: bool, callers: list[tuple[str, st
     if tf.executing_eagerly():
         return True
     # Of a user's own graphs, one that predicts may later be converted, and so may any that is asked for by name.
-    is_run_by_keras = any(module == keras.Model.fit.__module__ for module, _ in callers)
-    is_handed_out = any(name == "get_concrete_function" for _, name in callers)
-    return (training or is_run_by_keras) and not is_handed_out and not is_compiled_by_xla()
+    inner = list(itertools.takewhile(lambda caller: caller[1] != "get_concrete_function", callers))
+    is_a_step_of_keras = any(module == keras.Model.fit.__module__ for module, _ in inner)
+    return (is_a_step_of_keras or (training and inner == callers)) and not is_compiled_by_xla()

@@ -213,6 +213,31 @@ def test_fuse_reaches_every_layer_of_a_model_in_use(calls):
     assert model.predict_on_batch(x).mean() > before.mean()
 
 
+@pytest.mark.portable
+def test_a_resumed_run_takes_the_same_path_to_the_same_end(tmp_path, calls):
+    x = np.random.normal(size=(12, 3, 1)).astype("float32")
+
+    def run(folder, epochs):
+        keras.utils.set_random_seed(0)
+        model = keras.Sequential([keras.Input((3, 1)), FusedLSTM(4)])
+        model.compile("sgd", "mse")
+        checkpoint = ks.callbacks.Checkpoint(tmp_path / folder)
+        model.fit(
+            ks.data.array_dataset(x, x[:, 0], batch_size=8),
+            epochs=epochs,
+            shuffle=False,
+            verbose=0,
+            callbacks=[checkpoint],
+        )
+        return model.get_weights()
+
+    run("resumed", 1)
+    calls.clear()
+    resumed = run("resumed", 2)
+    assert calls.count(True) == 2 * library.is_on()
+    np.testing.assert_equal(resumed, run("unbroken", 2))
+
+
 def test_a_fused_model_saves_as_ours(tmp_path):
     model = fuse(keras.Sequential([keras.Input((3, 2)), keras.layers.LSTM(2, name="memory")]))
     model.save(tmp_path / "fused.keras")
