@@ -22,14 +22,17 @@ class Block(NamedTuple):
     head_bias: np.ndarray
 
 
-def random_block(inputs: int, units: int, outputs: int, memory: int, rng: np.random.Generator) -> Block:
-    """Its forget gates start with time scales of up to `memory` (Tallec and Ollivier, ICLR 2018)."""
+def random_block(inputs: int, units: int, outputs: int, memory: int | None, rng: np.random.Generator) -> Block:
+    """Its forget gates start with time scales of up to `memory` (Tallec and Ollivier, ICLR 2018).
+
+    With None it starts as Keras's layers do, which carries over better from a short, clean recording to new ones.
+    """
     limit = np.sqrt(6 / (inputs + 4 * units))
     recurrent = linalg.qr(rng.normal(size=(4 * units, units)), mode="economic")[0].T
     bias = np.zeros((4, units))
-    bias[1] = np.maximum(1, np.log(rng.uniform(1, max(2, memory), units)) * (rng.random(units) < 0.25))
+    bias[1] = np.maximum(1, np.log(rng.uniform(1, max(2, memory or 0), units)) * (rng.random(units) < 0.25))
     bias[0] = 1 - bias[1]
-    head = rng.uniform(-1, 1, (units, outputs)) * np.sqrt(1 / (units + outputs))
+    head = rng.uniform(-1, 1, (units, outputs)) * np.sqrt((1 if memory else 6) / (units + outputs))
     return Block(
         rng.uniform(-limit, limit, (inputs, 4, units)),
         recurrent.reshape(units, 4, units),

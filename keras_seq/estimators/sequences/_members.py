@@ -25,6 +25,8 @@ MEMBERS = ("narrow", "wide", "long", "linear")
 
 # Below this many targets, a member is several networks that each hold out another part, so that no frame goes unused.
 _FEW_FRAMES = 20_000
+# With little noise, from here on the time is better spent on training one network for longer.
+_ENOUGH_CLEAN_FRAMES = 2000
 _MAX_HELD_FRAMES, _MAX_HELD_WINDOWS = 50_000, 256
 # A held-out stretch is predicted from this far before it, if its recording reaches back so far.
 _RUN_UP = 2000
@@ -82,8 +84,10 @@ class SequenceTask(Task):
         whole = scored & ~np.isnan(frames.y).any(axis=1)
         probed = whole if 4 * whole.sum() > scored.sum() and 0 < (whole & first).sum() < whole.sum() else scored
         self.findings = probe(frames, x, y - y[probed].mean(axis=0), probed & ~first, probed & first, delay)
+        if self._size >= _ENOUGH_CLEAN_FRAMES and not self._is_noisy():
+            self._held = self._held[:, :1]
         self.recipes = self._recipes()
-        self._usable = scored & self._settled(max(16, self.findings.memory))
+        self._usable = scored & self._settled(self._warmup())
         if not (self._usable[:, None] & self._held).any(axis=0).all() or not (self._usable & ~first).any():
             self._usable = scored
         chosen = self._usual_members() if members == "auto" else members
@@ -115,13 +119,23 @@ class SequenceTask(Task):
         settled = self._frames.ages() >= warmup
         return settled | (len(self._frames.edges) > MANY_RECORDINGS or settled.mean() < 0.7)
 
+    def _is_noisy(self) -> bool:
+        return bool(self._classes) or self.findings.unexplained > _NOISY
+
+    def _is_short_and_clean(self) -> bool:
+        return self._size < _FEW_FRAMES and not self._is_noisy()
+
+    def _warmup(self) -> int:
+        """On few frames the longest filters win by chance, and a warm-up that long takes time that training needs."""
+        return int(np.clip(self.findings.memory, 16, 128 if self._size < _FEW_FRAMES else None))
+
     def _recipes(self) -> dict[str, Recipe]:
-        frames, folds, memory = self._frames, self._held.shape[1], self.findings.memory
-        is_noisy = bool(self._classes) or self.findings.unexplained > _NOISY
+        frames, folds, is_noisy = self._frames, self._held.shape[1], self._is_noisy()
         longest, features = int(np.diff(frames.edges).max()), max(frames.x.shape[1], self._outputs)
         units = int(np.clip(8 * math.ceil(features / 4), 16 if folds > 1 else 32, 32 if folds > 1 else 64))
         batch_size = 16 if folds == 1 or is_noisy else 8
-        steps = int(min(30 * self._size**0.6, 120 * self._size**0.4, 20_000) * (0.4 if is_noisy else 1))
+        effort = 0.4 if is_noisy else 0.6 if self._is_short_and_clean() else 1
+        steps = int(min(30 * self._size**0.6, 120 * self._size**0.4, 20_000) * effort)
         rate = 0.01 * min(1, (16 / frames.x.shape[1]) ** 0.5)
 
         def recipe(units: int, warmup: int, dropout: float, share: float) -> Recipe:
@@ -133,7 +147,7 @@ class SequenceTask(Task):
                 units, folds, warmup, scored, batch_size, max(40, int(min(steps * share, most))), rate, dropout
             )
 
-        warmup = max(16, memory)
+        warmup = self._warmup()
         return {
             "narrow": recipe(units, warmup, 0.0, 1),
             "wide": recipe(2 * units, warmup, 0.3 if is_noisy else 0.0, 0.5),
@@ -144,7 +158,7 @@ class SequenceTask(Task):
         """Linear filters may miss a long memory. Where they have found one, a longer window would cost too much."""
         could_be_longer = self.findings.memory <= 48 and self.recipes["long"][2:4] != self.recipes["narrow"][2:4]
         is_small = len(self._frames) < _FEW_FRAMES and self._frames.x.shape[1] <= _MAX_LINEAR_FEATURES
-        may_overfit = is_small and not self._classes and self.findings.unexplained > _NOISY
+        may_overfit = is_small and not self._classes and self._is_noisy()
         return [*(["linear"] if may_overfit else []), "narrow", "wide", *(["long"] if could_be_longer else [])]
 
     def fit_member(self, name: str, turn: Turn) -> tuple[keras.Model, np.ndarray]:
@@ -166,10 +180,8 @@ class SequenceTask(Task):
     def _network(self, name: str, turn: Turn) -> DelayedLSTM:
         recipe, rng = self.recipes[name], np.random.default_rng(turn.seed)
         inputs, folds = self._frames.x.shape[1], recipe.folds
-        starts = [
-            blocks.random_block(inputs, recipe.units, self._outputs, recipe.warmup or recipe.scored, rng)
-            for _ in range(folds)
-        ]
+        memory = None if self._is_short_and_clean() and name != "long" else recipe.warmup or recipe.scored
+        starts = [blocks.random_block(inputs, recipe.units, self._outputs, memory, rng) for _ in range(folds)]
         model = self._model(blocks.side_by_side(starts), dropout=recipe.dropout)
         blocks.keep_apart(model)
         optimizer = keras.optimizers.Adam(recipe.rate, beta_2=0.99, global_clipnorm=1.0)
