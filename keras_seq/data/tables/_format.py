@@ -50,7 +50,7 @@ def open_table(path: Path) -> tuple[list[h5py.Dataset], dict[FieldName, Field]]:
             raise ValueError(f"{path} is not a finished table from `encode_table`: its `format` is not {_FORMAT!r}.")
         checks.format_version(path, file.attrs.get("version"), _VERSION)
         ids, targets = file.get("ids"), {name: file[name] for name in _TARGETS if name in file}
-    except (OSError, KeyError) as error:
+    except (OSError, KeyError, RuntimeError) as error:
         raise ValueError(f"{path} is not a table from `encode_table`, or is damaged: {error}") from error
     if not isinstance(ids, h5py.Dataset) or ids.ndim != 2 or 0 in ids.shape:
         raise ValueError(f"{path} is damaged. Expected `ids` of shape (rows, fields), found {ids}.")
@@ -71,5 +71,5 @@ def _fields(path: Path, file: h5py.File, width: int) -> dict[FieldName, Field]:
         names = file["field_names"].asstr()[:width]
         sizes = dict(zip(names, file["field_sizes"][:width].tolist(), strict=True))
         return described(dict(zip(names, json.loads(file["fields"][()]), strict=True)) if "fields" in file else sizes)
-    except (OSError, KeyError, TypeError, ValueError) as error:
+    except (OSError, KeyError, RuntimeError, TypeError, ValueError) as error:
         raise ValueError(f"{path} is damaged. Its `field_names` and `field_sizes` cannot be read: {error}") from error
