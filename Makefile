@@ -7,7 +7,7 @@ ON_JAX := KERAS_BACKEND=jax JAX_COMPILATION_CACHE_DIR=$(abspath $(VENV))/jax-cac
 
 # Most of the dependencies' modules are never imported, so bytecode is written on first use and not on install.
 INSTALL := $(BIN)/pip install -q --no-compile
-BUILT_FROM := setup.cfg setup.py keras_seq/_native/cpp/kernel.cpp keras_seq/_native/cpp/recurrence.h
+BUILT_FROM := setup.cfg setup.py keras_seq/_native/cpp/kernel.cpp $(wildcard keras_seq/_native/cpp/*.h)
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test thorough quick lint docs bench notebooks

@@ -6,7 +6,7 @@ from setuptools import Extension, setup
 KERNEL = Extension(
     "keras_seq._native.cpp._kernel",
     ["keras_seq/_native/cpp/kernel.cpp"],
-    depends=["keras_seq/_native/cpp/recurrence.h"],
+    depends=[f"keras_seq/_native/cpp/{name}.h" for name in ("vectors", "recurrence", "filters")],
     extra_compile_args=["-std=c++17", "-O3", "-g0", "-ffp-contract=fast", "-pthread"],
     extra_link_args=["-pthread"],
     # It is loaded through ctypes and uses nothing of Python's, so one build serves every version.

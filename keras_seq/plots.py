@@ -7,23 +7,23 @@ from typing import TYPE_CHECKING, Any
 import keras
 import numpy as np
 import pandas as pd
+from sklearn.base import BaseEstimator
 
+from keras_seq._core import checks
+from keras_seq._core.signals import as_signals, lengths_of
 from keras_seq._core.types import ArrayLike, Logs
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-__all__ = ["history", "interactions", "predictions"]
+__all__ = ["history", "interactions", "predictions", "saliency"]
 
 _MAX_PANELS = 12
 
 
 def _figure(rows: int, columns: int, size: tuple[float, float], **options: Any) -> tuple["Figure", list["Axes"]]:
-    try:
-        from matplotlib import pyplot
-    except ImportError:
-        raise ImportError("keras_seq.plots needs matplotlib. Install it, or keras_seq's `plot` extra.") from None
+    pyplot = checks.extra("matplotlib.pyplot", "plot", "A plot")
     figure, axes = pyplot.subplots(rows, columns, figsize=size, squeeze=False, layout="constrained", **options)
     return figure, list(axes.flat)
 
@@ -164,4 +164,49 @@ def _labels(truth: np.ndarray, guess: np.ndarray) -> "Figure":
     panel.set_yticks(range(len(names)), map(_text, names))
     panel.set_xlabel("frame")
     figure.legend(loc="outside upper center", ncols=3)
+    return figure
+
+
+def saliency(
+    classifier: BaseEstimator | keras.Model, signal: ArrayLike, *, label: object = None, width: int | None = None
+) -> "Figure":
+    """Plots one signal, shaded by how much each stretch of it speaks for a class (red) or against it (blue).
+
+    Each stretch in turn is replaced by a straight line, and the shade is how far that lowers the class's log odds. A
+    class that shows all along the signal, such as a pitch, gives no one stretch much weight.
+
+    Args:
+        classifier: A fitted `SignalClassifier`, or a Keras model from signals to probabilities.
+        signal: One example, as the classifier takes them.
+        label: The class, or a Keras model's class number. By default the predicted one.
+        width: Steps in a stretch. By default a tenth of the signal.
+    """
+    channels_first = getattr(classifier, "data_format", None) == "channels_first"
+    x = as_signals("signal", [signal], channels_first)
+    length = max(1, int(lengths_of(x)[0]))
+    width = max(1, length // 10) if width is None else min(length, checks.integer("width", width))
+    starts = np.unique(np.linspace(0, length - width, min(200, 4 * length // width)).round().astype(int))
+    x = np.repeat(x, 1 + len(starts), axis=0)
+    for copy, start in zip(x[1:], starts, strict=True):
+        ends = copy[max(0, start - 1)], copy[min(length - 1, start + width)]
+        copy[start : start + width] = np.linspace(*ends, width + 2)[1:-1]
+    given = x.swapaxes(1, 2) if channels_first else x.reshape(len(x), *np.shape(signal))
+    is_keras = isinstance(classifier, keras.Model)
+    chances = np.asarray(classifier.predict(given, verbose=0) if is_keras else classifier.predict_proba(given), float)
+    chances = np.hstack([1 - chances, chances]) if chances.shape[1] == 1 else chances
+    if (chances < 0).any() or not np.allclose(chances.sum(axis=1), 1, atol=1e-2):
+        raise ValueError("`classifier` must give probabilities. End a Keras model with a softmax or a sigmoid.")
+    classes = np.asarray(getattr(classifier, "classes_", range(chances.shape[1]))).tolist()
+    column = chances[0].argmax() if label is None else classes.index(checks.choice("label", label, classes))
+    # The other classes' sum keeps its digits where this one's probability rounds to 1.
+    odds = np.log(chances[:, column] + 1e-30) - np.log(np.delete(chances, column, axis=1).sum(axis=1) + 1e-30)
+    covers = (np.arange(length) >= starts[:, None]) & (np.arange(length) < starts[:, None] + width)
+    weights = (odds[0] - odds[1:]) @ covers / np.maximum(covers.sum(axis=0), 1)
+
+    figure, (panel,) = _figure(1, 1, (9, 3))
+    panel.plot(x[0, :length, :_MAX_PANELS], color="0.15", linewidth=1)
+    limit, extent = max(np.abs(weights).max(), 1e-6), (-0.5, length - 0.5, *panel.get_ylim())
+    image = panel.imshow(weights[None], "RdBu_r", aspect="auto", alpha=0.6, vmin=-limit, vmax=limit, extent=extent)
+    panel.set(xlabel="step", title=f"class {_text(classes[column])}, with probability {chances[0, column]:.2f}")
+    figure.colorbar(image, label="log odds lost without it")
     return figure

@@ -15,6 +15,8 @@ ROOT = Path(__file__).parent.parent
 
 KERAS_3_15 = keras.__version__.startswith("3.15.")
 tensorflow_only = pytest.mark.skipif(keras.backend.backend() != "tensorflow", reason="needs the TensorFlow backend")
+# Keras warns of each layer that has nothing to quantize.
+quantize_skips_layers = pytest.mark.filterwarnings(r"ignore:`model.quantize\(\)`:UserWarning")
 
 
 def thorough(*values):
@@ -31,6 +33,19 @@ def data_of_unknown_length():
 
 def numpy(tensor):
     return keras.ops.convert_to_numpy(tensor)
+
+
+def slope(layer, x):
+    """The gradient of the sum of the first outputs, with respect to the inputs."""
+    x = keras.ops.convert_to_tensor(x)
+    if keras.backend.backend() == "jax":
+        return numpy(sys.modules["jax"].grad(lambda x: layer(x)[:, 0].sum())(x))
+    if keras.backend.backend() == "torch":
+        return numpy(sys.modules["torch"].autograd.grad(layer(x.requires_grad_())[:, 0].sum(), x)[0])
+    with sys.modules["tensorflow"].GradientTape() as tape:
+        tape.watch(x)
+        total = layer(x)[:, 0]
+    return numpy(tape.gradient(total, x))
 
 
 def run_python(*arguments, returncode=0, **environment):

@@ -1,5 +1,6 @@
 import io
 
+import keras
 import numpy as np
 import pandas as pd
 import pytest
@@ -52,3 +53,16 @@ def test_interactions_as_the_command_line_writes_them():
     (panel, _) = ks.plots.interactions(table).axes
     assert panel.get_title() == "1 of 2 pairs kept"
     assert [label.get_text() for label in panel.get_xticklabels()] == ["site", "hour", "=a"]
+
+
+def test_saliency_finds_the_stretch_that_decides():
+    weights = np.zeros((100, 1), "float32")
+    weights[40:45] = 1
+    model = keras.Sequential([keras.Input((100,)), keras.layers.Dense(1, "sigmoid", use_bias=False)])
+    model.set_weights([weights])
+    for label, sign in (None, 1), (0, -1):
+        (shade,) = sign * ks.plots.saliency(model, weights[:, 0], label=label).axes[0].images[0].get_array()
+        assert 40 <= shade.argmax() < 45
+        assert not shade[:25].any()
+    with pytest.raises(ValueError, match="`label` must be one of"):
+        ks.plots.saliency(model, weights[:, 0], label="other")

@@ -7,6 +7,7 @@ import itertools
 import os
 import sys
 import traceback
+from types import ModuleType
 
 import keras
 
@@ -50,6 +51,11 @@ def choose(dtype: str, native_input: Tensor = None, training: bool = False) -> P
     ):
         return Path.NATIVE
     return Path.XLA if is_backend() and dtype in (*_FLOATS, "float64") and _has_only_cpus() else Path.STOCK
+
+
+def binding() -> ModuleType:
+    """The module through which this backend calls the native kernels."""
+    return importlib.import_module(f"keras_seq._native.on_{keras.backend.backend()}")
 
 
 def threads() -> int:

@@ -126,3 +126,23 @@ def is_compiled_by_xla() -> bool:
             context = context.outer_context
         graph = getattr(graph, "outer_graph", None)
     return False
+
+
+def inner_optimizers(optimizer: keras.Optimizer | None) -> list[keras.Optimizer]:
+    """The optimizers that update weights, inside `LossScaleOptimizer` and `MultiOptimizer`."""
+    if isinstance(optimizer, keras.optimizers.LossScaleOptimizer):
+        return inner_optimizers(optimizer.inner_optimizer)
+    if isinstance(optimizer, keras.optimizers.MultiOptimizer):
+        return list(optimizer.optimizers)
+    return [] if optimizer is None else [optimizer]
+
+
+class DefaultSignature:
+    """Gives `tf.saved_model.save` a signature. It looks for this private name, which Keras leaves empty here."""
+
+    def _serving_function(self) -> object:
+        raise NotImplementedError
+
+    @property
+    def _default_save_signature(self) -> object:
+        return self._serving_function()

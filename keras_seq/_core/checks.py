@@ -1,9 +1,11 @@
 """Argument checks, worded alike across the package."""
 
 import difflib
+import importlib
 import math
 import numbers
 from collections.abc import Collection, Iterable
+from types import ModuleType
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -47,3 +49,14 @@ def format_version(path: object, found: object, supported: int) -> None:
         raise ValueError(
             f"{path} has format version {found}, and this release reads up to version {supported}. Upgrade keras_seq."
         )
+
+
+def extra(module: str, name: str, purpose: str) -> ModuleType:
+    """Imports an optional dependency, which the extra of this `name` installs."""
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        raise ModuleNotFoundError(
+            f'{purpose} needs the package {error.name}. Install it with: pip install "keras_seq[{name}]"',
+            name=error.name,
+        ) from None

@@ -1,1 +1,1 @@
-"""The compiled LSTM and GRU kernel, and its bindings. Without a compiler at install, it is simply not there."""
+"""The compiled kernels, and their bindings. Without a compiler at install, they are simply not there."""

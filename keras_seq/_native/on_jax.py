@@ -1,4 +1,4 @@
-"""The kernel as a differentiable JAX function."""
+"""The kernels as differentiable JAX functions."""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -7,9 +7,9 @@ import jax
 import numpy as np
 from jax.experimental.buffer_callback import buffer_callback
 
-from keras_seq._core.types import Nest, Tensor
+from keras_seq._core.types import Nest, Shape, Tensor
 from keras_seq._native import reference
-from keras_seq._native.library import Options, Recurrence
+from keras_seq._native.recurrence import Options, Recurrence
 
 
 def run(options: Options, training: bool, *operands: Tensor) -> list[Tensor]:
@@ -52,6 +52,19 @@ def _function(options: Options) -> Callable[..., list[Tensor]]:
     function = jax.custom_vjp(lambda *operands: forward(False, *operands)[:3])
     function.defvjp(forward_rule, backward_rule)
     return function
+
+
+def forward_only(
+    kernel: Callable[..., np.ndarray], plain: Callable[..., Tensor], shape: Shape, *operands: Tensor
+) -> Tensor:
+    """The result of `kernel`, with the derivatives of `plain`, which computes the same."""
+
+    def forward(*tensors: Tensor) -> Tensor:
+        return _call(lambda *arrays: [kernel(*arrays)], tensors, [jax.ShapeDtypeStruct(shape, "float32")])[0]
+
+    if any(isinstance(each, jax.core.Tracer) for each in operands):
+        return _differentiated_as(forward, plain)(*operands)
+    return jax.numpy.asarray(kernel(*map(np.asarray, operands)))
 
 
 def _differentiated_as(function: Callable[..., Nest], plain: Callable[..., Nest]) -> Callable[..., Nest]:

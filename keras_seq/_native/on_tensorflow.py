@@ -1,4 +1,4 @@
-"""The kernel as a differentiable TensorFlow function."""
+"""The kernels as differentiable TensorFlow functions."""
 
 import functools
 from collections.abc import Callable
@@ -6,8 +6,8 @@ from collections.abc import Callable
 import numpy as np
 import tensorflow as tf
 
-from keras_seq._core.types import Nest, Tensor
-from keras_seq._native.library import Options, Recurrence
+from keras_seq._core.types import Nest, Shape, Tensor
+from keras_seq._native.recurrence import Options, Recurrence
 
 
 def run(options: Options, training: bool, x: Tensor, mask: Tensor, *others: Tensor) -> list[Tensor]:
@@ -29,6 +29,24 @@ def run(options: Options, training: bool, x: Tensor, mask: Tensor, *others: Tens
         return results, lambda *upstream: backward(*map(tf.convert_to_tensor, upstream), x, h, c, *weights)
 
     return forward(x, *others)
+
+
+def forward_only(
+    kernel: Callable[..., np.ndarray], plain: Callable[..., Tensor], shape: Shape, *operands: Tensor
+) -> Tensor:
+    """The result of `kernel`, with the derivatives of `plain`, which computes the same."""
+
+    @tf.custom_gradient
+    def forward(*tensors: Tensor) -> Nest:
+        def backward(upstream: Tensor) -> list[Tensor]:
+            with tf.GradientTape() as tape:
+                tape.watch(tensors)
+                result = plain(*tensors)
+            return tape.gradient(result, tensors, upstream, unconnected_gradients="zero")
+
+        return _call(lambda *arrays: [kernel(*arrays)], list(tensors), [shape])[0], backward
+
+    return forward(*map(tf.convert_to_tensor, operands))
 
 
 def _call(function: Callable[..., list[np.ndarray]], tensors: list[Tensor], shapes: list[Nest]) -> list[Tensor]:

@@ -1,19 +1,28 @@
-"""The kernel as a differentiable PyTorch function."""
+"""The kernels as differentiable PyTorch functions."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 
-from keras_seq._core.types import Tensor
+from keras_seq._core.types import Shape, Tensor
 from keras_seq._native import reference
-from keras_seq._native.library import Options, Recurrence
+from keras_seq._native.recurrence import Options, Recurrence
 
 
 def run(options: Options, training: bool, *operands: Tensor) -> list[Tensor]:
     record = torch.is_grad_enabled() and any(each.requires_grad for each in operands)
     return list(_Function.apply(Recurrence(options), record, *operands))
+
+
+def forward_only(
+    kernel: Callable[..., np.ndarray], plain: Callable[..., Tensor], shape: Shape, *operands: Tensor
+) -> Tensor:
+    """The result of `kernel`, with the derivatives of `plain`, which computes the same."""
+    if torch.is_grad_enabled() and any(each.requires_grad for each in operands):
+        return plain(*operands)
+    return torch.from_numpy(kernel(*_arrays(operands)))
 
 
 class _Function(torch.autograd.Function):

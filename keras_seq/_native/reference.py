@@ -3,7 +3,7 @@
 from keras import ops
 
 from keras_seq._core.types import Nest, Tensor
-from keras_seq._native.library import Options
+from keras_seq._native.recurrence import Options
 
 
 def recurrence(options: Options, *operands: Tensor) -> list[Tensor]:

@@ -5,7 +5,7 @@ from typing import Any, TypeAlias
 
 import keras
 
-from keras_seq._backend.internals import all_layers
+from keras_seq._backend.internals import all_layers, inner_optimizers
 
 #: One of Keras's, or a `torch.optim.Optimizer`.
 Optimizer: TypeAlias = Any
@@ -28,15 +28,6 @@ def held_by(model: keras.Model) -> dict[str, Optimizer]:
                 if isinstance(member, kinds):
                     found.setdefault(id(member), (f"{number}.{name}{suffix}".removeprefix("0."), member))
     return dict(found.values())
-
-
-def inner_optimizers(optimizer: Optimizer) -> list[Optimizer]:
-    """The optimizers that update weights, inside `LossScaleOptimizer` and `MultiOptimizer`."""
-    if isinstance(optimizer, keras.optimizers.LossScaleOptimizer):
-        return inner_optimizers(optimizer.inner_optimizer)
-    if isinstance(optimizer, keras.optimizers.MultiOptimizer):
-        return list(optimizer.optimizers)
-    return [] if optimizer is None else [optimizer]
 
 
 def in_use(model: keras.Model) -> dict[str, Optimizer]:

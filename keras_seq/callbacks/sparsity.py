@@ -3,11 +3,11 @@
 import keras
 import numpy as np
 
-from keras_seq._backend.internals import keep_hooks_in_step
+from keras_seq._backend.internals import inner_optimizers, keep_hooks_in_step
 from keras_seq._core import checks
 from keras_seq._core.types import Logs, Tensor
 from keras_seq.callbacks._evaluation import values_of
-from keras_seq.callbacks._optimizers import held_by, inner_optimizers
+from keras_seq.callbacks._optimizers import held_by
 from keras_seq.callbacks._steps import steps_done
 from keras_seq.optimizers import GRDA
 

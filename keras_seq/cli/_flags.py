@@ -1,6 +1,7 @@
 """How flags are declared and read."""
 
 import argparse
+import codecs
 import dataclasses
 import functools
 import json
@@ -53,7 +54,7 @@ def _kind(rule: str, read: Callable[[str], object]) -> Callable[[str], object]:
     def checked(text: str) -> object:
         try:
             return read(text)
-        except (ValueError, KeyError, RecursionError):
+        except (ValueError, LookupError, RecursionError):
             raise argparse.ArgumentTypeError(f"expected {rule}, found {text[:80]!r}") from None
 
     return checked
@@ -71,6 +72,8 @@ truth = _kind("true or false", lambda text: _TRUTH[text.lower()])
 nest = _kind("JSON", json.loads)
 separator = _kind("a character, or tab", lambda text: "\t" if text in ("\\t", "tab") else text)
 scale = _kind("a number above 0, or dynamic", lambda text: text if text == "dynamic" else positive(text))
+delay = _kind("a whole number, 0 or more, or auto", lambda text: text if text == "auto" else whole(text))
+encoding = _kind("a text encoding, such as cp1252", lambda text: codecs.lookup(text) and text)
 
 
 def positional(text: str, **options: object) -> Any:
@@ -102,11 +105,18 @@ class Settings:
 
 @dataclasses.dataclass(frozen=True)
 class RunSettings(Settings):
-    """What every command that trains has. Each gives the first two a default of its own."""
+    """What every command that trains has. Each gives `run_dir` a default of its own."""
 
     run_dir: str
-    batch_size: int
+    seed: int = flag(whole, 0, "seed of the weights and of the data's order")
+    tensorboard: bool = switch(False, "write TensorBoard logs, to tensorboard/ in the run")
+
+
+@dataclasses.dataclass(frozen=True)
+class StepSettings(RunSettings):
+    """What the commands that train one model, step by step, have."""
+
+    batch_size: int = flag(count, 32, "examples in a step")
     save_every: int | None = flag(
         count, None, "steps between checkpoints, besides each epoch's and one every ten minutes"
     )
-    seed: int = flag(whole, 0, "seed of the weights and of the data's order")

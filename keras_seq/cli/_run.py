@@ -1,9 +1,12 @@
 """A run directory: its settings, checkpoints and finished model. docs/formats.md describes it."""
 
 import contextlib
+import dataclasses
 import hashlib
 import json
-from collections.abc import Collection, Iterable, Iterator, Sequence
+import shutil
+import tempfile
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,7 +16,7 @@ import keras
 from keras_seq import callbacks
 from keras_seq._backend.tensorflow import is_backend
 from keras_seq._core import checks
-from keras_seq._core.files import written_aside
+from keras_seq._core.files import PARTIAL_PREFIX, local_path, written_aside
 from keras_seq._core.types import Config, Dataset, Json
 from keras_seq.callbacks.checkpoint._model import is_finite
 from keras_seq.cli._flags import RunSettings
@@ -21,6 +24,7 @@ from keras_seq.cli._flags import RunSettings
 _VERSION = 1
 _NOT_SETTINGS = ("command", "run_dir", "reprocess")
 SETTINGS, MODEL = "settings.json", "model.keras"
+_TRAINED = ("checkpoint-*.npz", "search/checkpoint-*.npz", "members/*/*.keras", "members/*/*/*.npz", MODEL)
 _WRITTEN = (
     MODEL,
     "export",
@@ -30,6 +34,7 @@ _WRITTEN = (
     "search.keras",
     "train.h5",
     "validation.h5",
+    "members.csv",
 )
 
 
@@ -38,7 +43,6 @@ class Request(NamedTuple):
 
     paths: list[str]
     labelled: bool
-    names: list[str] | None
     facts: Config
 
 
@@ -78,10 +82,12 @@ class Run:
     """
 
     def __init__(self, flags: RunSettings, free: Collection[str], data: str) -> None:
-        self.path, self._every_steps = Path(flags.run_dir).expanduser(), flags.save_every
+        self.path, self._flags = local_path("run_dir", flags.run_dir), flags
+        if flags.tensorboard:
+            checks.extra("tensorboard", "tensorboard", "--tensorboard")
         given = {name: value for name, value in vars(flags).items() if name not in _NOT_SETTINGS}
-        self._record = {"version": _VERSION, "command": flags.command, "data": data, "flags": given}
-        self._free = {*free, "save_every"}
+        self._record: Config = {"version": _VERSION, "command": flags.command, "data": data, "flags": given}
+        self._free = {*free, "save_every", "tensorboard"}
         #: What `predict` needs besides the flags.
         self.facts: Config = {}
         keras.utils.set_random_seed(flags.seed)
@@ -99,19 +105,21 @@ class Run:
                 self._compare(read_settings(self.path))
             elif taken := [name for name in _WRITTEN if (self.path / name).exists()]:
                 raise ValueError(f"{self.path} holds a {taken[0]} that is not from a run. Choose another --run_dir.")
-            self._write_settings()
+            self.write_settings()
             yield self
 
     def _compare(self, saved: Config) -> None:
-        if not any(any(self.path.glob(name)) for name in ("checkpoint-*.npz", "search/checkpoint-*.npz", MODEL)):
+        if not any(any(self.path.glob(name)) for name in _TRAINED):
             return  # Nothing has been trained, so a mistaken first try does not bind the next.
         if saved["command"] != self._record["command"]:
             raise ValueError(f"{self.path} holds a run of `{saved['command']}`. Choose another --run_dir.")
         self.facts = saved.get("facts", {})
         now = json.loads(json.dumps(self._record["flags"]))
+        # A run from an earlier release had the defaults of the flags that came later.
+        before = {field.name: field.metadata.get("default") for field in dataclasses.fields(self._flags)}
         changes = {
             name: f"--{name} was {old!r} and is now {now[name]!r}"
-            for name, old in saved["flags"].items()
+            for name, old in (before | saved["flags"]).items()
             if now.get(name, old) != old
         }
         if binding := [text for name, text in changes.items() if name not in self._free]:
@@ -124,11 +132,17 @@ class Run:
         if saved.get("data") != self._record["data"]:
             print("The data has changed since this run was last started. Any further training uses the new data.")
 
-    def _write_settings(self) -> None:
+    def write_settings(self) -> None:
         _write_json(self.path / SETTINGS, {**self._record, "facts": self.facts})
 
     def checkpoint(self, monitor: str | None = None, stage: str = "") -> callbacks.Checkpoint:
-        return callbacks.Checkpoint(self.path / stage, every_steps=self._every_steps, monitor=monitor)
+        every_steps = self._record["flags"]["save_every"]
+        return callbacks.Checkpoint(self.path / stage, every_steps=every_steps, monitor=monitor)
+
+    def boards(self, stage: str = "") -> list[keras.callbacks.TensorBoard]:
+        """The callback for `--tensorboard`, or none."""
+        folder = str(self.path / "tensorboard" / stage)
+        return [keras.callbacks.TensorBoard(folder, write_graph=False)] if self._flags.tensorboard else []
 
     def fit(
         self,
@@ -141,8 +155,13 @@ class Run:
         stage: str = "",
         **options: object,
     ) -> None:
-        self._write_settings()
-        every = [*extra, callbacks.ETA(), self.checkpoint(None if valid is None else monitor, stage)]
+        self.write_settings()
+        every = [
+            *extra,
+            *self.boards(stage),
+            callbacks.ETA(),
+            self.checkpoint(None if valid is None else monitor, stage),
+        ]
         model.fit(train, validation_data=valid, epochs=epochs, shuffle=False, verbose=0, callbacks=every, **options)
 
     def finish(self, model: keras.Model, validation: Dataset | None, **export_options: object) -> dict[str, float]:
@@ -152,13 +171,20 @@ class Run:
                 "Training has diverged: some weights are not finite, so no model is saved. Check the data for extreme "
                 "values, or lower the learning rate, in another --run_dir."
             )
-        with written_aside(self.path / MODEL) as partial:
-            model.save(partial)
-        if is_backend():
-            model.export(str(self.path / "export"), verbose=False, **export_options)
         results = {} if validation is None else model.evaluate(validation, verbose=0, return_dict=True)
         _write_json(self.path / "results.json", results)
         if results:
             print("Held-out " + ", ".join(f"{name} {value:.4g}" for name, value in results.items()))
-        print(f"Saved {self.path / MODEL}.")
+        self.publish(model.save, lambda path: model.export(str(path), verbose=False, **export_options))
         return results
+
+    def publish(self, save: Callable[[Path], object], export: Callable[[Path], object]) -> None:
+        """The model's file comes last, since it marks the run as finished."""
+        if is_backend():
+            with tempfile.TemporaryDirectory(dir=self.path, prefix=PARTIAL_PREFIX) as scratch:
+                export(Path(scratch, "export"))
+                shutil.rmtree(self.path / "export", ignore_errors=True)
+                Path(scratch, "export").rename(self.path / "export")
+        with written_aside(self.path / MODEL) as partial:
+            save(partial)
+        print(f"Saved {self.path / MODEL}.")

@@ -29,11 +29,16 @@ class BatchNorm(keras.Layer):
         self.updates = self.add_weight(shape=(), initializer="zeros", name="updates", **state)
 
     def call(self, x: Tensor, present: Tensor = None, training: bool = False) -> Tensor:
+        factor, shift = self.affine_map(x, present, training)
+        return x * factor + shift
+
+    def affine_map(self, x: Tensor, present: Tensor, training: bool) -> tuple[Tensor, Tensor]:
+        """What multiplies each feature, and what is then added."""
         mean, variance = self.statistics(x, present, training)
         factor = ops.rsqrt(variance + self.epsilon)
         if self.affine:
             factor = factor * self.gamma
-        return x * factor + ((self.beta if self.affine else 0) - mean * factor)
+        return factor, (self.beta if self.affine else 0) - mean * factor
 
     def statistics(self, x: Tensor, present: Tensor, training: bool) -> tuple[Tensor, Tensor]:
         """The mean and variance to normalise by. `present` is None, or 0 and 1 with a last axis of size 1."""

@@ -78,7 +78,8 @@ class FieldEmbedding(keras.Layer):
         ids = ops.cast(ids, "int32") if np.dtype(keras.backend.standardize_dtype(ids.dtype)).itemsize < 4 else ids
         known = ops.logical_and(ids >= 0, ids < ops.cast(self._layout.sizes[fields], ids.dtype))
         ids = ops.cast(ops.where(known, ids, ops.zeros_like(ids)), "int32")
-        return sparse.take_rows(self.embeddings, ops.add(ids, self._layout.starts[fields]))
+        # `ops.add` would become a BiasAdd, which LiteRT has only for floats.
+        return sparse.take_rows(self.embeddings, ids + ops.convert_to_tensor(self._layout.starts[fields]))
 
     def _sums(self, x: Tensor) -> Tensor:
         """Each kind is done in a block of its own, and the blocks' fields are then put in order."""

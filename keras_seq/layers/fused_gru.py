@@ -22,7 +22,7 @@ class FusedGRU(keras.layers.GRU):
     def inner_loop(self, sequences: Tensor, initial_state: Tensor, mask: Tensor, training: bool = False) -> Tensor:
         path = fast_path.choose(self.compute_dtype, sequences, training)
         if path is fast_path.Path.PORTABLE:
-            return keras.layers.RNN.inner_loop(self, sequences, initial_state, keras.tree.flatten(mask)[0], training)
+            return recurrence.portable(self, sequences, initial_state, mask, training)
         if path is fast_path.Path.NATIVE and self.reset_after and recurrence.is_fusable(self, training):
             return recurrence.native(self, sequences, initial_state, recurrence.by_step(mask), training)
         return super().inner_loop(sequences, initial_state, mask, training)

@@ -33,7 +33,7 @@ class FusedLSTM(keras.layers.LSTM):
     def inner_loop(self, sequences: Tensor, initial_state: Tensor, mask: Tensor, training: bool = False) -> Tensor:
         path = fast_path.choose(self.compute_dtype, sequences, training)
         if path is fast_path.Path.PORTABLE:
-            return keras.layers.RNN.inner_loop(self, sequences, initial_state, keras.tree.flatten(mask)[0], training)
+            return recurrence.portable(self, sequences, initial_state, mask, training)
         if path is fast_path.Path.STOCK or not recurrence.is_fusable(self, training):
             return super().inner_loop(sequences, initial_state, mask, training)
         run = recurrence.native if path is fast_path.Path.NATIVE else FusedLSTM._in_xla

@@ -1,5 +1,6 @@
 """Features of a signal from fixed, dilated kernels."""
 
+import functools
 import math
 import random
 from typing import Any
@@ -8,9 +9,11 @@ import keras
 import numpy as np
 from keras import ops
 
+from keras_seq._backend import fast_path
 from keras_seq._core import checks
 from keras_seq._core.signals import lengths_of
 from keras_seq._core.types import ArrayLike, Config, Shape, Tensor
+from keras_seq._native import filters
 from keras_seq.layers._signal.bank import Bank, cut_off, steps_of
 
 _TAPS = 9
@@ -107,14 +110,26 @@ class KernelBank(Bank):
 
     def call(self, x: Tensor) -> Tensor:
         series, lengths = self._series(x)
-        windows, weights = self._windows(series), self._step_weights(series, lengths)
         # The threshold and the ramp go into the product, since each pass over the responses costs as much as it does.
         slope = 6 / (_RAMP * self.spread)
         kernel = ops.concatenate([self.taps * slope, 3 - self.thresholds * slope], axis=1)
-        pieces = [slice(start, start + _AT_ONCE) for start in range(0, self.dilations, _AT_ONCE)]
-        parts = [self._pooled(windows[:, piece], kernel[piece], weights[:, piece]) for piece in pieces]
-        above, either, both = (ops.concatenate(part, axis=1) for part in zip(*parts, strict=True))
-        side = math.isqrt(self.kernels)
+        reach = self.spacing * self._constant(np.arange(self.dilations) % 2 * (_TAPS // 2))
+        margin, side = ops.minimum(reach, ops.floor(0.375 * lengths[:, 0])), math.isqrt(self.kernels)
+        operands = (
+            series,
+            kernel,
+            *map(ops.convert_to_tensor, (self.mixing, self.spacing)),
+            margin,
+            lengths[:, 0] - margin,
+        )
+        if self.compute_dtype == "float32" and fast_path.choose("float32", series) is fast_path.Path.NATIVE:
+            shape = series.shape[0], self.dilations, 2 * self.kernels + side**2
+            native = functools.partial(filters.shares, fast_path.threads())
+            shares = fast_path.binding().forward_only(native, self._shares, shape, *operands)
+        else:
+            shares = self._shares(*operands)
+        above, either = shares[:, :, None, : self.kernels], shares[:, :, None, self.kernels : 2 * self.kernels]
+        both = ops.reshape(shares[..., 2 * self.kernels :], (-1, self.dilations, side, side))
         left, right = ops.transpose(above[..., :side], (0, 1, 3, 2)), above[..., -side:]
         # The added variance keeps a kernel that is nearly always on one side from magnifying noise.
         correlations = (both - left * right) * ops.rsqrt((left * (1 - left) + 0.01) * (right * (1 - right) + 0.01))
@@ -130,12 +145,24 @@ class KernelBank(Bank):
             series = cut_off(series[:, 1:] - series[:, :-1], lengths)
         return series, ops.maximum(lengths, 1)
 
-    def _windows(self, series: Tensor) -> Tensor:
+    def _shares(
+        self, series: Tensor, kernel: Tensor, mixing: Tensor, spacing: Tensor, begins: Tensor, ends: Tensor
+    ) -> Tensor:
+        """`(batch, dilations, shares)`, over the steps between the `(batch, dilations)` `begins` and `ends`."""
+        steps, begins, ends = steps_of(series), begins[..., None, None], ends[..., None, None]
+        # They average over the steps that count, and take out `relu6`'s factor.
+        weights = ops.cast(steps >= begins, series.dtype) * ops.cast(steps < ends, series.dtype) / (6 * (ends - begins))
+        windows = self._windows(series, mixing, spacing)
+        pieces = [slice(start, start + _AT_ONCE) for start in range(0, self.dilations, _AT_ONCE)]
+        parts = [self._pooled(windows[:, piece], kernel[piece], weights[:, piece]) for piece in pieces]
+        return ops.concatenate(parts, axis=1)
+
+    def _windows(self, series: Tensor, mixing: Tensor, spacing: Tensor) -> Tensor:
         """`(batch, dilations, time, taps * slots + 1)`: what each step sees, and then a 1."""
-        batch, time, slots = ops.shape(series)[0], ops.shape(series)[1], self.mixing.shape[2]
+        batch, time, slots = ops.shape(series)[0], ops.shape(series)[1], mixing.shape[2]
         # A tap past either end reads a zero: the one put first here, or the spare step.
-        mixed = ops.matmul(ops.pad(series, [[0, 0], [1, 0], [0, 0]]), ops.reshape(self.mixing, (self._channels, -1)))
-        offsets = ops.reshape(self.spacing, (-1, 1, 1)) * self._constant(_OFFSETS) + 1
+        mixed = ops.matmul(ops.pad(series, [[0, 0], [1, 0], [0, 0]]), ops.reshape(mixing, (self._channels, -1)))
+        offsets = ops.reshape(spacing, (-1, 1, 1)) * self._constant(_OFFSETS) + 1
         places = ops.relu(ops.reshape(steps_of(series), (-1, 1)) + offsets)
         places = ops.cast(ops.minimum(places, ops.cast(time, places.dtype)), "int32")
         places = places * self.dilations + ops.reshape(ops.arange(self.dilations, dtype="int32"), (-1, 1, 1))
@@ -143,20 +170,14 @@ class KernelBank(Bank):
         windows = ops.reshape(windows, (batch, self.dilations, time, _TAPS * slots))
         return ops.pad(windows, [[0, 0], [0, 0], [0, 0], [0, 1]], constant_values=1)
 
-    def _step_weights(self, series: Tensor, lengths: Tensor) -> Tensor:
-        """`(batch, dilations, 1, time)`. They average over the steps that count, and take out `relu6`'s factor."""
-        steps, lengths = steps_of(series), ops.expand_dims(lengths, -1)
-        reach = ops.reshape(self.spacing * self._constant(np.arange(self.dilations) % 2 * (_TAPS // 2)), (-1, 1, 1))
-        margin = ops.minimum(reach, ops.floor(0.375 * lengths))
-        counted = ops.cast(steps >= margin, series.dtype) * ops.cast(steps < lengths - margin, series.dtype)
-        return counted / (6 * (lengths - 2 * margin))
-
-    def _pooled(self, windows: Tensor, kernel: Tensor, weights: Tensor) -> list[Tensor]:
+    def _pooled(self, windows: Tensor, kernel: Tensor, weights: Tensor) -> Tensor:
         """The shares of steps at which a kernel is above, is above there or at the next, and both of a pair are."""
         above, side = ops.relu6(ops.matmul(windows, kernel)), math.isqrt(self.kernels)
         either = ops.max_pool(above, (1, 2), 1, "valid", "channels_last")
         left = ops.transpose(above[..., :side], (0, 1, 3, 2)) * (weights / 6)
-        return [ops.matmul(weights, above), ops.matmul(weights[..., :-1], either), ops.matmul(left, above[..., -side:])]
+        both = ops.reshape(ops.matmul(left, above[..., -side:]), (-1, kernel.shape[0], side**2))
+        shares = ops.matmul(weights, above)[:, :, 0], ops.matmul(weights[..., :-1], either)[:, :, 0], both
+        return ops.concatenate(list(shares), axis=-1)
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return input_shape[0], self.dilations * (2 * self.kernels + math.isqrt(self.kernels) ** 2)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+import keras
 import numpy as np
 from scipy import special
 
@@ -82,11 +83,22 @@ def _without_padding(frames: np.ndarray) -> int:
     return 0
 
 
+def copy_of(dense: keras.layers.Dense) -> Callable[[np.ndarray], np.ndarray]:
+    """The layer as it is now. One that is quantised rounds its inputs too, in a way that only Keras knows."""
+    if dense.quantization_mode is None:
+        kernel, bias = (np.array(keras.ops.convert_to_numpy(weight)) for weight in (dense.kernel, dense.bias))
+        return lambda x: x @ kernel + bias
+    twin = dense.from_config(dense.get_config())
+    twin.build_from_config(dense.get_build_config())
+    twin.set_weights(dense.get_weights())
+    return lambda x: keras.ops.convert_to_numpy(twin(x))
+
+
 def numpy_step(
     softmax: bool,
     inputs: list[np.ndarray],
     lstms: list[list[np.ndarray]],
-    head: list[np.ndarray],
+    head: Callable[[np.ndarray], np.ndarray],
     targets: list[np.ndarray],
 ) -> Step:
     """The network in NumPy, from its layers' weights. For one frame, a backend's call costs more than the sums."""
@@ -105,7 +117,7 @@ def numpy_step(
                 c = gates[units : 2 * units] * c + gates[:units] * np.tanh(z[2 * units : 3 * units])
                 x[t] = h = gates[3 * units :] * np.tanh(c)
             new_state.append((h, c))
-        outputs = (x @ head[0] + head[1]) * targets[1] + targets[0]
+        outputs = head(x) * targets[1] + targets[0]
         return special.softmax(outputs, axis=1) if softmax else outputs, new_state
 
     return step

@@ -37,7 +37,7 @@ class AutoDeepFM(AutoFM):
     (5, 1)
     """
 
-    _READS_PAIR_VECTORS = True
+    _HAS_NETWORK = True
 
     hidden_units, dropout, normalization = Argument[list[int]](), Argument[float](), Argument[str | None]()
     cross_layers = Argument[int]()
@@ -84,6 +84,7 @@ class AutoDeepFM(AutoFM):
         last = keras.layers.Dense(1, use_bias=False, kernel_initializer="zeros", name="deep_logit", dtype=policy)
         self._network = [*layers, last]
         build_in_turn(self._network, (None, len(field_sizes) * embedding_dim))
+        self._finish()
 
     def _extra_logits(self, vectors: Config, training: bool) -> list[Tensor]:
         x = vectors["pair"]

@@ -12,6 +12,7 @@ from keras_seq._core import checks
 from keras_seq._core.signals import warn_if_channels_first
 from keras_seq._core.types import Config, Data, Dataset, Endpoint, Nest, Shape, Tensor
 from keras_seq.layers._batch_norm import BatchNorm
+from keras_seq.layers._signal import fused_stage
 from keras_seq.layers._signal.long_conv import LongConv1D
 from keras_seq.layers._signal.masked_pooling import MaskedPooling
 from keras_seq.layers._signal.pointwise import Activation, LayerNormalization
@@ -125,7 +126,7 @@ class Conv1DLSTM(Model):
             num_classes, "softmax", kernel_regularizer=penalty, name="probabilities", dtype=keras.config.floatx()
         )
         self._head.build((None, self.units[-1]))
-        self.built = True
+        self._finish()
 
     def _make_stages(self, activation: str | None, penalty: keras.Regularizer | None) -> list[keras.Layer]:
         """The layers of `conv`. Each takes `(x, present)`, and tells by `compute_mask` which steps it leaves."""
@@ -197,8 +198,7 @@ class Conv1DLSTM(Model):
         steps = ops.cumsum(ops.ones_like(x[..., :1], "int32"), axis=1)
         present = steps <= real_steps(x)[:, None, None]
         x = self._scaling(x) if self._whitening is None else self._whitening(self._scaling(x), ops.isnan(x))
-        for layer in self._stages:
-            x, present = layer(x, present, training=training), layer.compute_mask(x, present)
+        x, present = self._convolved(x, present, training)
         if self._stages:
             x = self._dropout(x, training=training)
         for lstm in self._lstms:
@@ -208,6 +208,19 @@ class Conv1DLSTM(Model):
             x, weights = (ops.cast(value, self._head.compute_dtype) for value in (x, present))
             x = ops.sum(x * weights, axis=1) / ops.sum(weights, axis=1)
         return self._head(self._dropout(x, training=training))
+
+    def _convolved(self, x: Tensor, present: Tensor, training: bool) -> tuple[Tensor, Tensor]:
+        left = list(self._stages)
+        while left:
+            layers = left[: len(fused_stage.LAYERS)]
+            if not training and fused_stage.can_run(layers, x):
+                x = fused_stage.run(layers, x, present)
+            else:
+                x, layers = left[0](x, present, training=training), left[:1]
+            for layer in layers:
+                present = layer.compute_mask(x, present)
+            left = left[len(layers) :]
+        return x, present
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         self._check_shape(tuple(input_shape))
@@ -244,7 +257,8 @@ class Conv1DLSTM(Model):
     def _endpoints(self, input_signature: Nest) -> dict[str, Endpoint]:
         def classify(signals: Tensor) -> Config:
             probabilities = self(signals)
-            return {"classes": ops.argmax(probabilities, axis=-1), "probabilities": probabilities}
+            # `ops.argmax` handles -0.0 by way of an op that LiteRT lacks.
+            return {"classes": tf.argmax(probabilities, -1, "int32"), "probabilities": probabilities}
 
         endpoints = super()._endpoints(input_signature)
         return {**endpoints, "serving_default": (classify, endpoints["serve"][1])}

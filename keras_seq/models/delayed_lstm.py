@@ -84,7 +84,7 @@ class DelayedLSTM(Model):
         self._head.build((None, None, self.units[-1]))
         self._target_scaling = Standardize(self.output_dim, name="standardize_targets")
         self._steppers = Untracked({})
-        self.built = True
+        self._finish()
 
     def adapt(self, inputs: ArrayLike, targets: ArrayLike = None, *, unscaled: Sequence[int] = ()) -> None:
         """Stores each feature's mean and deviation in the model. A constant feature is centred but not scaled.
@@ -155,7 +155,7 @@ class DelayedLSTM(Model):
         self.compute_output_shape(x.shape)
         x = ops.cast(x, self._input_scaling.compute_dtype)
         ends = real_steps(x)[:, None, None]
-        x = ops.pad(x, [[0, 0], [0, self.delay], [0, 0]])
+        x = ops.pad(self._input_scaling(x), [[0, 0], [0, self.delay], [0, 0]])
         steps = ops.cumsum(ops.ones_like(x[..., :1], "int32"), axis=1)
         last = ops.sum(ops.where(ops.equal(steps, ends), x, ops.zeros_like(x)), axis=1, keepdims=True)
         return self._activated(self._scores(ops.where(steps <= ends, x, last), None, training)[0][:, self.delay :])
@@ -165,12 +165,15 @@ class DelayedLSTM(Model):
         return keras.activations.softmax(scores) if self.num_classes else scores
 
     def _network(self, x: Tensor, state: Nest) -> tuple[Tensor, Tensor]:
-        scores, state = self._scores(x, state, training=False)
+        scores, state = self._scores(self._input_scaling(x), state, training=False)
         return self._activated(scores), state
 
     def _scores(self, x: Tensor, state: Nest, training: bool) -> tuple[Tensor, Tensor]:
-        """Unshifted scores, and the new state: every layer's `h` and `c`, side by side. None starts from zeros."""
-        x, start, states = self._input_scaling(x), 0, []
+        """From standardised frames to unshifted scores and the new state: every layer's `h` and `c`, side by side.
+
+        A `state` of None starts from zeros.
+        """
+        start, states = 0, []
         for lstm in self._lstms:
             initial = None if state is None else ops.split(state[:, start : start + 2 * lstm.units], 2, axis=1)
             x, h, c = lstm(x, initial_state=initial, training=training)
@@ -210,15 +213,10 @@ class DelayedLSTM(Model):
 
         It uses the weights as they are now.
         """
-        inputs, head, targets = (
-            layer.get_weights() for layer in (self._input_scaling, self._head, self._target_scaling)
-        )
-        weights = keras.tree.map_structure(
-            np.array, (inputs, [lstm.get_weights() for lstm in self._lstms], head, targets)
-        )
-        return _stream.Stream(
-            _stream.numpy_step(bool(self.num_classes), *weights), self.input_dim, self.output_dim, self.delay
-        )
+        layers: list[keras.Layer] = [self._input_scaling, self._target_scaling, *self._lstms]
+        inputs, targets, *lstms = ([np.array(weight) for weight in layer.get_weights()] for layer in layers)
+        step = _stream.numpy_step(bool(self.num_classes), inputs, lstms, _stream.copy_of(self._head), targets)
+        return _stream.Stream(step, self.input_dim, self.output_dim, self.delay)
 
     def _check_inputs(self, x: Data) -> None:
         refuse_sequence_list(x, "Each is (time, features), and to train or evaluate they go through `window_dataset`.")

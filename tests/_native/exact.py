@@ -1,4 +1,4 @@
-"""LSTM and GRU in float64 NumPy, with gradients by complex steps. With no framework, a sanitizer can run it."""
+"""The kernels in NumPy, with gradients by complex steps. With no framework, a sanitizer can run it."""
 
 import numpy as np
 
@@ -60,3 +60,32 @@ def check(recurrence, arrays, rng):
         pairs = zip(expected(recurrence.options, *moved), upstream, strict=True)
         slope = sum((result.imag * weights).sum() for result, weights in pairs) * 1e20
         assert abs((gradient * direction).sum() - slope) <= 2e-5 * (1 + np.linalg.norm(gradient)), place
+
+
+def check_filters(filters, rng, threads):
+    """Both pooled convolutions, on random sizes."""
+    batch, steps, channels, taps, count, pool, dilations, slots = rng.integers(1, [4, 130, 5, 20, 140, 60, 4, 4])
+    shapes = [(batch, steps, channels), (taps, channels, count), count, (dilations, 9 * slots + 1, count)]
+    x, kernel, bias, bank, mixing = (
+        rng.normal(size=s).astype("float32") for s in [*shapes, (channels, dilations, slots)]
+    )
+    ends = rng.integers(1, steps + 1, batch)
+    found = filters.max_pooled(int(pool), threads, x, kernel, bias, -bias[::-1], ends.astype("float32"))
+    for signal, end, pooled in zip(x, ends, found, strict=True):
+        padded = np.pad(signal[:end], [((taps - 1) // 2, taps // 2), (0, 0)])
+        responses = sum(padded[i : i + end] @ kernel[i] for i in range(taps))
+        wanted = np.maximum(0, np.maximum.reduceat(responses, np.arange(0, end, pool)) * bias - bias[::-1])
+        np.testing.assert_allclose(pooled, np.pad(wanted, [(0, len(pooled) - len(wanted)), (0, 0)]), atol=1e-4)
+
+    x, side, spacing = np.pad(x, [(0, 0), (0, 1), (0, 0)]), int(count**0.5), rng.integers(1, 2 * steps + 1, dilations)
+    ends = rng.integers(1, steps + 1, (batch, dilations))
+    begins = rng.integers(ends)
+    found = filters.shares(threads, x, bank, mixing, *(each.astype("float32") for each in (spacing, begins, ends)))
+    for b, d in np.ndindex(ends.shape):
+        places = np.arange(begins[b, d], ends[b, d] + 1)[:, None] + spacing[d] * np.arange(-4, 5)
+        windows = x[b, np.clip(places, -1, steps)] @ mixing[:, d]
+        ramps = np.clip(windows.reshape(len(places), -1) @ bank[d, :-1] + bank[d, -1], 0, 6) / 6
+        now = ramps[:-1]
+        both = now[:, :side].T @ now[:, -side:] / len(now)
+        wanted = np.concatenate([now.mean(axis=0), np.maximum(now, ramps[1:]).mean(axis=0), both.ravel()])
+        np.testing.assert_allclose(found[b, d], wanted, atol=1e-4)

@@ -9,8 +9,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from keras_seq._native import library
-from keras_seq._native.library import Options, Recurrence
+from keras_seq._native import filters, library
+from keras_seq._native.recurrence import Operands, Options, Recurrence
 from tests._native import exact
 from tests.helpers import ROOT, thorough
 
@@ -35,6 +35,24 @@ def test_results_and_gradients_at_each_vector_width(lanes, options, sizes, maske
         pytest.skip("this processor has no such vectors")
     with mock.patch.multiple(library, widest=lambda: lanes, _WORK_PER_THREAD=1):
         exact.check(Recurrence(options), example(options, sizes, masked), np.random.default_rng(1))
+
+
+@pytest.mark.parametrize("lanes", list(library.INSTRUCTION_SETS))
+@settings(max_examples=40)
+@given(seed=st.integers(0, 10**6), threads=st.integers(1, 3))
+def test_pooled_convolutions_at_each_vector_width(lanes, seed, threads):
+    if lanes > library.widest():
+        pytest.skip("this processor has no such vectors")
+    with mock.patch.multiple(library, widest=lambda: lanes, _WORK_PER_THREAD=1):
+        exact.check_filters(filters, np.random.default_rng(seed), threads)
+
+
+def test_the_filters_check_shapes_and_types():
+    x, kernel, bias, ends = (np.ones(shape, "float32") for shape in [(2, 5, 3), (3, 3, 4), 4, 2])
+    with pytest.raises(ValueError, match="`kernel` must have the shape"):
+        filters.max_pooled(2, 1, x, kernel[:, 1:], bias, bias, ends)
+    with pytest.raises(TypeError, match="`ends` must be float32"):
+        filters.max_pooled(2, 1, x, kernel, bias, bias, ends.astype(int))
 
 
 def test_an_earlier_pass_is_run_again_and_every_run_gives_the_same_bits():
@@ -72,7 +90,7 @@ def test_an_empty_batch_has_no_gradient():
     assert not any(each.any() for each in recurrence.backward(ticket, *results, *arrays))
 
 
-@pytest.mark.parametrize(("place", "name"), list(enumerate(library.Operands._fields)))
+@pytest.mark.parametrize(("place", "name"), list(enumerate(Operands._fields)))
 def test_shapes_and_types_are_checked(place, name):
     arrays = example()
     with pytest.raises(TypeError, match=f"`{name}` must be"):
@@ -82,9 +100,15 @@ def test_shapes_and_types_are_checked(place, name):
 
 
 def alone(code, **environment):
-    """Runs code with `library` and `exact`, and without the frameworks."""
-    paths = [str(ROOT / "keras_seq/_native"), str(ROOT / "tests/_native")]
-    code = f"import sys; sys.path += {paths}\nimport exact, library, numpy as np\n{code}"
+    """Runs code with the bindings and `exact`, and without the frameworks."""
+    code = f"""
+import sys, types
+sys.path.append({str(ROOT / "tests/_native")!r})
+sys.modules["keras_seq"] = package = types.ModuleType("keras_seq")
+package.__path__ = [{str(ROOT / "keras_seq")!r}]
+import exact, numpy as np
+from keras_seq._native import filters, library, recurrence
+{code}"""
     result = subprocess.run([sys.executable, "-c", code], env=os.environ | environment, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr[-3000:]
     return result.stdout
@@ -101,7 +125,7 @@ library.built()
 used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
 resource.setrlimit(resource.RLIMIT_AS, (used + 2**26, -1))
 try:
-    library.Recurrence(library.Options(False, False, False, 1)).forward(False, *arrays)
+    recurrence.Recurrence(recurrence.Options(False, False, False, 1)).forward(False, *arrays)
 except MemoryError as error:
     print(error)
 """
@@ -115,10 +139,11 @@ library.built, library._WORK_PER_THREAD, rng, count = lambda: kernel, 1, np.rand
 for lanes in [lanes for lanes in library.INSTRUCTION_SETS if lanes <= kernel.keras_seq_lanes()]:
     library.widest = lambda: lanes
     for *flags, masked in list(itertools.product([False, True], repeat=4)) * 4:
-        library._Tape._spare.clear()
-        options = library.Options(*flags, int(rng.integers(1, 4)))
+        recurrence._Tape._spare.clear()
+        options = recurrence.Options(*flags, int(rng.integers(1, 4)))
         arrays = exact.operands(rng, options.is_gru, *rng.integers(1, [40, 12, 40, 80]), masked)
-        exact.check(library.Recurrence(options), arrays, rng)
+        exact.check(recurrence.Recurrence(options), arrays, rng)
+        exact.check_filters(filters, rng, options.threads)
         count += 1
 print(count)
 """

@@ -1,5 +1,6 @@
 import re
 import types
+from unittest import mock
 
 import keras
 import numpy as np
@@ -72,3 +73,17 @@ def test_a_log_file_gets_few_plain_lines(capsys):
     assert output.splitlines()[-1].startswith("100% epoch 3/3, step 7/7")
     assert len(output.splitlines()) < 5
     assert not set(output) & set("\r\x1b")
+
+
+def test_a_notebook_gets_one_picture_that_is_redrawn(monkeypatch):
+    monkeypatch.setattr("IPython.get_ipython", mock.Mock())
+    monkeypatch.setattr("IPython.display.display", display := mock.Mock())
+    model = keras.Sequential([keras.Input((1,)), keras.layers.Dense(1)])
+    model.compile("sgd", "mse")
+    model.fit(np.ones((2, 1)), np.ones(2), epochs=2, verbose=0, callbacks=[ks.callbacks.ETA(plot=True)])
+    first, last = (
+        [call.args[0]["image/png"] for call in each.call_args_list if "image/png" in call.args[0]]
+        for each in (display, display.return_value.update)
+    )
+    assert len(first) == len(last) == 1
+    assert first != last

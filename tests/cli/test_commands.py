@@ -1,6 +1,7 @@
 """Each command on real data: killed, resumed, and asked to predict."""
 
 import json
+import warnings
 from unittest import mock
 
 import keras
@@ -74,7 +75,11 @@ def test_regress(real_data, tmp_path, train):
     words = ["regress", *folders, "--cache_dir", tmp_path / "cache", "--num_epochs", 4, "--save_every", 3]
     words += ["--grad_clip", 5, "--learning_rate", 0.01, "--decay_rate", 0.9, "--keep_prob", 0.9, "--seq_length", 50]
     words += ["--batch_size", 17, "--timedelay", 2, "--rnn_size", 8, "--num_layers", 1, "--normalizeinput"]
-    directory = train(2, *words, "--normalizeoutput", "True")
+    directory = train(2, *words, "--normalizeoutput", "True", "--keep_every", 2, "--unscaled", 1, "--tensorboard")
+    assert sorted(path.name for path in directory.glob("epoch-*")) == ["epoch-0002.keras", "epoch-0004.keras"]
+    assert list(directory.glob("tensorboard/train/events.*"))
+    mean, scale = keras.saving.load_model(directory / "epoch-0002.keras").get_layer("standardize_inputs").get_weights()
+    assert (mean[1], scale[1]) == (0, 1) != (mean[2], scale[2])
     losses = pd.read_csv(directory / "history.csv")["val_loss"]
     assert losses.iloc[-1] < losses.iloc[0]
     (cache,) = (tmp_path / "cache").iterdir()
@@ -105,6 +110,45 @@ def test_ctr(real_data, tmp_path, capsys):
     assert auc == pytest.approx(json.loads((directory / "results.json").read_text())["auc"], abs=1e-4)
     assert auc == pytest.approx(pd.read_csv(directory / "history.csv")["val_auc"].max(), abs=1e-4)
     assert auc > 0.7
+
+
+def test_ctr_with_the_papers_settings(tmp_path, train):
+    ids, clicked, _, _ = ks.datasets.make_clicks(1000, num_fields=3, field_size=4, num_pairs=1)
+    pd.DataFrame(ids).assign(y=clicked).to_csv(tmp_path / "log.csv", index=False)
+    words = ["ctr", tmp_path / "log.csv", "--label", "y", "--batch_size", 100, "--epoch_share", 0.2, "--save_every", 1]
+    words += ["--optimizer", "adam", "--decay_rate", 0.7, "--gate_learning_rate", 1, "--gate_decay_rate", 0.6]
+    words += ["--c", 0, "--mu", 0.6, "--pos_weight", 50, "--search_epochs", 2, "--retrain_epochs", 2]
+    directory = train(3, *words)
+    search = pd.read_csv(directory / "search/history.csv").iloc[-1]
+    assert search[["learning_rate_weights", "learning_rate_gates", "sparsity"]].tolist() == pytest.approx(
+        [7e-4, 0.6, 0]
+    )
+    assert search["loss"] > 3
+    optimizer = keras.saving.load_model(directory / "model.keras").optimizer
+    assert (type(optimizer), int(optimizer.iterations)) == (keras.optimizers.Adam, 4)
+
+
+@pytest.mark.parametrize(
+    ("labels", "units", "loss"),
+    [
+        (["cat", "dog", "émeu"], 3, "sparse_categorical"),
+        (np.eye(3, dtype="float32"), 3, "categorical"),
+        thorough(["no", "yes"], 1, "binary"),
+    ],
+)
+def test_network_on_other_labels_and_damaged_records(labels, units, loss, tmp_path, capsys):
+    count = len(labels)
+    examples = [{"x": np.eye(3, dtype="float32")[i % count], "y": labels[i % count]} for i in range(13)]
+    (shard,) = ks.data.write_tfrecords(tmp_path / "r", examples)
+    shard.write_bytes(shard.read_bytes()[:-5])
+    (tmp_path / "list.json").write_text(json.dumps([["dense", {"units": units}]]))
+    words = ["network", tmp_path / "list.json", shard, "--label", "y", "--learning_rate", 0.5, "--run_dir", tmp_path]
+    assert 'Pass --on_corrupt "skip"' in refusal(capsys, *words)
+    with warnings.catch_warnings(action="default"):
+        run(*words, "--on_corrupt", "skip", "--epochs", 5)
+        found = predictions(tmp_path, shard)["class"].tolist()
+    assert f"The loss is {loss}_crossentropy" in capsys.readouterr().out
+    assert found == (labels if isinstance(labels, list) else [0, 1, 2]) * (12 // count)
 
 
 @pytest.mark.parametrize("auc", [0.4, 0.6])

@@ -1,6 +1,9 @@
 import contextlib
 import os
 import re
+import signal
+import subprocess
+import sys
 import warnings
 
 import numpy as np
@@ -12,7 +15,8 @@ import keras_seq as ks
 from keras_seq.cli import _recordings
 from keras_seq.cli._commands import regress
 from keras_seq.cli._run import digest
-from tests.cli.commands import refusal
+from tests.cli.commands import refusal, run
+from tests.helpers import ROOT
 
 
 @pytest.fixture
@@ -44,11 +48,37 @@ def here(tmp_path):
         ("regress x y --normalizeinput maybe", "expected true or false"),
         ("ctr log.csv --label click", "click"),
         ("network none.json train_r1 --label y", "train_r1"),
+        ("ctr log.csv --label y --c 0.1 --sparsity 0.5", "Give one of --grda_c and --sparsity"),
+        ("ctr log.csv --label y --run_dir s3://runs/a", "--run_dir must be on a local or mounted disk"),
+        ("fit log.csv --window 8", "A table needs --label"),
         ("predict x log.csv", "not a run of keras-seq"),
     ],
 )
 def test_a_mistake_gets_one_line(here, capsys, command, message):
     assert message in refusal(capsys, *command.split())
+
+
+@pytest.mark.parametrize("program", [["keras-seq"], ["-m", "keras_seq"]])
+def test_a_mistake_in_the_flags_does_not_wait_for_keras(here, program):
+    (here / "keras-seq").write_text("import sys\nfrom keras_seq.cli import main\nsys.exit(main())")
+    (here / "keras.py").write_text("raise SystemExit('Keras was imported')")
+    environment = {**os.environ, "PYTHONPATH": str(ROOT)}
+    result = subprocess.run([sys.executable, *program, "signals"], env=environment, capture_output=True, text=True)
+    assert (result.returncode, result.stderr.count("\n")) == (2, 1)
+    assert result.stderr.startswith("keras-seq: error: Give either")
+
+
+def test_a_sigterm_that_does_not_kill_still_ends_the_run(here, monkeypatch):
+    """As for process 1 of a container."""
+    monkeypatch.setattr(ks.callbacks.ETA, "on_train_batch_end", lambda *_: signal.raise_signal(signal.SIGTERM))
+    previous = signal.signal(signal.SIGTERM, lambda *_: None)
+    try:
+        with pytest.raises(SystemExit, match="143"):
+            run("regress", "x", "y", "--seq_length", 4, "--rnn_size", 2, "--run_dir", "run")
+    finally:
+        signal.signal(signal.SIGTERM, previous)
+    assert list(here.glob("run/checkpoint-*"))
+    assert not (here / "run/model.keras").exists()
 
 
 @pytest.mark.parametrize("name", ["model.keras", "settings.json"])
@@ -63,13 +93,13 @@ def test_the_users_files_are_not_replaced(here, capsys, name):
     [
         ("--label k", "'wave' holds NaN.*--pad_value 0"),
         ("--label gaps --pad_value nan --feature level", "'gaps' holds NaN"),
-        ("--label kind", "If they are text"),
+        ("--label kind", "'kind' holds bytes that are not text"),
         ("--label k --pad_value 1e30 --loss mse", "diverged"),
     ],
 )
 def test_a_network_never_ends_as_nan(here, capsys, words, message):
     examples = [
-        {"wave": np.ones((2 + i, 1), "float32"), "level": [1.0], "k": i, "gaps": np.nan, "kind": "a"} for i in (0, 1)
+        {"wave": np.ones((2 + i, 1), "float32"), "level": [1.0], "k": i, "gaps": np.nan, "kind": "\0"} for i in (0, 1)
     ]
     ks.data.write_tfrecords("records", examples)
     (here / "list.json").write_text('[["GlobalAveragePooling1D"], ["dense", {"units": 1}]]')

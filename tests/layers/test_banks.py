@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from keras_seq.layers import IntervalQuantiles, KernelBank
-from tests.helpers import numpy, tensorflow_only
+from tests.helpers import numpy, slope, tensorflow_only
 
 X = np.random.default_rng(0).normal(3, 2, (4, 33, 2)).astype("float32")
 STANDARD = (X - X.mean(axis=(0, 1))) / X.std(axis=(0, 1))
@@ -83,3 +83,13 @@ def test_mistakes():
         KernelBank().adapt(X * np.nan)
     with pytest.raises(ValueError, match=r"\(batch, time, 2\)"):
         adapted("kernels")(X[..., :1])
+
+
+@pytest.mark.portable
+def test_the_native_bank_has_the_values_and_gradient_of_the_plain_one(monkeypatch):
+    bank = adapted("kernels")
+    native = numpy(bank(X)), slope(bank, X)
+    monkeypatch.setenv("KERAS_SEQ_NATIVE", "0")
+    np.testing.assert_allclose(native[0], numpy(bank(X)), atol=1e-3)
+    np.testing.assert_allclose(native[1], slope(bank, X), atol=1e-4)
+    assert native[1].any()

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import keras_seq as ks
-from keras_seq._native import library
+from keras_seq._native import library, recurrence
 from keras_seq.layers import FusedGRU, FusedLSTM, fuse
 from tests.helpers import numpy, tensorflow_only, thorough
 
@@ -31,8 +31,8 @@ def pair(shape, wrap=lambda layer: layer, units=5, cell="lstm", **options):
 @pytest.fixture
 def calls(monkeypatch):
     """Whether each call of the native kernel was a backward one."""
-    made, run = [], library._run
-    monkeypatch.setattr(library, "_run", lambda problem, backward: made.append(backward) or run(problem, backward))
+    made, run = [], recurrence._run
+    monkeypatch.setattr(recurrence, "_run", lambda problem, backward: made.append(backward) or run(problem, backward))
     return made
 
 

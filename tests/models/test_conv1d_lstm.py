@@ -5,7 +5,7 @@ import scipy.signal
 
 import keras_seq as ks
 from keras_seq.models import Conv1DLSTM
-from tests.helpers import numpy
+from tests.helpers import numpy, slope
 
 pytestmark = pytest.mark.portable
 
@@ -118,3 +118,16 @@ def test_an_array_that_looks_channels_first_gets_a_warning():
     model.compile()
     with pytest.raises(UserWarning, match="may be channels-first"):  # Warnings are errors here.
         model.fit(X[:2].swapaxes(1, 2), np.arange(2))
+
+
+@pytest.mark.portable
+def test_the_fused_stages_predict_what_the_layers_do(monkeypatch):
+    x = np.random.default_rng(0).normal(size=(3, 90, 2)).astype("float32")
+    x[0, 33:], x[1, 5] = np.nan, np.nan
+    model = ks.models.Conv1DLSTM((90, 2), 2, units=4)
+    model.set_weights([w + 0.2 * np.sin(np.arange(w.size)).reshape(w.shape) for w in model.get_weights()])
+    model.get_layer("norm0").gamma.assign(np.linspace(-1, 1, 32))
+    fused = model.predict_on_batch(x), slope(model, np.nan_to_num(x))
+    monkeypatch.setenv("KERAS_SEQ_NATIVE", "0")
+    np.testing.assert_allclose(fused[0], numpy(model(x)), atol=1e-5)
+    np.testing.assert_allclose(fused[1], slope(model, np.nan_to_num(x)), atol=1e-5)

@@ -1,13 +1,12 @@
-// LSTM and GRU on a CPU, forward and backward, behind a C interface that `library.py` calls.
+// LSTM and GRU on a CPU, forward and backward, and two pooled convolutions, behind a C interface.
 //
-// It links against neither Python nor a framework. `recurrence.h` is compiled once for each vector width, and the
+// It links against neither Python nor a framework. The headers are compiled once for each vector width, and the
 // caller picks one that `keras_seq_lanes` allows. Each thread takes a fixed share of the batch through all the steps,
 // and the shares' gradients are summed in order, so every run gives the same bits.
 
 #include <algorithm>
 #include <cstdint>
 #include <cstring>
-#include <functional>
 #include <memory>
 #include <new>
 #include <thread>
@@ -19,7 +18,7 @@
 
 using Size = std::int64_t;
 
-// All arrays are contiguous, and shaped as in Keras. `library.py` repeats this layout.
+// All arrays are contiguous, and shaped as in Keras. `recurrence.py` repeats this layout.
 struct Problem {
     Size batch, steps, features, units;
     Size is_gru, reverse, threads, lanes;
@@ -31,6 +30,19 @@ struct Problem {
     // Backward: the gradients of the final state, which become those of the initial one, and those of the outputs.
     float *h, *c, *outputs;
     float *d_x, *d_kernel, *d_recurrent, *d_bias;
+};
+
+// A convolution and its pooling: the maximum of each `pool` steps, or with no `pool` the shares of `KernelBank`.
+// `filters.py` repeats this layout.
+struct Filtering {
+    Size batch, steps, channels, taps, filters;
+    Size pool, dilations, slots, side, threads, lanes;
+    const float* x;
+    const float* kernel;  // (dilations, taps * slots + 1, filters), where the last row is the bias.
+    const float *ends, *begins;     // (batch, dilations): the steps that count.
+    const float *mixing, *spacing;  // (channels, dilations, slots) and (dilations).
+    const float *factor, *shift;    // (filters): a maximum becomes max(0, factor * maximum + shift).
+    float* results;
 };
 
 namespace {
@@ -152,9 +164,31 @@ void pack_transposed(const Problem& p, const Layout& l, float* packed) {
     }
 }
 
+// The steps whose responses are held at once.
+constexpr Size kChunk = 48;
+
+Size padded_filters(const Filtering& f) { return rounded_up(f.filters, 4 * f.lanes); }
+
+Size packed_size(const Filtering& f) { return (f.taps * f.slots + 1) * padded_filters(f); }
+
+// In the order (dilation, panel of four vectors of filters, entry, filter). A bank's entries go by slot, then by tap.
+void pack_filters(const Filtering& f, float* packed) {
+    const Size entries = f.taps * f.slots + 1, panel = 4 * f.lanes;
+    for (Size dilation = 0; dilation < f.dilations; ++dilation) {
+        for (Size k = 0; k < entries; ++k) {
+            const Size entry = f.pool || k + 1 == entries ? k : k % f.slots * f.taps + k / f.slots;
+            for (Size i = 0; i < f.filters; i += panel)
+                std::copy_n(f.kernel + (dilation * entries + k) * f.filters + i, std::min(panel, f.filters - i),
+                            packed + dilation * packed_size(f) + i * entries + entry * panel);
+        }
+    }
+}
+
 namespace portable {
 constexpr int kLanes = 4, kRows = 2;
+#include "vectors.h"
 #include "recurrence.h"
+#include "filters.h"
 }
 
 #if defined(__x86_64__)
@@ -166,7 +200,9 @@ constexpr int kLanes = 4, kRows = 2;
 #endif
 namespace avx2 {
 constexpr int kLanes = 8, kRows = 3;
+#include "vectors.h"
 #include "recurrence.h"
+#include "filters.h"
 }
 #if defined(__clang__)
 #pragma clang attribute pop
@@ -176,7 +212,9 @@ constexpr int kLanes = 8, kRows = 3;
 #endif
 namespace avx512 {
 constexpr int kLanes = 16, kRows = 6;
+#include "vectors.h"
 #include "recurrence.h"
+#include "filters.h"
 }
 #if defined(__clang__)
 #pragma clang attribute pop
@@ -188,9 +226,36 @@ namespace avx2 = portable;
 namespace avx512 = portable;
 #endif
 
-void work(const Problem& p, bool backward, Share share) {
-    [[maybe_unused]] const FlushToZero flush;
-    (p.lanes == 16 ? avx512::run : p.lanes == 8 ? avx2::run : portable::run)(p, Layout(p), share, backward);
+// Calls `work(i)` for each `i` below `count`, side by side.
+template <typename Work>
+void in_threads(Size count, const Work& work) {
+    const auto flushed = [&work](Size i) {
+        [[maybe_unused]] const FlushToZero flush;
+        work(i);
+    };
+    std::vector<std::thread> threads;
+    threads.reserve(count);
+    for (Size i = 1; i < count; ++i) {
+        try {
+            threads.emplace_back(flushed, i);
+        } catch (const std::exception&) {
+            flushed(i);  // With no thread to be had, this one does the share.
+        }
+    }
+    flushed(0);
+    for (std::thread& thread : threads) thread.join();
+}
+
+void solve(const Filtering& f) {
+    const Size held = (rounded_up(kChunk, f.pool ? f.pool : 1) + 4) * padded_filters(f) + f.side * rounded_up(f.side, f.lanes);
+    const Size signal = f.slots * (f.pool ? f.steps + f.taps : f.steps * f.taps), slice = rounded_up(held + signal, 16);
+    const Buffer weights(f.dilations * packed_size(f)), memory(f.threads * slice);
+    pack_filters(f, weights.data());
+    const auto run = f.lanes == 16 ? avx512::filter : f.lanes == 8 ? avx2::filter : portable::filter;
+    const Size jobs = f.batch * f.dilations;
+    in_threads(f.threads, [&](Size i) {
+        run(f, weights.data(), jobs * i / f.threads, jobs * (i + 1) / f.threads, memory.data() + i * slice);
+    });
 }
 
 void solve(const Problem& p, bool backward) {
@@ -202,21 +267,12 @@ void solve(const Problem& p, bool backward) {
     const Buffer memory(p.threads * slice);
     (backward ? pack_transposed : pack)(p, l, weights.data());
 
-    std::vector<std::thread> threads;
-    threads.reserve(p.threads);
-    for (Size i = p.threads - 1; i >= 0; --i) {
+    const auto run = p.lanes == 16 ? avx512::run : p.lanes == 8 ? avx2::run : portable::run;
+    in_threads(p.threads, [&](Size i) {
         const Size first = p.batch * i / p.threads, rows = p.batch * (i + 1) / p.threads - first;
-        const Share share{first, rows, weights.data(), memory.data() + i * slice + sums, memory.data() + i * slice};
-        bool is_started = false;
-        try {
-            if (i) threads.emplace_back(work, std::cref(p), backward, share);
-            is_started = i > 0;
-        } catch (const std::exception&) {
-            // With no thread to be had, this one does the share.
-        }
-        if (!is_started) work(p, backward, share);
-    }
-    for (std::thread& thread : threads) thread.join();
+        float* own = memory.data() + i * slice;
+        run(p, l, Share{first, rows, weights.data(), own + sums, own}, backward);
+    });
 
     if (!backward) return;
     float* total = memory.data();
@@ -244,6 +300,16 @@ Size keras_seq_tape_size(const Problem* p) { return p->batch * Layout(*p).per_ro
 Size keras_seq_run(const Problem* p, Size backward) {
     try {
         solve(*p, backward);
+    } catch (const std::bad_alloc&) {
+        return 1;
+    }
+    return 0;
+}
+
+// Likewise.
+Size keras_seq_filter(const Filtering* f) {
+    try {
+        solve(*f);
     } catch (const std::bad_alloc&) {
         return 1;
     }

@@ -8,6 +8,7 @@ import keras
 from keras_seq._backend.fit_loop import FitLoop
 from keras_seq._backend.internals import keep_hooks_in_step
 from keras_seq._core import checks
+from keras_seq._core.files import local_path
 from keras_seq._core.types import Logs, PathLike
 from keras_seq.callbacks.checkpoint import _model as models
 from keras_seq.callbacks.checkpoint import _tracking as tracking
@@ -62,6 +63,7 @@ class Checkpoint(keras.callbacks.Callback):
                     "`track` takes loaders, Keras's monitoring callbacks, and objects with `get_state` and "
                     f"`set_state`. Received: track[{i}] of type {type(thing).__name__}"
                 )
+        local_path("directory", directory)
         self.directory, self.track, self.monitor, self.resume = directory, list(track), monitor, resume
         self.every_epochs = None if every_epochs is None else checks.integer("every_epochs", every_epochs)
         self.every_steps = None if every_steps is None else checks.integer("every_steps", every_steps)

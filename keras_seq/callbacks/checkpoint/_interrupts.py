@@ -47,3 +47,5 @@ class Interrupts:
             raise pending
         if pending is not None:
             signal.raise_signal(pending)
+            if signal.getsignal(pending) == signal.SIG_DFL:  # Process 1 of a container outlives the default action.
+                raise SystemExit(128 + pending)

@@ -15,6 +15,7 @@ from keras_seq._core.types import Config, Logs
 from keras_seq.callbacks._evaluation import values_of
 from keras_seq.callbacks._optimizers import learning_rate_logs
 from keras_seq.callbacks._steps import steps_done
+from keras_seq.callbacks.eta._curves import Curves
 from keras_seq.callbacks.eta._display import Display
 from keras_seq.callbacks.eta._losses import RecentLoss
 from keras_seq.callbacks.eta._pace import Pace
@@ -31,19 +32,24 @@ class ETA(keras.callbacks.Callback):
 
     Args:
         window: Steps that the recent loss and AUC cover.
+        plot: Whether a notebook also shows each logged value by epoch, as training goes. It needs matplotlib.
 
     Example:
 
     >>> callbacks = [ETA()]
     """
 
-    def __init__(self, window: int = 100) -> None:
+    def __init__(self, window: int = 100, *, plot: bool = False) -> None:
         super().__init__()
         self.window = checks.integer("window", window)
+        self.plot = checks.choice("plot", plot, [True, False])
+        if plot:
+            checks.extra("matplotlib", "plot", "ETA(plot=True)")
 
     def on_train_begin(self, logs: Logs | None = None) -> None:
         keep_hooks_in_step()
         self._display = Display() if cluster.is_chief(self.model) else None
+        self._curves = Curves() if self.plot and self._display and self._display.is_notebook else None
         self._batch_size: float | None = None
         self._pace = Pace()
         self._steps: int | None = self.params.get("steps")
@@ -54,6 +60,7 @@ class ETA(keras.callbacks.Callback):
         self._validation: dict[str, float] = {}
 
     def on_epoch_begin(self, epoch: int, logs: Logs | None = None) -> None:
+        self._draw(final=False)
         self._epoch, self._step = epoch, 0
         self._histogram: tuple[np.ndarray | int, int] = (0, 0)
         self._window_auc: float | None = None
@@ -102,6 +109,12 @@ class ETA(keras.callbacks.Callback):
     def on_train_end(self, logs: Logs | None = None) -> None:
         if self._executions:
             self._show(final=True)
+        self._draw(final=True)
+
+    def _draw(self, final: bool) -> None:
+        """Keras completes the history after every callback's `on_epoch_end`."""
+        if self._curves and self._epochs_seen:
+            self._curves.show(self.model.history, final)
 
     def _lap(self) -> float:
         before, self._clock = self._clock, time.monotonic()

@@ -15,21 +15,21 @@ class Display:
 
     def __init__(self) -> None:
         shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
-        self._notebook = getattr(shell, "kernel", None) is not None
-        self._terminal = not self._notebook and sys.stdout.isatty()
+        self.is_notebook = getattr(shell, "kernel", None) is not None
+        self._terminal = not self.is_notebook and sys.stdout.isatty()
         self._handle: DisplayHandle | None = None
         #: Seconds between updates.
-        self.interval = 0.5 if self._notebook or self._terminal else 10.0
+        self.interval = 0.5 if self.is_notebook or self._terminal else 10.0
 
     def show(self, share: float | None, parts: list[str], final: bool = False) -> None:
         """Draws the share that is done and then `parts`, of which a narrow terminal drops the last ones."""
         head = "" if share is None else f"{share:4.0%} "
-        if share is not None and (self._notebook or self._terminal):
+        if share is not None and (self.is_notebook or self._terminal):
             encoding = sys.stdout.encoding or "ascii"
             meter = tqdm.format_meter(share, 1, 0, bar_format="|{bar:10}| ", ascii="utf" not in encoding.lower())
             head += meter
         line = head + ", ".join(parts)
-        if self._notebook:
+        if self.is_notebook:
             from IPython.display import display
 
             if self._handle is None:

@@ -1,24 +1,14 @@
-"""Train a signal classifier on generated data, save it and load it again."""
-
-import dataclasses
+"""`keras-seq demo`."""
 
 import keras
 import numpy as np
 
 from keras_seq import callbacks, data, datasets, models
-from keras_seq.cli import _flags
-from keras_seq.cli._flags import flag
 from keras_seq.cli._run import MODEL, Run
+from keras_seq.cli._settings import Demo
 
 
-@dataclasses.dataclass(frozen=True)
-class Settings(_flags.RunSettings):
-    epochs: int = flag(_flags.count, 10, "passes over the training signals")
-    run_dir: str = _flags.run_dir("runs/demo")
-    batch_size: int = _flags.batch_size(64)
-
-
-def run(flags: Settings) -> None:
+def run(flags: Demo) -> None:
     x, y = datasets.make_signals(3000, length=200, num_classes=5, noise=2.0)
     train = data.array_dataset(x[:2400], y[:2400], batch_size=flags.batch_size, shuffle=True, seed=flags.seed)
     valid = data.array_dataset(x[2400:], y[2400:], batch_size=200)

@@ -1,4 +1,4 @@
-"""Train a network from a JSON layer list on TFRecords."""
+"""`keras-seq network`."""
 
 import dataclasses
 from collections.abc import Iterator
@@ -9,71 +9,50 @@ import numpy as np
 import pandas as pd
 
 from keras_seq import callbacks, data, models
-from keras_seq._core.files import existing_file, find_files
+from keras_seq._backend.tensorflow import tf
+from keras_seq._core.files import existing_file
 from keras_seq._core.labels import check_class_labels
-from keras_seq._core.types import Config, Dataset, Json, Logs, Tensor
-from keras_seq.cli import _flags
-from keras_seq.cli._flags import flag
+from keras_seq._core.types import Config, Dataset, Logs, Shape, Tensor
 from keras_seq.cli._run import Request, Run, digest
+from keras_seq.cli._settings import BINARY, CLASSES, ONE_HOT, Network
+from keras_seq.data.tfrecords._folders import shards_in
+from keras_seq.models._base.inputs import batches_of
 
-_FREE = ("spec", "train", "validation", "epochs", "validate_every")
-_CLASSES, _BINARY = "sparse_categorical_crossentropy", "binary_crossentropy"
+_FREE = ("spec", "train", "validation", "epochs", "validate_every", "on_corrupt")
+_RAW = "If they are an array's raw bytes, give its dtype and shape in --features."
 _KEEP_VALUES = (keras.layers.Dropout, keras.layers.Flatten, keras.layers.Reshape)
 
 
-@dataclasses.dataclass(frozen=True)
-class Settings(_flags.RunSettings):
-    spec: str = _flags.positional("the layer list, a JSON file")
-    train: list[str] = _flags.positional("TFRecord files or folders", nargs="+")
-    validation: list[str] | None = flag(str, None, "TFRecord files or folders", nargs="+")
-    label: str = flag(str, None, "the feature to predict", required=True)
-    feature: str | None = flag(str, None, "the feature that is the input, if there are several")
-    features: Json = flag(_flags.nest, None, 'dtypes and shapes, as JSON: {"image": ["float32", [28, 28, 1]]}')
-    pad_value: float | None = flag(float, None, "fills short or absent values")
-    defaults: Json = flag(_flags.nest, {}, "options by layer type, as JSON")
-    variables: Json = flag(_flags.nest, {}, "values of the list's $names, as JSON")
-    loss: str | None = flag(str, None, "by default from the label", choices=[_CLASSES, _BINARY, "mse", "mae"])
-    optimizer: str = flag(str.lower, "adam", "the optimizer", choices=["adam", "sgd", "momentum"])
-    momentum: float = flag(_flags.share, 0.9, "of the optimizer momentum")
-    learning_rate: float = flag(_flags.positive, 0.001, "at the start")
-    decay_rate: float = flag(_flags.positive, 1.0, "multiplies the learning rate after each period")
-    decay_examples: int | None = flag(_flags.count, None, "examples in that period (default: an epoch's)")
-    clip_value: float | None = flag(_flags.positive, None, "limit of each entry of the gradient")
-    clip_norm: float | None = flag(_flags.positive, None, "limit of the gradient's norm")
-    l2: float = flag(_flags.amount, 0.0, "penalty on the kernels of conv, deconv and dense")
-    validate_every: int | None = flag(_flags.count, None, "steps between validations, besides each epoch's")
-    epochs: int = flag(_flags.count, 10, "passes over the training data")
-    run_dir: str = _flags.run_dir("runs/network")
-    batch_size: int = _flags.batch_size(32)
-
-
-def run(flags: Settings) -> None:
-    if flags.validate_every and not flags.validation:
-        raise ValueError("--validate_every needs --validation files.")
-    if flags.clip_value and flags.clip_norm:
-        raise ValueError("Give one of --clip_value and --clip_norm.")
-    if not isinstance(flags.features, dict | None):
-        raise ValueError(f"--features must be a JSON object. Received: {flags.features!r}")
+def run(flags: Network) -> None:
     feature = flags.feature or _only_feature(flags)
     train = _records(flags.train, flags, feature, flags.label, shuffle=True, seed=flags.seed)
     valid = _records(flags.validation, flags, feature, flags.label) if flags.validation else None
-    x, y = train.element_spec
-    for name, spec in ((feature, x), (flags.label, y)):
-        if spec.dtype.name == "string":
-            raise ValueError(
-                f"The feature {name!r} holds bytes, and a network needs numbers. If they are an array's raw bytes, "
-                "give its dtype and shape in --features. If they are text, write the records again with numbers."
-            )
-    with Run(flags, _FREE, digest(find_files(flags.train))).held() as folder:
+    x = train.element_spec[0]
+    if x.dtype.name == "string":
+        raise ValueError(f"The feature {feature!r} holds bytes, and a network needs numbers. {_RAW}")
+    with Run(flags, _FREE, digest(shards_in(flags.train)[0])).held() as folder:
         layers = digest([existing_file(flags.spec)])
         if folder.facts.setdefault("spec", layers) != layers:
             raise ValueError(f"{flags.spec} has changed since the run began. Choose another --run_dir.")
-        folder.facts["feature"] = feature
+        folder.facts.update(feature=feature, input=[x.dtype.name, list(x.shape[1:])])
+        if train.element_spec[1].dtype.name == "string":
+            found = _words(train, flags.label)
+            words = folder.facts.setdefault("classes", found)
+            if unknown := {*found, *([] if valid is None else _words(valid, flags.label))} - {*words}:
+                raise ValueError(f"The label {min(unknown)!r} is not one of the run's classes, {words[:20]}.")
+            train, valid = _numbered(train, words), None if valid is None else _numbered(valid, words)
         model = models.sequential(flags.spec, list(x.shape[1:]), _defaults(flags), flags.variables)
-        folder.facts["loss"] = _compile(model, flags, y)
-        classes = {_CLASSES: model.output_shape[-1], _BINARY: 2}.get(folder.facts["loss"])
-        for paths in filter(None, (flags.train, flags.validation)):
-            _check_values(paths, flags, feature, classes)
+        loss = folder.facts["loss"] = flags.loss or folder.facts.get("loss") or _usual_loss(model, train)
+        _compile(model, flags, loss, train.element_spec[1])
+        classes = {CLASSES: model.output_shape[-1], BINARY: 2}.get(loss)
+        if len(words := folder.facts.get("classes", ())) > (classes or 0):
+            raise ValueError(
+                f"The label {flags.label!r} has {len(words)} classes, {words[:20]}, so the list must end in as many "
+                f"units, under a cross-entropy. Its output is {model.output_shape}, and the loss {loss}."
+            )
+        for batches, paths in ((train, flags.train), (valid, flags.validation)):
+            if paths:
+                _check_values(batches, " ".join(paths), (feature, flags.label), classes)
         period: Config = {
             "every_examples": flags.decay_examples,
             "batch_size": flags.decay_examples and flags.batch_size,
@@ -93,10 +72,10 @@ class _ShownValidate(callbacks.Validate):
             print(f"\nStep {step[1]}: " + ", ".join(f"{name} {value:.4g}" for name, value in scores), flush=True)
 
 
-def _only_feature(flags: Settings) -> str:
+def _only_feature(flags: Network) -> str:
     names = [name for name in flags.features or () if name != flags.label]
     if not names:
-        known = list(data.describe_tfrecords(flags.train).index)
+        known = list(data.describe_tfrecords(flags.train, on_corrupt=flags.on_corrupt).index)
         if flags.label not in known:
             raise ValueError(f"--label {flags.label!r} is not among the features {known}.")
         names = [name for name in known if name != flags.label]
@@ -105,9 +84,26 @@ def _only_feature(flags: Settings) -> str:
     return names[0]
 
 
-def _records(paths: list[str], flags: Settings, feature: str, label: str | None, **order: Any) -> Dataset:
+def _records(paths: list[str], flags: Network, feature: str, label: str | None, **order: Any) -> Dataset:
     features = {name: (flags.features or {}).get(name) for name in (feature, label) if name is not None}
-    return data.tfrecord_dataset(paths, label, features, flags.pad_value, batch_size=flags.batch_size, **order)
+    return data.tfrecord_dataset(
+        paths, label, features, flags.pad_value, flags.on_corrupt, batch_size=flags.batch_size, **order
+    )
+
+
+def _words(batches: Dataset, label: str) -> list[str]:
+    """The different labels, sorted."""
+    found = sorted({word for _, y in batches_of(batches) for word in y.ravel()})
+    words = [word.decode(errors="replace") for word in found]
+    if not all(word.isprintable() and "\ufffd" not in word for word in words):
+        raise ValueError(f"The label {label!r} holds bytes that are not text. {_RAW}")
+    if "" in words:
+        raise ValueError(f"The label {label!r} is missing from some records.")
+    return words
+
+
+def _numbered(batches: Dataset, words: list[str]) -> Dataset:
+    return batches.map(lambda x, y: (x, tf.argmax(tf.cast(y[..., None] == words, "int32"), axis=-1)))
 
 
 def _finite(name: str, values: np.ndarray) -> np.ndarray:
@@ -119,41 +115,50 @@ def _finite(name: str, values: np.ndarray) -> np.ndarray:
     return values
 
 
-def _check_values(paths: list[str], flags: Settings, feature: str, classes: int | None) -> None:
+def _check_values(batches: Dataset, place: str, names: tuple[str, str], classes: int | None) -> None:
     labels = []
-    for x, y in _records(paths, flags, feature, flags.label).as_numpy_iterator():
-        _finite(feature, x)
-        _finite(flags.label, y)
+    for x, y in batches_of(batches):
+        _finite(names[0], x)
+        _finite(names[1], y)
         labels += [y.ravel()] if classes else []
     if classes:
-        check_class_labels(np.concatenate(labels), classes, " ".join(paths))
+        check_class_labels(np.concatenate(labels), classes, place)
 
 
-def _defaults(flags: Settings) -> Config:
-    if not isinstance(flags.defaults, dict) or not all(isinstance(each, dict) for each in flags.defaults.values()):
-        raise ValueError(f"--defaults must be a JSON object of objects. Received: {flags.defaults!r}")
+def _defaults(flags: Network) -> Config:
     penalised = ("conv", "deconv", "dense") if flags.l2 else ()
     return flags.defaults | {kind: {"l2": flags.l2, **flags.defaults.get(kind, {})} for kind in penalised}
 
 
-def _gives_logits(model: keras.Model) -> bool:
-    """Lists from TensorFlow 1 usually end in logits."""
+def _squashing(model: keras.Model) -> str | None:
+    """The last activation, if it gives probabilities. Lists from TensorFlow 1 usually end in logits."""
     last = next(layer for layer in reversed(model.layers) if not isinstance(layer, _KEEP_VALUES))
-    squashes = getattr(last, "activation", None) in (keras.activations.softmax, keras.activations.sigmoid)
-    return not (squashes or isinstance(last, keras.layers.Softmax))
+    names = {keras.activations.softmax: "softmax", keras.activations.sigmoid: "sigmoid"}
+    return "softmax" if isinstance(last, keras.layers.Softmax) else names.get(getattr(last, "activation", None))
 
 
-def _compile(model: keras.Model, flags: Settings, y: Tensor) -> str:
-    """Returns the name of the loss."""
+def _has_one_per_output(y: Tensor, output: Shape) -> bool:
+    return y.shape.is_compatible_with(output) or (output[-1] == 1 and y.shape.is_compatible_with(output[:-1]))
+
+
+def _usual_loss(model: keras.Model, batches: Dataset) -> str:
+    y, output = batches.element_spec[1], model.output_shape
+    may_be_one_hot = y.shape.is_compatible_with(output) and output[-1] > 1 and _squashing(model) != "sigmoid"
+    if may_be_one_hot and all(np.isin(y, [0, 1]).all() and (y.sum(-1) == 1).all() for _, y in batches_of(batches)):
+        return ONE_HOT
+    return "mse" if y.dtype.is_floating else BINARY if _has_one_per_output(y, output) else CLASSES
+
+
+def _compile(model: keras.Model, flags: Network, name: str, y: Tensor) -> None:
     output = model.output_shape
-    one_per_output = y.shape.is_compatible_with(output) or (output[-1] == 1 and y.shape.is_compatible_with(output[:-1]))
-    name = flags.loss or ("mse" if y.dtype.is_floating else _BINARY if one_per_output else _CLASSES)
-    if not (y.shape.is_compatible_with(output[:-1]) if name == _CLASSES else one_per_output):
+    if not (y.shape.is_compatible_with(output[:-1]) if name == CLASSES else _has_one_per_output(y, output)):
         raise ValueError(f"The network's output, {output}, does not suit labels of shape {y.shape} under {name}.")
-    logits, loss, metrics = _gives_logits(model), name, []
-    if name == _CLASSES:
+    logits, loss, metrics = not _squashing(model), name, []
+    if name == CLASSES:
         loss, metrics = keras.losses.SparseCategoricalCrossentropy(logits), ["accuracy"]
-    elif name == _BINARY:
+    elif name == ONE_HOT:
+        loss, metrics = keras.losses.CategoricalCrossentropy(logits), ["accuracy"]
+    elif name == BINARY:
         loss = keras.losses.BinaryCrossentropy(logits)
         metrics = [keras.metrics.BinaryAccuracy("accuracy", threshold=1e-30 if logits else 0.5)]
     print(f"The loss is {name}{', on logits' if metrics and logits else ''}.")
@@ -163,15 +168,18 @@ def _compile(model: keras.Model, flags: Settings, y: Tensor) -> str:
     else:
         optimizer = keras.optimizers.SGD(momentum=flags.momentum if flags.optimizer == "momentum" else 0.0, **options)
     model.compile(optimizer, loss, metrics=metrics)
-    return name
 
 
-def predict(model: keras.Model, flags: Settings, request: Request) -> Iterator[pd.DataFrame]:
-    for batch in _records(request.paths, flags, request.facts["feature"], None).as_numpy_iterator():
-        outputs = model.predict_on_batch(
-            _finite(request.facts["feature"], batch[request.facts["feature"]]).astype(model.input.dtype)
-        )
+def predict(model: keras.Model, flags: Network, request: Request) -> Iterator[pd.DataFrame]:
+    feature, loss, words = request.facts["feature"], request.facts["loss"], request.facts.get("classes")
+    # What training inferred from its files is not inferred again from these.
+    flags = dataclasses.replace(flags, features={feature: request.facts.get("input"), **(flags.features or {})})
+    for batch in _records(request.paths, flags, feature, None).as_numpy_iterator():
+        outputs = model.predict_on_batch(_finite(feature, batch[feature]).astype(model.input.dtype))
         table = pd.DataFrame(outputs.reshape(len(outputs), -1)).add_prefix("output_")
-        if request.facts["loss"] == _CLASSES and outputs.ndim == 2:
-            table.insert(0, "class", outputs.argmax(axis=1))
+        if loss in (CLASSES, ONE_HOT) and outputs.ndim == 2:
+            best = outputs[:, : len(words) if words else None].argmax(axis=1)
+            table.insert(0, "class", np.array(words)[best] if words else best)
+        elif words and outputs.ndim == 2:
+            table.insert(0, "class", np.where(outputs[:, 0] > (0.5 if _squashing(model) else 0), words[-1], words[0]))
         yield table

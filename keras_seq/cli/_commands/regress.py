@@ -1,6 +1,5 @@
-"""Train a DelayedLSTM on recordings with input and target frames."""
+"""`keras-seq regress`."""
 
-import dataclasses
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -10,48 +9,24 @@ import numpy as np
 import pandas as pd
 
 from keras_seq import callbacks, data, models
-from keras_seq._core.files import existing_file, find_files
+from keras_seq._core.files import existing_file, find_files, local_path, written_aside
 from keras_seq._core.sequences import as_sequences
-from keras_seq._core.types import Config, PathLike
-from keras_seq.cli import _flags, _recordings
-from keras_seq.cli._flags import flag
+from keras_seq._core.types import Config, Logs, PathLike
+from keras_seq.cli import _recordings
 from keras_seq.cli._run import Request, Run, digest
+from keras_seq.cli._settings import Regress
 
-_FREE = ("inputs", "targets", "cache_dir", "num_epochs")
+_FREE = ("inputs", "targets", "cache_dir", "num_epochs", "keep_every")
 _ROWS = 1 << 16
 
 
-@dataclasses.dataclass(frozen=True)
-class Settings(_flags.RunSettings):
-    inputs: str = _flags.positional("a save_sequences file with `inputs` and `targets`, or a folder of inputs")
-    targets: str | None = _flags.positional("a folder of like-named .npy, .npz or OpenCV matrix files", nargs="?")
-    cache_dir: str | None = flag(str, None, "where the folders are cached; runs may share it (default: the run's)")
-    reprocess: bool = _flags.switch(False, "rebuild the cache")
-    validation_share: float = flag(_flags.share, 0.1, "the share of the frames, at the end, to validate on")
-    seq_length: int = flag(_flags.count, 100, "frames in a window")
-    warmup: int = flag(_flags.whole, 0, "frames at a window's start that are not scored")
-    short: str = flag(str, "error", "for a recording shorter than a window", choices=["error", "skip", "pad"])
-    timedelay: int = flag(_flags.whole, 20, "frames of look-ahead")
-    rnn_size: int = flag(_flags.count, 60, "units of each LSTM")
-    num_layers: int = flag(_flags.count, 1, "LSTMs in the stack")
-    keep_prob: float = flag(_flags.chance, 1.0, "one minus the rate of dropout")
-    normalizeinput: bool = _flags.switch(True, "standardise the inputs")
-    normalizeoutput: bool = _flags.switch(True, "standardise the targets")
-    learning_rate: float = flag(_flags.positive, 0.005, "Adam's")
-    decay_rate: float = flag(_flags.positive, 0.97, "multiplies the learning rate after each epoch")
-    grad_clip: float = flag(_flags.amount, 10.0, "limit of the gradient's norm; 0 for none")
-    num_epochs: int = flag(_flags.count, 50, "passes over the training data", "epochs")
-    run_dir: str = _flags.run_dir("runs/regress")
-    batch_size: int = _flags.batch_size(100)
-
-
-def run(flags: Settings) -> None:
+def run(flags: Regress) -> None:
     if flags.targets is None and Path(flags.inputs).is_dir():
         raise ValueError(f"{flags.inputs} is a folder of inputs, so give the folder of targets too.")
     pairs = [] if flags.targets is None else _recordings.paired(flags.inputs, flags.targets)
     key = digest([file for pair in pairs for file in pair] or [existing_file(flags.inputs)])
     with Run(flags, _FREE, key).held() as folder:
-        cache = Path(flags.cache_dir or folder.path).expanduser()
+        cache = local_path("cache_dir", flags.cache_dir or folder.path)
         loaded = _recordings.cached(pairs, key, cache, flags.reprocess) if pairs else data.load_sequences(flags.inputs)
         inputs, targets = (_named(loaded, name, flags.inputs) for name in ("inputs", "targets"))
         for (path, _), frames in zip(pairs, inputs, strict=False):
@@ -68,12 +43,26 @@ def run(flags: Settings) -> None:
 
         widths, features = [flags.rnn_size] * flags.num_layers, inputs[0].shape[1]
         model = models.DelayedLSTM(features, targets[0].shape[1], widths, flags.timedelay, 1 - flags.keep_prob)
-        unscaled = () if flags.normalizeinput else range(features)
+        unscaled = flags.unscaled if flags.normalizeinput else range(features)
         model.adapt(inputs, targets if flags.normalizeoutput else None, unscaled=unscaled)
         model.compile()
         model.optimizer.learning_rate, model.optimizer.global_clipnorm = flags.learning_rate, flags.grad_clip or None
-        folder.fit(model, train, valid, flags.num_epochs, [callbacks.LearningRateDecay(flags.decay_rate)], "val_loss")
+        extra = [callbacks.LearningRateDecay(flags.decay_rate), _Keep(folder.path, flags.keep_every)]
+        folder.fit(model, train, valid, flags.num_epochs, extra, "val_loss")
         folder.finish(model, valid)
+
+
+class _Keep(keras.callbacks.Callback):
+    """Saves the model every so many epochs. Unlike `ModelCheckpoint`, it never leaves half a file."""
+
+    def __init__(self, folder: Path, every: int | None) -> None:
+        super().__init__()
+        self._folder, self._every = folder, every
+
+    def on_epoch_end(self, epoch: int, logs: Logs | None = None) -> None:
+        if self._every and (epoch + 1) % self._every == 0:
+            with written_aside(self._folder / f"epoch-{epoch + 1:04d}.keras") as partial:
+                self.model.save(partial)
 
 
 def _named(loaded: dict[str, list[np.ndarray]], name: str, path: PathLike) -> list[np.ndarray]:
@@ -97,7 +86,7 @@ def _split(sequences: list[np.ndarray], share: float, length: int) -> tuple[list
     return sequences[:index], sequences[index:]
 
 
-def predict(model: keras.Model, flags: Settings, request: Request) -> Iterator[pd.DataFrame]:
+def predict(model: keras.Model, flags: Regress, request: Request) -> Iterator[pd.DataFrame]:
     for path in find_files(request.paths):
         if h5py.is_hdf5(path):
             sequences = _named(data.load_sequences(path), "inputs", path)

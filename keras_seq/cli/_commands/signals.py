@@ -1,7 +1,8 @@
-"""Train a Conv1DLSTM on fixed-length records or UCR text."""
+"""`keras-seq signals`."""
 
 import dataclasses
 import math
+import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -12,41 +13,13 @@ import pandas as pd
 
 from keras_seq import callbacks, data, models
 from keras_seq._core.files import find_files
-from keras_seq._core.types import Dataset, Json, Logs, Paths
-from keras_seq.cli import _flags
-from keras_seq.cli._flags import flag
+from keras_seq._core.types import Dataset, Logs, Paths
 from keras_seq.cli._run import Request, Run, digest
+from keras_seq.cli._settings import Signals
 from keras_seq.data.ucr import Label
 
-_TEXT_SUFFIXES = (".tsv", ".csv", ".txt", ".ts")
+_TEXT_SUFFIXES = (".tsv", ".csv", ".txt", ".ts", ".arff")
 _FREE = ("number", "data_dir", "train", "validation", "train_epochs", "epochs_between_evals", "max_train_steps")
-
-
-@dataclasses.dataclass(frozen=True)
-class Settings(_flags.RunSettings):
-    number: str | None = _flags.positional("read train_rN and validate_rN in --data_dir", nargs="?", metavar="N")
-    data_dir: str = flag(str, ".", "the folder of those two files")
-    train: list[str] | None = flag(str, None, "training files, in place of N", nargs="+")
-    validation: list[str] | None = flag(str, None, "validation files", nargs="+")
-    format: str = flag(str, "auto", "auto takes .tsv, .csv, .txt and .ts for ucr", choices=["auto", "ucr", "records"])
-    shape: list[int] = flag(_flags.count, [1000, 2], "of a record's signal (default: 1000 2)", nargs=2)
-    dtype: str = flag(str, "uint8", "of a record's values")
-    data_format: str = flag(
-        str, "channels_last", "how a record stores its channels", choices=["channels_last", "channels_first"]
-    )
-    num_classes: int | None = flag(_flags.count, None, "for records; by default the largest training label plus one")
-    conv: Json = flag(_flags.nest, None, "the convolutions, as JSON; [] gives a plain LSTM")
-    units: list[int] = flag(_flags.count, [64], "of each LSTM (default: 64)", nargs="+")
-    readout: str = flag(str, "mean", "of the LSTM's outputs", choices=["mean", "last"])
-    l2: float = flag(_flags.amount, 0.0, "penalty on the kernels")
-    learning_rate: float | None = flag(_flags.positive, None, "Adam's; by default the model's own")
-    decay_rate: float = flag(_flags.positive, 0.95, "multiplies the learning rate after each epoch")
-    loss_scale: float | str | None = flag(_flags.scale, None, "a factor, or dynamic")
-    train_epochs: int = flag(_flags.count, 30, "passes over the training data", "epochs")
-    epochs_between_evals: int = flag(_flags.count, 1, "epochs between validations")
-    max_train_steps: int | None = flag(_flags.count, None, "stop after this many steps in all")
-    run_dir: str = _flags.run_dir(None)
-    batch_size: int = _flags.batch_size(64)
 
 
 class _StepLimit(keras.callbacks.Callback):
@@ -63,13 +36,11 @@ class _StepLimit(keras.callbacks.Callback):
             self.model.stop_training = True
 
 
-def run(flags: Settings) -> None:
-    if (flags.number is None) == (flags.train is None):
-        raise ValueError("Give either a number N, for train_rN and validate_rN in --data_dir, or --train files.")
-    training: Paths = flags.train or Path(flags.data_dir, f"train_r{flags.number}")
+def run(flags: Signals) -> None:
+    training: Paths = flags.train or os.path.join(flags.data_dir, f"train_r{flags.number}")
     validation: Paths | None = flags.validation
     if flags.number is not None:
-        validation = validation or Path(flags.data_dir, f"validate_r{flags.number}")
+        validation = validation or os.path.join(flags.data_dir, f"validate_r{flags.number}")
     usual = "runs/signals" if flags.number is None else f"runs/signals_r{flags.number}"
     flags = dataclasses.replace(flags, run_dir=flags.run_dir or usual)
     files, held_out = find_files(training), find_files(validation) if validation else []
@@ -94,7 +65,7 @@ def run(flags: Settings) -> None:
         folder.finish(model, valid)
 
 
-def _model(flags: Settings, train: Dataset, num_classes: int, unequal: bool) -> models.Conv1DLSTM:
+def _model(flags: Signals, train: Dataset, num_classes: int, unequal: bool) -> models.Conv1DLSTM:
     shape, conv = tuple(train.element_spec[0].shape[1:]), "auto" if flags.conv is None else flags.conv
     model = models.Conv1DLSTM(shape, num_classes, conv, flags.units, flags.l2, readout=flags.readout)
     if unequal:  # Later signals may be longer. The stack stays the one that suits these.
@@ -111,16 +82,16 @@ def _model(flags: Settings, train: Dataset, num_classes: int, unequal: bool) -> 
     return model
 
 
-def _is_text(path: Path, flags: Settings) -> bool:
+def _is_text(path: Path, flags: Signals) -> bool:
     return path.suffix.lower() in _TEXT_SUFFIXES if flags.format == "auto" else flags.format == "ucr"
 
 
-def _records(files: Paths, flags: Settings, **batching: Any) -> Dataset:
+def _records(files: Paths, flags: Signals, **batching: Any) -> Dataset:
     return data.fixed_length_dataset(files, flags.shape, flags.dtype, flags.data_format, **batching)
 
 
 def _load(
-    files: list[Path], flags: Settings, classes: list[Label] | None, **batching: Any
+    files: list[Path], flags: Signals, classes: list[Label] | None, **batching: Any
 ) -> tuple[Dataset, list[Label], bool]:
     """The dataset, its classes, and whether its signals differ in length."""
     if len(kinds := {_is_text(path, flags) for path in files}) > 1:
@@ -145,11 +116,11 @@ def _load(
 def _classified(path: Path, classes: list[Label] | None) -> tuple[np.ndarray, np.ndarray, list[Label]]:
     x, y, found = data.read_ucr(path, classes)
     if found is None:
-        raise ValueError(f"{path} has numeric targets, and this command classifies. Use `SignalRegressor` in Python.")
+        raise ValueError(f"{path} has numeric targets, and this command classifies. Use `keras-seq fit`.")
     return x, y, found
 
 
-def predict(model: keras.Model, flags: Settings, request: Request) -> Iterator[pd.DataFrame]:
+def predict(model: keras.Model, flags: Signals, request: Request) -> Iterator[pd.DataFrame]:
     classes = np.array(request.facts["classes"], object)
     for path in find_files(request.paths):
         if _is_text(path, flags):

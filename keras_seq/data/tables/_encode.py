@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 from tqdm import tqdm
 
-from keras_seq._core.files import written_aside
+from keras_seq._core.files import local_path, written_aside
 from keras_seq._core.types import PathLike, Paths
 from keras_seq.data.field_encoder import FieldEncoder
 from keras_seq.data.field_encoder import _cells as cells
@@ -131,7 +131,7 @@ def _targets(label: str | None, positive: object, weight: str | None, soft_label
 
 
 def _checked_output(output: PathLike, files: list[Path]) -> Path:
-    output = Path(output).expanduser()
+    output = local_path("output", output)
     if output.is_dir():
         raise IsADirectoryError(f"`output` must be a file, but {output} is a folder.")
     if output.exists() and any(output.samefile(path) for path in files):

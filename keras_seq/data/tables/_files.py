@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow.dataset
 
 from keras_seq._core import checks
-from keras_seq._core.files import find_files, natural_key
+from keras_seq._core.files import find_files, natural_key, readable
 from keras_seq._core.types import Paths
 from keras_seq.data.tables._parquet import ParquetTable, is_parquet
 from keras_seq.data.tables._text import TextTable
@@ -23,8 +23,8 @@ _MARKER = re.compile(r"_(SUCCESS|metadata|common_metadata|(started|committed)_.*
 
 def table_files(paths: Paths) -> list[Path]:
     """As `find_files`, without markers, and with all the parts of a Parquet folder."""
-    given = [paths] if isinstance(paths, str | os.PathLike) else list(paths)
-    found = [file for path in given for file in _parquet_parts(Path(path).expanduser()) or find_files(path)]
+    given = [readable(path, recursive=True) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
+    found = [file for path in given for file in _parquet_parts(path) or find_files(path)]
     files = [file for file in found or find_files([]) if not _MARKER.fullmatch(file.name)]
     if not files:
         raise ValueError(f"`paths` must name at least one table, but holds only a {found[0].name} marker.")

@@ -6,6 +6,7 @@ from pathlib import Path
 import pandas as pd
 
 from keras_seq._core import checks
+from keras_seq._core.files import local_path
 from keras_seq._core.types import ArrayLike, Dataset, PathLike, Paths
 from keras_seq.data._loading.dataset import make_dataset
 from keras_seq.data.tfrecords import _schema as schema
@@ -45,7 +46,7 @@ def write_tfrecords(
         raise ValueError(
             f"`examples` must be an iterable of dicts, one for each example. Received: a {type(examples).__name__}"
         )
-    return write(Path(directory).expanduser(), examples, shard_size, compression is not None)
+    return write(local_path("directory", directory), examples, shard_size, compression is not None)
 
 
 def tfrecord_dataset(

@@ -44,6 +44,11 @@ def is_gzip(path: Path) -> bool:
     return start.startswith(b"\x1f\x8b\x08") and _length(start) is None
 
 
+def starts_with_record(path: Path) -> bool:
+    with path.open("rb", buffering=0) as file:
+        return _length(Stream(file, is_gzip(path)).read(0, HEADER)) is not None
+
+
 class Stream:
     """A file's content, decompressed, read forwards. It holds only what was really there and is not yet released."""
 

@@ -11,9 +11,10 @@ from pathlib import Path
 import numpy as np
 
 from keras_seq._core import checks
-from keras_seq._core.files import PARTIAL_PREFIX, find_files
+from keras_seq._core.files import PARTIAL_PREFIX, is_copy
 from keras_seq._core.types import Paths, Shape
 from keras_seq.data.tfrecords import _frames as frames
+from keras_seq.data.tfrecords._folders import shards_in
 from keras_seq.data.tfrecords._manifest import NAME, Manifest, joint_shape, read_manifest
 from keras_seq.data.tfrecords._survey import Survey
 
@@ -31,7 +32,7 @@ class Index:
 
     def __init__(self, paths: Paths, wanted: Collection[str] | None, on_corrupt: str) -> None:
         self.skip = checks.choice("on_corrupt", on_corrupt, ["error", "skip"]) == "skip"
-        found = find_files(paths)
+        found, gaps = shards_in(paths)
         self.files = [path.absolute() for path in found if path.name != NAME]
         self.stamps = [stamp(path.stat()) for path in self.files]
         self.gzip = [frames.is_gzip(path) for path in self.files]
@@ -39,7 +40,7 @@ class Index:
         self.declared: dict[str, tuple[str, Shape]] = {}
         self.survey = Survey(wanted, self._place)
 
-        self._warnings: list[str] = []
+        self._warnings = gaps
         self._damage: dict[int, frames.Damage] = {}
         self._firsts: list[int] = []
         self._offsets, self._lengths = array.array("q"), array.array("i")
@@ -48,6 +49,8 @@ class Index:
 
         self.offsets, self.lengths = np.asarray(self._offsets), np.asarray(self._lengths)
         self.firsts = np.array([*self._firsts, len(self.offsets)])
+        if unreadable and len(unreadable) == len(self.offsets):
+            raise self._other_type(bisect.bisect_right(self._firsts, 0) - 1)
         if unreadable:
             self.offsets, self.lengths = np.delete(self.offsets, unreadable), np.delete(self.lengths, unreadable)
             self.firsts -= np.searchsorted(unreadable, self.firsts)
@@ -74,7 +77,7 @@ class Index:
                 continue
             expected.update(shards)
             for path, (records, _) in shards.items():
-                if not os.path.isfile(path):
+                if not os.path.isfile(path) and (folder / NAME in chosen or not is_copy(folder)):
                     self._refuse_or_warn(f"{path} is missing, with the {records} records that {NAME} lists for it.")
             self._declare(manifest, folder, origins, wanted)
         return expected
@@ -121,9 +124,17 @@ class Index:
         numbers = range(len(self._offsets) - len(latest), len(self._offsets))
         unreadable = self.survey.add(numbers, latest) if latest else []
         for number in unreadable:
-            damage = frames.Damage(self._offsets[number], "it is not a valid Example or SequenceExample", 1)
-            self._damaged(bisect.bisect_right(self._firsts, number) - 1, damage)
+            i = bisect.bisect_right(self._firsts, number) - 1
+            if not self.skip and {*range(self._firsts[i], [*self._firsts, numbers.stop][i + 1])} <= {*unreadable}:
+                raise self._other_type(i)
+            self._damaged(i, frames.Damage(self._offsets[number], "it is not a valid Example or SequenceExample", 1))
         return unreadable
+
+    def _other_type(self, i: int) -> ValueError:
+        return ValueError(
+            f"{self.files[i]} is intact, but its records are not Example or SequenceExample messages. They may be "
+            "serialized tensors, or TensorBoard's events. Leave the file out, or use `tf.data.TFRecordDataset`."
+        )
 
     def _place(self, number: int) -> str:
         i = bisect.bisect_right(self._firsts, number) - 1

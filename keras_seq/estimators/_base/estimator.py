@@ -18,11 +18,13 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from keras_seq._core import checks
+from keras_seq._core.files import local_path
 from keras_seq._core.types import ArrayLike, Config, PathLike
 from keras_seq.estimators._base import storage
 from keras_seq.estimators._base.blend import fit_blend
 from keras_seq.estimators._base.run import Run, Turn, generators_kept
 from keras_seq.estimators._base.task import Task
+from keras_seq.models._base import converters
 
 #: `(X, y)` or `(X, y, sample_weight)`.
 Validation = Sequence[ArrayLike] | None
@@ -99,9 +101,16 @@ class Estimator(BaseEstimator, abc.ABC):
         storage.write(path, self.model_, {"class": ours.__name__, "arguments": arguments, "state": self._get_state()})
 
     def export(self, path: PathLike, format: str = "tf_saved_model", **kwargs: Any) -> None:
-        """Calls Keras's `export` on `model_`. A classifier's columns are in the order of `classes_`."""
+        """Writes `model_` as a SavedModel, or with `format` `"onnx"` or `"litert"` as one file.
+
+        A classifier's columns are in the order of `classes_`. The other arguments are those of the models' `export`.
+        """
         check_is_fitted(self)
-        self.model_.export(os.fspath(path), format=format, **{"verbose": bool(self.verbose), **kwargs})
+        options = {"verbose": bool(self.verbose), **kwargs}
+        if format in converters.FORMATS:
+            converters.convert(self.model_, path, format, **options)
+        else:
+            self.model_.export(os.fspath(path), format=format, **options)
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "model_")
@@ -130,6 +139,8 @@ class Estimator(BaseEstimator, abc.ABC):
             checks.number("max_minutes", self.max_minutes, ends="(]")
         if not isinstance(self.checkpoint_dir, str | os.PathLike | None):
             raise ValueError(f"`checkpoint_dir` must be a path. Received: checkpoint_dir={self.checkpoint_dir!r}")
+        if self.checkpoint_dir is not None:
+            local_path("checkpoint_dir", self.checkpoint_dir)
         is_list = isinstance(self.callbacks, list | tuple)
         if not is_list or not all(isinstance(each, keras.callbacks.Callback) for each in self.callbacks):
             raise ValueError(f"`callbacks` must be a list of Keras callbacks. Received: callbacks={self.callbacks!r}")

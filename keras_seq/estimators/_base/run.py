@@ -32,6 +32,7 @@ class Turn:
         report: Takes the share of the member's work that is done.
     """
 
+    name: str
     seed: int
     start: float
     deadline: float
@@ -72,7 +73,7 @@ class Run:
             seed = zlib.crc32(f"{self.seed} {name}".encode()) >> 1
             random.seed(seed)
             deadline = now + (self._deadline - now) * cost / left
-            yield name, Turn(seed, now, deadline, self.folder and self.folder / name, self._callbacks, report)
+            yield name, Turn(name, seed, now, deadline, self.folder and self.folder / name, self._callbacks, report)
             left -= cost
 
     def finish(self, summary: str) -> None:

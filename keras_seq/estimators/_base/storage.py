@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from keras_seq._core import checks
-from keras_seq._core.files import existing_file, written_aside
+from keras_seq._core.files import check_archive, existing_file, written_aside
 from keras_seq._core.types import Config, Json, PathLike
 
 _ENTRY, _VERSION = "keras_seq_estimator.json", 1
@@ -28,13 +28,13 @@ def write(path: PathLike, model: keras.Model, record: Config) -> None:
 
 
 def read(path: PathLike) -> tuple[keras.Model, Config]:
-    path = existing_file(path)
+    check_archive(path := existing_file(path))
     try:
         with zipfile.ZipFile(path) as archive:
             stored = json.loads(archive.read(_ENTRY))
     except KeyError:
         raise ValueError(f"{path} holds no estimator. For a plain model, use `keras.saving.load_model`.") from None
-    except (zipfile.BadZipFile, ValueError) as error:
+    except ValueError as error:
         raise ValueError(f"{path} is damaged, or is not a .keras file: {error}") from None
     checks.format_version(path, stored.get("version"), _VERSION)
     return keras.saving.load_model(path, compile=False), _decoded(stored["record"])

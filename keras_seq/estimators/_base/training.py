@@ -1,8 +1,10 @@
 """Trains a member with `model.fit`, and predicts without `model.predict`."""
 
 import contextlib
+import copy
 import logging
 import math
+import os
 from collections.abc import Callable, Iterator
 
 import keras
@@ -132,7 +134,7 @@ def train(
             min_delta=_LEAST_GAIN if patience else 0,
             restore_best_weights=True,
         ),
-        *turn.callbacks,
+        *(_apart(callback, turn.name) for callback in turn.callbacks),
         *([Checkpoint(turn.folder, track=[batches], keep=1)] if turn.folder else []),
     ]
     if is_backend():
@@ -140,6 +142,14 @@ def train(
     else:
         data = {"x": batches, "validation_data": validation, "validation_batch_size": batches.batch_size}
     model.fit(**data, epochs=epochs, callbacks=callbacks, shuffle=False, verbose=0)
+
+
+def _apart(callback: keras.callbacks.Callback, member: str) -> keras.callbacks.Callback:
+    """In one folder, TensorBoard would draw all the members as one curve."""
+    if isinstance(callback, keras.callbacks.TensorBoard):
+        callback = copy.copy(callback)
+        callback.log_dir = os.path.join(callback.log_dir, member)
+    return callback
 
 
 @_traces_expected()

@@ -240,9 +240,9 @@ class ClickClassifier(ClassifierMixin, Estimator):
         return self.classes_[likelier]
 
     def export(self, path: PathLike, format: str = "tf_saved_model", **kwargs: Any) -> None:
-        """Calls Keras's `export` on `model_`, which takes the encoder's rows.
+        """Writes `model_` as a SavedModel, or with `format` `"onnx"` or `"litert"` as a file that takes encoded rows.
 
-        On TensorFlow, a SavedModel takes a dict of raw columns instead, as `FieldEncoder.to_keras` describes.
+        On TensorFlow, a SavedModel takes a dict of raw columns, as `FieldEncoder.to_keras` describes.
         """
         if format != "tf_saved_model" or not is_backend() or "input_signature" in kwargs:
             super().export(path, format, **kwargs)

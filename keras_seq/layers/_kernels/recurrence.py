@@ -1,13 +1,13 @@
 """What `FusedLSTM` and `FusedGRU` share: Keras's `inner_loop`, around a kernel."""
 
-import importlib
-
 import keras
 from keras import ops
 
 from keras_seq._backend import fast_path
+from keras_seq._backend.tensorflow import is_backend
 from keras_seq._core.types import Nest, Tensor
-from keras_seq._native.library import Options
+from keras_seq._native.recurrence import Options
+from keras_seq.layers._kernels import onnx_lstm, portable_loop
 
 
 def is_fusable(layer: keras.layers.RNN, training: bool) -> bool:
@@ -42,8 +42,20 @@ def native(layer: keras.layers.RNN, sequences: Tensor, state: list[Tensor], mask
     weights = [ops.cast(ops.convert_to_tensor(each), "float32") for each in (cell.kernel, cell.recurrent_kernel, bias)]
     options = Options(is_gru, bool(layer.go_backwards), bool(layer.return_sequences), fast_path.threads())
     operands = x, ops.cast(nothing, "bool") if mask is None else mask, h, nothing if is_gru else cells[0], *weights
-    outputs, h, c = importlib.import_module(f"keras_seq._native.on_{backend}").run(options, bool(training), *operands)
+    outputs, h, c = fast_path.binding().run(options, bool(training), *operands)
     return results(layer, outputs, [h] if is_gru else [h, c], mask)
+
+
+def portable(layer: keras.layers.RNN, sequences: Tensor, state: list[Tensor], mask: Nest, training: bool) -> Nest:
+    """`inner_loop`'s results, in plain ops alone."""
+    if not is_backend() or layer.unroll:
+        return keras.layers.RNN.inner_loop(layer, sequences, state, keras.tree.flatten(mask)[0], training)
+    mask = by_step(mask)
+    if onnx_lstm.is_wanted() and len(state) == 2 and mask is None and is_fusable(layer, training):
+        outputs, state = onnx_lstm.run(layer, sequences, state)
+    else:
+        outputs, state = portable_loop.run(layer, sequences, state, mask, training)
+    return results(layer, outputs, state, mask)
 
 
 def results(layer: keras.layers.RNN, outputs: Tensor, state: list[Tensor], mask: Tensor) -> Nest:

@@ -8,6 +8,7 @@ from keras import ops
 
 from keras_seq._core.signals import as_signals
 from keras_seq._core.types import ArrayLike, Shape, Tensor
+from keras_seq.layers._signal.fir import filtered
 from keras_seq.layers._signal.standardize import Standardize, real_steps
 
 # A missing value is filled from this many steps on either side, the nearest counting by far the most.
@@ -51,10 +52,8 @@ class Bank(keras.Layer):
         lengths = ops.cast(ops.reshape(real_steps(x), (-1, 1, 1)), x.dtype)
         missing = ops.cast(ops.isnan(x), x.dtype)
         x = ops.clip(self._scaling(x), -_LARGEST, _LARGEST)
-        taps = self._constant(np.tile(_NEARNESS[:, None, None], (1, self._channels, 1)))
-        total, weight = (
-            ops.depthwise_conv(value, taps, padding="same", data_format="channels_last") for value in (x, 1 - missing)
-        )
+        taps = self._constant(np.tile(_NEARNESS[:, None], (1, self._channels)))
+        total, weight = (filtered(value, taps, _REACH) for value in (x, 1 - missing))
         return cut_off(x + missing * total / ops.maximum(weight, _NEARNESS[0].item()), lengths), lengths
 
     def _constant(self, value: ArrayLike) -> Tensor:

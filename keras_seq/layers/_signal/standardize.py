@@ -44,8 +44,9 @@ class Standardize(keras.Layer):
         return self._adapted or bool(mean.any() or (scale != 1).any())
 
     def call(self, x: Tensor) -> Tensor:
-        x = (ops.cast(x, self.compute_dtype) - self.mean) / self.scale
-        return ops.where(ops.isnan(x), ops.zeros_like(x), x)
+        # NaN goes first, since LiteRT's arithmetic does not keep it.
+        x = ops.cast(x, self.compute_dtype)
+        return (ops.where(ops.isnan(x), self.mean, x) - self.mean) / self.scale
 
     def invert(self, x: Tensor) -> Tensor:
         return ops.cast(x, self.compute_dtype) * self.scale + self.mean

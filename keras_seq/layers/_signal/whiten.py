@@ -7,6 +7,7 @@ import numpy as np
 from keras import ops
 
 from keras_seq._core.types import Shape, Tensor
+from keras_seq.layers._signal.fir import filtered
 
 _TAPS = 17
 _MAX_WINDOWS = 200_000
@@ -50,9 +51,10 @@ class Whiten(keras.Layer):
         self.taps.assign((useful * column / np.sqrt(column[:, -1:])).T)
 
     def call(self, x: Tensor, missing: Tensor) -> Tensor:
-        padded = ops.pad(ops.where(missing, np.nan, x), [[0, 0], [_TAPS - 1, 0], [0, 0]], constant_values=np.nan)
-        residual = ops.depthwise_conv(padded, self.taps[..., None], data_format="channels_last")
-        residual = ops.where(ops.isnan(residual), ops.zeros_like(residual), residual)
+        """`x` has zeros where it is `missing`. Not every runtime would carry NaN through a convolution."""
+        gaps = ops.cumsum(ops.pad(ops.cast(missing, "int32"), [[0, 0], [_TAPS, 0], [0, 0]], constant_values=1), axis=1)
+        is_whole = ops.cast(ops.equal(gaps[:, _TAPS:], gaps[:, :-_TAPS]), x.dtype)
+        residual = filtered(x, ops.convert_to_tensor(self.taps), _TAPS - 1) * is_whole
         return ops.concatenate([x, ops.clip(residual, -_LIMIT, _LIMIT)], axis=-1)
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:

@@ -10,7 +10,7 @@ import pandas as pd
 from keras import ops
 
 from keras_seq._backend import cluster, sparse
-from keras_seq._backend.internals import trained_by
+from keras_seq._backend.internals import inner_optimizers, trained_by
 from keras_seq._backend.tensorflow import is_backend
 from keras_seq._core import checks
 from keras_seq._core.fields import Field, FieldSizes, are_ids, described, sizes_of, width_of
@@ -26,9 +26,9 @@ Interactions = Iterable[Sequence[FieldName]]
 
 
 class ClickModel(Model):
-    """A subclass adds terms of its own in `_extra_logits`, and sets `_READS_PAIR_VECTORS` if they need those."""
+    """A subclass that sets `_HAS_NETWORK` reads the pairs' vectors in `_extra_logits`, and calls `_finish` itself."""
 
-    _READS_PAIR_VECTORS = False
+    _HAS_NETWORK = False
 
     field_sizes = Argument[dict[FieldName, int]]()
     embedding_dim, order = Argument[int](), Argument[int]()
@@ -72,10 +72,11 @@ class ClickModel(Model):
             if members or (chosen is None and size <= min(order, len(names))):
                 terms[name] = GatedInteractions(size, members, gated, name=f"{name}s", dtype=self.dtype_policy)
                 terms[name].build((None, len(names), embedding_dim))
-            if name in terms or (size == 2 and self._READS_PAIR_VECTORS):
+            if name in terms or (size == 2 and self._HAS_NETWORK):
                 tables[name] = self._table(f"{name}_vectors", self._fields(), embedding_dim)
         self._tables, self._terms = tables, terms
-        self.built = True
+        if not self._HAS_NETWORK:
+            self._finish()
 
     def _fields(self) -> dict[FieldName, Field]:
         return self._arguments.value["field_sizes"].fields
@@ -168,12 +169,7 @@ class ClickModel(Model):
         arguments = {**self._arguments.value, "interactions": list(table["fields"][:count]), "search": False}
         model = type(self)(**arguments, dtype=self.dtype_policy)
         if warm_start:
-            model._bias.assign(ops.convert_to_numpy(self._bias))
-            for layer in model.layers:
-                if isinstance(layer, GatedInteractions):
-                    _copy_gates(self.get_layer(layer.name), layer)
-                else:
-                    layer.set_weights(self.get_layer(layer.name).get_weights())
+            model._take_weights(self)
         return model
 
     def grown(self, field_sizes: FieldSizes) -> Self:
@@ -193,18 +189,23 @@ class ClickModel(Model):
             "interactions": chosen and [[names[name] for name in each] for each in chosen],
         }
         model = type(self)(**{**self._arguments.value, **changes}, dtype=self.dtype_policy)
-        model._bias.assign(ops.convert_to_numpy(self._bias))
-        for layer in model.layers:
-            if isinstance(layer, FieldEmbedding):
-                layer.take_vectors(self.get_layer(layer.name))
-            else:
-                layer.set_weights(self.get_layer(layer.name).get_weights())
+        model._take_weights(self)
         return model
 
+    def _take_weights(self, source: Self) -> None:
+        """From a model with more interactions, or with fewer ids."""
+        self._quantize_layers(source._quantized_layers())
+        self._bias.assign(ops.convert_to_numpy(source._bias))
+        for layer in self.layers:
+            if isinstance(layer, GatedInteractions):
+                _copy_gates(source.get_layer(layer.name), layer)
+            elif isinstance(layer, FieldEmbedding):
+                layer.take_vectors(source.get_layer(layer.name))
+            else:
+                layer.set_weights(source.get_layer(layer.name).get_weights())
+
     def _own_callbacks(self) -> list[keras.callbacks.Callback]:
-        outer = getattr(self, "optimizer", None)
-        outer = getattr(outer, "inner_optimizer", outer)
-        optimizers = outer.optimizers if isinstance(outer, keras.optimizers.MultiOptimizer) else [outer]
+        optimizers = inner_optimizers(getattr(self, "optimizer", None))
         return [_UseAverages()] if any(isinstance(each, LazyAdam) and each.average for each in optimizers) else []
 
     def _check_inputs(self, x: Data) -> None:
@@ -234,7 +235,7 @@ class ClickModel(Model):
 
     @classmethod
     def from_config(cls, config: Config, custom_objects: Config | None = None) -> Self:
-        return cls(**{**config, "field_sizes": dict(config["field_sizes"])})
+        return super().from_config({**config, "field_sizes": dict(config["field_sizes"])})
 
 
 class _UseAverages(keras.callbacks.Callback):

@@ -9,14 +9,14 @@ import numpy as np
 from keras import ops
 
 from keras_seq._backend import cluster
-from keras_seq._backend.internals import with_public_optimizers
-from keras_seq._backend.tensorflow import is_backend, is_dataset
+from keras_seq._backend.internals import DefaultSignature, with_public_optimizers
+from keras_seq._backend.tensorflow import is_backend, is_dataset, tf
 from keras_seq._core.types import ArrayLike, Config, Data, Dataset, Endpoint, Nest, PathLike, Tensor
-from keras_seq.models._base import export, feeding, inputs, replicas
+from keras_seq.models._base import converters, export, feeding, inputs, replicas
 from keras_seq.models._base.arguments import Untracked
 
 
-class Model(keras.Model):
+class Model(DefaultSignature, keras.Model):
     """A model that is built on construction. `arguments` are its constructor's, checked, for the config."""
 
     def __init__(self, arguments: Config, **kwargs: Any) -> None:
@@ -26,6 +26,32 @@ class Model(keras.Model):
         self._penalty = (
             keras.metrics.Mean(name="penalty") if arguments.get("l2") or arguments.get("smoothness") else None
         )
+
+    def _finish(self) -> None:
+        """Ends a constructor. Like a functional model's, the layers are connected, so that each has an `output`."""
+        self.built = True
+        if type(self).call.__module__.startswith("keras_seq."):  # A user's subclass may not be ready yet.
+            spec = self._signature()
+            given = keras.Input(batch_shape=spec.shape, dtype=spec.dtype, name=spec.name)
+            self._ends = Untracked({"input": given, "output": self.call(given)})
+
+    @property
+    def inputs(self) -> list[keras.KerasTensor]:
+        """The symbolic input, for `keras.Model(model.inputs, model.get_layer(name).output)`."""
+        return [self._ends.value["input"]]
+
+    @property
+    def outputs(self) -> list[keras.KerasTensor]:
+        return [self._ends.value["output"]]
+
+    @property
+    def input(self) -> keras.KerasTensor:
+        """`inputs[0]`. Once the model is a layer of another, it is what that passes in, as for any layer."""
+        return getattr(super(), "input", self.inputs[0])
+
+    @property
+    def output(self) -> keras.KerasTensor:
+        return getattr(super(), "output", self.outputs[0])
 
     def _check_inputs(self, x: Data) -> None:
         """Raises at a likely mistake in `x`, as it was passed, that Keras would miss or explain badly."""
@@ -96,7 +122,6 @@ class Model(keras.Model):
         if self.optimizer is not None:
             self.optimizer.build(self.trainable_variables)
 
-    @functools.wraps(keras.Model.export)
     def export(
         self,
         filepath: PathLike,
@@ -105,7 +130,20 @@ class Model(keras.Model):
         input_signature: Nest = None,
         **kwargs: Any,
     ) -> None:
-        if format == "tf_saved_model" and is_backend():
+        """Writes the model for a runtime that needs neither Keras nor keras_seq.
+
+        Args:
+            filepath: A folder for a SavedModel, or else a file.
+            format: `"tf_saved_model"`, `"onnx"`, `"litert"`, or another of Keras's.
+            verbose: False prints nothing.
+            input_signature: A list of one `keras.InputSpec`, to fix the input's shape.
+            **kwargs: `endpoint="step"` writes a `DelayedLSTM`'s streaming step to an ONNX or LiteRT file. ONNX also
+                takes `opset_version`, and LiteRT its converter's attributes, such as `optimizations`. A click model's
+                SavedModel takes raw columns with `preprocessing=encoder.to_keras()`.
+        """
+        if format in converters.FORMATS:
+            converters.convert(self, filepath, format, verbose, input_signature, **kwargs)
+        elif format == "tf_saved_model" and is_backend():
             export.write(self, filepath, self._endpoints(input_signature, **kwargs), verbose, kwargs.values())
         else:
             super().export(filepath, format, verbose, input_signature or [self._signature()], **kwargs)
@@ -118,10 +156,29 @@ class Model(keras.Model):
         """The functions of a SavedModel, by name."""
         return {"serve": (lambda x: self(x), input_signature or [self._signature()])}
 
+    def _serving_function(self) -> object:
+        spec = self._signature()
+        return tf.function(
+            lambda inputs: self(inputs), [tf.TensorSpec(spec.shape, spec.dtype, spec.name)], autograph=False
+        )
+
+    def _quantized_layers(self) -> Config:
+        """The policy of each layer that `quantize` has changed."""
+        changed = [layer for layer in self.layers if layer.quantization_mode]
+        return {layer.name: keras.dtype_policies.serialize(layer.dtype_policy) for layer in changed}
+
+    def _quantize_layers(self, policies: Config) -> None:
+        for name, policy in policies.items():
+            self.get_layer(name).dtype_policy = keras.dtype_policies.deserialize(policy)
+
     def get_config(self) -> Config:
         common = {"name": self.name, "trainable": self.trainable}
+        if quantized := self._quantized_layers():
+            common["quantized"] = quantized
         return {**common, "dtype": keras.dtype_policies.serialize(self.dtype_policy), **self._arguments.value}
 
     @classmethod
     def from_config(cls, config: Config, custom_objects: Config | None = None) -> Self:
-        return cls(**config)
+        model = cls(**{name: value for name, value in config.items() if name != "quantized"})
+        model._quantize_layers(config.get("quantized", {}))
+        return model

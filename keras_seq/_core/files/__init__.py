@@ -1,0 +1,21 @@
+"""Files, local and remote."""
+
+from keras_seq._core.files._reading import check_archive, existing_file, find_files, natural_key, readable
+from keras_seq._core.files._remote import is_copy, is_url
+from keras_seq._core.files._writing import PARTIAL_PREFIX, as_cell, commit, local_path, partial_path, written_aside
+
+__all__ = [
+    "PARTIAL_PREFIX",
+    "as_cell",
+    "check_archive",
+    "commit",
+    "existing_file",
+    "find_files",
+    "is_copy",
+    "is_url",
+    "local_path",
+    "natural_key",
+    "partial_path",
+    "readable",
+    "written_aside",
+]
