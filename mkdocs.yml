@@ -29,7 +29,7 @@ plugins:
             docstring_options: { warn_unknown_params: false, warn_missing_types: false, returns_named_value: false, returns_multiple_items: false }
 nav:
   - Start: index.md
-  - Guides: [estimators.md, signals.md, regression.md, clicks.md, tfrecords.md, layer-lists.md, callbacks.md, serving.md, command-line.md, from-tf1.md]
+  - Guides: [signals.md, recordings.md, clicks.md, callbacks.md, fast-layers.md, tfrecords.md, layer-lists.md, serving.md, command-line.md, several-machines.md, from-tf1.md]
   - API reference:
       - api/estimators.md
       - api/models.md
@@ -42,5 +42,5 @@ nav:
       - api/datasets.md
       - api/distribute.md
       - api/plots.md
-  - Reference: [formats.md, benchmarks.md]
+  - Reference: [estimators.md, loaders.md, columns.md, formats.md, benchmarks.md]
   - Development: [architecture.md, contributing.md]

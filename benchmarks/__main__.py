@@ -1,30 +1,32 @@
-"""`python -m benchmarks [PART ...]` runs these parts, or all, each in a process of its own."""
+"""`python -m benchmarks [PART ...]` runs these parts, or all that the docs quote, each in a process of its own."""
 
 import os
 import subprocess
 import sys
 
-PARTS = [
-    "lstm",
-    "conv",
-    "clicks",
-    "loaders",
-    "tfrecords",
-    "tables",
-    "streaming",
-    "callbacks",
-    "kills",
-    "cluster",
-    "quality",
-    "recordings",
-    "signals",
-    "click_tables",
-]
+#: Each part with the sections that the docs quote. A module run on its own, without arguments, runs all that it has.
+PARTS = {
+    "lstm": [],
+    "conv": [],
+    "clicks": ["pairs"],
+    "exports": [],
+    "streaming": [],
+    "callbacks": ["overhead"],
+    "cluster": [],
+    "loaders": [],
+    "tables": ["speed"],
+    "signals": ["bank", "ucr", "minirocket", "others", "ford_a"],
+    "click_tables": ["quality"],
+    "recordings": ["silverbox", "short", "vowels"],
+}
+#: These take long, and run only when named.
+OTHERS = {"kills": [], "quality": [], "tfrecords": []}
 
 if __name__ == "__main__":
-    chosen = sys.argv[1:] or PARTS
-    if unknown := set(chosen) - set(PARTS):
-        sys.exit(f"Unknown parts {sorted(unknown)}. The parts are {PARTS}.")
+    chosen, known = sys.argv[1:] or list(PARTS), PARTS | OTHERS
+    if unknown := set(chosen) - set(known):
+        sys.exit(f"Unknown parts {sorted(unknown)}. The parts are {list(known)}.")
     environment = {"TF_CPP_MIN_LOG_LEVEL": "3", **os.environ}
-    failed = [part for part in chosen if subprocess.call([sys.executable, "-m", f"benchmarks.{part}"], env=environment)]
+    calls = {part: [sys.executable, "-m", f"benchmarks.{part}", *known[part]] for part in chosen}
+    failed = [part for part, call in calls.items() if subprocess.call(call, env=environment)]
     sys.exit(f"Failed: {failed}" if failed else 0)

@@ -3,6 +3,7 @@
 import contextlib
 import io
 import statistics
+import sys
 import tempfile
 import time
 
@@ -96,8 +97,12 @@ def estimate(folder, epochs, title):
     print(f"ETA, {title}: {seen['left']:.1f} s estimated, {truth:.1f} s in truth ({seen['left'] / truth - 1:+.1%}).")
 
 
-if __name__ == "__main__":
-    overhead()
+def estimates():
     with tempfile.TemporaryDirectory() as directory:
         estimate(directory, 20, "a new run")
         estimate(directory, 40, "a resumed run")
+
+
+if __name__ == "__main__":
+    for part in sys.argv[1:] or ["overhead", "estimates"]:
+        {"overhead": overhead, "estimates": estimates}[part]()

@@ -31,6 +31,8 @@ def with_keras(shape, ours=False, jit_compile="auto", cell="LSTM", native=True):
     from keras_seq.layers import fuse
 
     os.environ["KERAS_SEQ_NATIVE"] = str(int(native))
+    if keras.backend.backend() == "torch":
+        sys.modules["torch"].set_flush_denormal(True)  # As in `with_torch`.
     layer = getattr(keras.layers, cell)(shape[3], return_sequences=shape[4])
     layer = fuse(layer) if ours else layer
     model = keras.Sequential([keras.Input(shape[1:3]), layer, keras.layers.Dense(1)])
@@ -71,9 +73,11 @@ def main(names=SHAPES):
     for name in names:
         batch, steps, channels, units, _ = shape = SHAPES[name]
         peers = keras_peers("benchmarks.lstm", shape=shape)
-        peers["Keras on PyTorch"] = {**peers["stock Keras"], "backend": "torch"}
-        if name == "short":
+        if name != "long":  # There its step takes minutes.
+            peers["Keras on PyTorch"] = {**peers["stock Keras"], "backend": "torch"}
+        if name in ("short", "long"):
             peers["keras_seq, kernel off"] = {**peers["keras_seq"], "native": False}
+        if name == "short":
             peers |= {f"GRU, {who}": {**peers[who], "cell": "GRU"} for who in ("keras_seq", "stock Keras")}
         seconds = compare(f"LSTM, {name}: {shape}", peers, rounds=3 if steps > 500 else 5)
         rate, work = matmul_rate(), 3 * 2 * batch * steps * (channels + units) * 4 * units

@@ -1,6 +1,6 @@
 """The estimators for recordings, with default arguments, as the mean of three seeds.
 
-`python -m benchmarks.recordings [silverbox] [short] [arctic] [vowels]`
+`python -m benchmarks.recordings [silverbox] [short] [sweep] [arctic] [vowels]`
 """
 
 import sys
@@ -16,6 +16,8 @@ from benchmarks import _real_data
 from benchmarks.quality import over_seeds
 
 TRAINING = slice(40650, 105712)
+# Units, window and steps.
+BEST = (32, 300, 1000)
 
 
 def millivolts(model):
@@ -54,6 +56,11 @@ def silverbox():
 
 
 def short():
+    over_seeds("SequenceRegressor on Silverbox's first 1000 rows", circuit, 1000)
+    over_seeds("DelayedLSTM with the setting that `sweep` finds best", one_network, 1000, *BEST)
+
+
+def sweep():
     """The sweep tries each setting with one seed, and then gives the one that did best on the test three."""
     for rows in 1000, 4000:
         over_seeds(f"SequenceRegressor on Silverbox's first {rows} rows", circuit, rows)
@@ -134,5 +141,5 @@ def vowels():
 
 
 if __name__ == "__main__":
-    for part in sys.argv[1:] or ["silverbox", "short", "arctic", "vowels"]:
-        {"silverbox": silverbox, "short": short, "arctic": arctic, "vowels": vowels}[part]()
+    for part in sys.argv[1:] or ["silverbox", "sweep", "arctic", "vowels"]:
+        {"silverbox": silverbox, "short": short, "sweep": sweep, "arctic": arctic, "vowels": vowels}[part]()

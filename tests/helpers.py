@@ -16,7 +16,9 @@ ROOT = Path(__file__).parent.parent
 KERAS_3_15 = keras.__version__.startswith("3.15.")
 tensorflow_only = pytest.mark.skipif(keras.backend.backend() != "tensorflow", reason="needs the TensorFlow backend")
 # Keras warns of each layer that has nothing to quantize.
-quantize_skips_layers = pytest.mark.filterwarnings(r"ignore:`model.quantize\(\)`:UserWarning")
+quantize_skips_layers = pytest.mark.filterwarnings(
+    "ignore:.*(do not support quantization|does not have a `quantize`):UserWarning"
+)
 
 
 def thorough(*values):

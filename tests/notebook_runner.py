@@ -1,5 +1,6 @@
 """Runs the notebooks without downloads. As a script, it saves those named, or all, with their new outputs."""
 
+import itertools
 import os
 import re
 import shutil
@@ -14,11 +15,11 @@ NOTEBOOKS = sorted((Path(__file__).parent.parent / "notebooks").glob("*.ipynb"))
 DOWNLOADS = ["ford_a/*.tsv", "silverbox/*.csv", "bank_marketing/*.zip", "tfrecords/mnist.tfrecord"]
 
 
-def execute(path, data, epochs=None):
-    """The notebook with its outputs. `epochs` replaces the number in each line like `EPOCHS = 30`."""
+def execute(path, data, **settings):
+    """The notebook with its outputs. A setting like `EPOCHS=2` replaces the number in a line like `EPOCHS = 30`."""
     notebook = nbformat.read(path, as_version=4)
-    for cell in notebook.cells if epochs else ():
-        cell.source = re.sub(r"(?m)^(\w*EPOCHS) = \d+", rf"\1 = {epochs}", cell.source)
+    for cell, (name, value) in itertools.product(notebook.cells, settings.items()):
+        cell.source = re.sub(rf"(?m)^{name} = \d+", f"{name} = {value}", cell.source)
     with tempfile.TemporaryDirectory() as scratch:
         cache = Path(scratch, "keras/datasets")
         cache.mkdir(parents=True)

@@ -8,6 +8,7 @@ import re
 
 import nbformat
 import pytest
+from matplotlib import pyplot
 
 import keras_seq
 from tests.helpers import ROOT
@@ -32,6 +33,7 @@ def test_snippets(page, tmp_path):
     with contextlib.chdir(tmp_path):
         for snippet in re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.DOTALL):
             exec(re.sub(r"\bepochs=\d+", "epochs=1", snippet), names)
+    pyplot.close("all")
     assert "ks" in names
 
 
@@ -44,7 +46,7 @@ def test_links_lead_somewhere(page):
 @pytest.mark.slow
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
 def test_notebooks(path, real_data):
-    for notebook in nbformat.read(path, as_version=4), execute(path, real_data, epochs=2):
+    for notebook in nbformat.read(path, as_version=4), execute(path, real_data, EPOCHS=2, MINUTES=0.05, EXAMPLES=320):
         outputs = [output for cell in notebook.cells for output in cell.get("outputs", ())]
         assert any("image/png" in output.get("data", ()) for output in outputs)
         assert [output.text for output in outputs if "Warning" in output.get("text", "")] == []

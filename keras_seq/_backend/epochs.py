@@ -12,6 +12,8 @@ from keras_seq._backend.tensorflow import is_backend, tf
 from keras_seq._core.types import Config, Nest
 
 _NEEDED = ("_enumerate_iterator", "_get_iterator", "_current_iterator", "_steps_seen", "_num_batches", "data_adapter")
+# On TensorFlow, that Keras reads each batch inside the step's graph, out of sight.
+_READS_IN_GRAPH = keras.__version__.startswith("3.15.")
 _HOOKS = {"begin": "on_epoch_begin", "end": "on_epoch_end"}
 
 
@@ -29,6 +31,11 @@ class Listener(Protocol):
 def can_tap(epochs: object) -> bool:
     """Whether `epochs` is an `EpochIterator` as we know them."""
     return all(hasattr(epochs, name) for name in (*_NEEDED, "reset", "steps_per_epoch", "steps_per_execution"))
+
+
+def is_end_of_data(error: BaseException) -> bool:
+    """Whether a step has raised this because data of unknown length is at its end."""
+    return isinstance(error, StopIteration) or (is_backend() and isinstance(error, tf.errors.OutOfRangeError))
 
 
 class Tap:
@@ -121,6 +128,9 @@ class Tap:
             if not is_backend():
                 yield begin, end, self._watched(batches)
                 continue
+            if _READS_IN_GRAPH and begin == 0 and self.steps_per_execution == 1:
+                yield begin, end, self._with_first_seen(batches)
+                continue
             # Keras takes its fast way only with an iterator of TensorFlow's own class.
             batches.get_next_as_optional = functools.partial(self._watched_optional, batches.get_next_as_optional)
             try:
@@ -136,6 +146,13 @@ class Tap:
         except Exception:
             self._listener.fail()
             raise
+
+    def _with_first_seen(self, batches: Any) -> Iterator[Nest]:
+        """An iterator of the next batch alone. It has the same spec, so the step is not traced again."""
+        if not isinstance(batches, tf.data.Iterator) or (batch := next(batches, None)) is None:
+            return batches
+        self._listener.see(batch)
+        return iter(tf.data.Dataset.from_generator(lambda: [batch], output_signature=batches.element_spec))
 
     def _watched_optional(self, get_next: Callable[[], Any]) -> object:
         optional = get_next()

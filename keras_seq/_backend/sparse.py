@@ -18,7 +18,7 @@ from keras_seq._core.types import Nest, Tensor
 
 
 class Rows(NamedTuple):
-    """A gradient's rows and their numbers. Should a number be there twice, each has the whole gradient of that row."""
+    """A gradient's rows and their numbers. On JAX, whose shapes are fixed, a number past the end stands for no row."""
 
     values: Tensor
     indices: Tensor
@@ -71,9 +71,10 @@ def rows_of(gradient: Tensor, variable: keras.Variable) -> Rows | None:
         values = gradient._values()
         return Rows(values.new_zeros((len(indices), values.shape[1])).index_add_(0, places, values), indices)
     values, indices = (ops.concatenate(part) for part in zip(*pieces, strict=True))
-    # Shapes are fixed, so repeats stay. One place stands for each row, and this finds it sooner than a sort.
-    places = ops.zeros(variable.shape[:1], "int32").at[indices].max(ops.arange(len(indices), dtype="int32"))[indices]
-    return Rows(ops.segment_sum(values, places, len(indices))[places], indices)
+    # One place stands for each row, and this finds it sooner than a sort.
+    own = ops.arange(len(indices), dtype="int32")
+    places = ops.zeros(variable.shape[:1], "int32").at[indices].max(own)[indices]
+    return Rows(ops.segment_sum(values, places, len(indices)), ops.where(places == own, indices, variable.shape[0]))
 
 
 def put_rows(variable: keras.Variable, rows: Rows) -> None:
@@ -81,7 +82,7 @@ def put_rows(variable: keras.Variable, rows: Rows) -> None:
     if keras.backend.backend() == "torch":
         variable.value.data.index_copy_(0, rows.indices, rows.values)
     else:
-        variable.assign(variable.value.at[rows.indices].set(rows.values))
+        variable.assign(variable.value.at[rows.indices].set(rows.values, mode="drop"))
 
 
 def is_sparse(gradient: Tensor) -> bool:

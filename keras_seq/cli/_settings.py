@@ -7,6 +7,7 @@ from keras_seq.cli import _flags
 from keras_seq.cli._flags import flag
 
 CLASSES, ONE_HOT, BINARY = "sparse_categorical_crossentropy", "categorical_crossentropy", "binary_crossentropy"
+_SPARSITY = 0.7
 TASKS = ["click_classifier", "signal_classifier", "signal_regressor", "sequence_classifier", "sequence_regressor"]
 
 
@@ -160,7 +161,7 @@ class Ctr(Layout, _flags.StepSettings):
     gate_decay_rate: float = flag(_flags.positive, 1.0, "multiplies that rate after each epoch")
     grda_c: float | None = flag(_flags.amount, None, "GRDA's strength of pruning, in place of --sparsity", "c")
     grda_mu: float = flag(_flags.positive, 0.5, "how fast GRDA's threshold grows", "mu")
-    sparsity: float | None = flag(_flags.share, None, "the share of the interactions to prune (default: 0.7)")
+    sparsity: float = flag(_flags.share, _SPARSITY, "the share of the interactions to prune")
     epoch_share: float = flag(_flags.chance, 1.0, "the share of a pass over the data that counts as an epoch")
     search_epochs: int = flag(_flags.count, 5, "epochs of the search")
     retrain_epochs: int = flag(_flags.count, 5, "most epochs of the retraining")
@@ -168,10 +169,8 @@ class Ctr(Layout, _flags.StepSettings):
     batch_size: int = _flags.batch_size(256)
 
     def __post_init__(self) -> None:
-        if self.grda_c is not None and self.sparsity is not None:
+        if self.grda_c is not None and self.sparsity != _SPARSITY:
             raise ValueError("Give one of --grda_c and --sparsity, which sets GRDA's threshold whatever c is.")
-        if self.grda_c is None and self.sparsity is None:
-            object.__setattr__(self, "sparsity", 0.7)
 
 
 @dataclasses.dataclass(frozen=True)

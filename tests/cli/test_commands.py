@@ -88,7 +88,7 @@ def test_regress(real_data, tmp_path, train):
         np.testing.assert_allclose(predictions(directory, source).iloc[:, 2:], np.concatenate(expected), atol=1e-4)
 
 
-def test_ctr(real_data, tmp_path, capsys):
+def test_ctr(real_data, tmp_path, train):
     frame = pd.read_csv(real_data / "bank_marketing/bank-additional-full.csv", sep=";").sample(3072, random_state=0)
     frame[:2048].to_csv(tmp_path / "train.csv", sep=";", index=False)
     frame[2048:].to_parquet(tmp_path / "valid.parquet")
@@ -103,7 +103,7 @@ def test_ctr(real_data, tmp_path, capsys):
         "yes",
     ]
     words += ["--drop", "duration", "--search_epochs", 2, "--retrain_epochs", 3, "--save_every", 5]
-    directory = killed_and_resumed(tmp_path, capsys, 3, *words)
+    directory = train(3, *words)
     assert pd.read_csv(directory / "interactions.csv")["kept"].mean() == pytest.approx(0.3, abs=0.02)
     frame[2048:].drop(columns="y").to_csv(tmp_path / "new.csv", index=False)
     auc = roc_auc_score(frame["y"][2048:], predictions(directory, tmp_path / "new.csv")["probability"])

@@ -8,6 +8,7 @@ from collections.abc import Callable
 import keras
 
 from keras_seq._backend import cluster
+from keras_seq._backend.epochs import is_end_of_data
 from keras_seq._backend.fit_loop import FitLoop
 from keras_seq._core.types import Config, Logs, Nest
 from keras_seq.callbacks._steps import steps_done
@@ -105,10 +106,9 @@ class Run(keras.callbacks.Callback):
     def _guarded(self, function: Callable[..., Nest], *arguments: object, **options: object) -> Nest:
         try:
             return function(*arguments, **options)
-        except StopIteration:  # The data's end, when its length is unknown.
-            raise
-        except BaseException:
-            self._close()
+        except BaseException as error:
+            if not is_end_of_data(error):
+                self._close()
             raise
 
     # The hooks

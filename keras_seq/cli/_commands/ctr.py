@@ -64,7 +64,7 @@ def _search(flags: Ctr, encoder: data.FieldEncoder, folder: Run, table: Path, va
     model = kind(encoder.field_sizes_, flags.embedding_dim, flags.order, l2=flags.l2, **deep)
     gates = optimizers.GRDA(flags.gate_learning_rate, 0.16 if flags.grda_c is None else flags.grda_c, flags.grda_mu)
     model.compile(_optimizer(flags), gate_optimizer=gates)
-    extra = [callbacks.Sparsity(flags.sparsity)] if len(model.interactions()) else []
+    extra = [callbacks.Sparsity(flags.sparsity if flags.grda_c is None else None)] if len(model.interactions()) else []
     if flags.decay_rate != 1 or flags.gate_decay_rate != 1:
         extra.append(callbacks.LearningRateDecay({"weights": flags.decay_rate, "gates": flags.gate_decay_rate}))
     train, options = _training(flags, table, flags.seed)

@@ -37,7 +37,7 @@ def test_checkpoint_does_not_change_a_run(unbroken):
     [
         (("stop", "train_batch_end", 10), False),
         thorough(("stop", "train_batch_end", 13), True),
-        (("stop", "train_batch_end", 14), False),
+        thorough(("stop", "train_batch_end", 14), False),
         thorough(("stop", "epoch_end", 2), True),
         (("SIGINT", "train_batch_begin", 3), True),
         (("SIGINT", "test_batch_end", 5), False),
@@ -162,7 +162,8 @@ def test_anything_can_be_tracked(tmp_path):
 @pytest.mark.parametrize(
     "stops",
     [
-        [("SIGKILL", "save", 5), ("SIGTERM", "test_batch_end", 2)],
+        [("SIGKILL", "save", 5)],
+        thorough([("SIGKILL", "save", 5), ("SIGTERM", "test_batch_end", 2)]),
         thorough(
             [
                 ("SIGKILL", "train_batch_end", 5),
@@ -172,7 +173,7 @@ def test_anything_can_be_tracked(tmp_path):
             ]
         ),
     ],
-    ids=["save and validation", "steps and epochs"],
+    ids=["save", "save and validation", "steps and epochs"],
 )
 def test_killed_processes(tmp_path, stops):
     """A recurrent model is stopped in each way, one after another, each time in a new process."""
