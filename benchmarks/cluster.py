@@ -1,4 +1,4 @@
-"""The bytes of gradient that a replica contributes to each step, from which docs/serving.md estimates scaling."""
+"""The bytes of gradient that a replica contributes to each step, from which several-machines.md estimates scaling."""
 
 import keras
 import numpy as np

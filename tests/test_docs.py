@@ -32,7 +32,7 @@ def test_snippets(page, tmp_path):
     names = {}
     with contextlib.chdir(tmp_path):
         for snippet in re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.DOTALL):
-            exec(re.sub(r"\bepochs=\d+", "epochs=1", snippet), names)
+            exec(re.sub(r"\bepochs=\d+", "epochs=1", snippet).replace("max_minutes=1", "max_minutes=0.05"), names)
     pyplot.close("all")
     assert "ks" in names
 

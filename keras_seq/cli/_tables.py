@@ -5,8 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from keras_seq import data
+from keras_seq._core.files import shown_name
 from keras_seq.cli._settings import Fit
 from keras_seq.data.field_encoder import _cells as cells
 from keras_seq.data.tables._files import Table
@@ -51,10 +53,18 @@ def glance(table: Table, flags: Fit) -> Glance:
 def recordings(tables: list[Table], flags: Fit, numeric: list[str], label: str | None) -> list[pd.DataFrame]:
     """The unbroken stretches of each file, with `FILE`, `ROW`, `--time`, `--by`, and any `label` of classes."""
     text = [name for name in (flags.time, flags.by, label) if name]
-    parts = [_frame(chunk, numeric, text) for table in tables for chunk in Rows(table, numeric + text, {}, [])]
+    parts = []
+    for table in tables:
+        # A row that has only its label is a frame, for `predict` as it was for training.
+        present = set(map(cells.folded, table.names))
+        unused = [name for name in flags.label or () if name not in numeric + text and cells.folded(name) in present]
+        chunks = Rows(table, numeric + text + unused, {}, [])
+        parts += [_frame(chunk, numeric, text + unused).drop(columns=unused) for chunk in chunks]
     if not sum(map(len, parts)):
         raise ValueError(f"{tables[0].path} has a header, but no rows.")
     frame = pd.concat(parts)
+    if flags.by:
+        frame[flags.by] = frame[flags.by].where(frame[flags.by] != "")  # Refused next, with its row.
     if label:
         frame[label] = _classes(frame[label])
     return data.recordings_from_table(frame, by=[FILE, *filter(None, [flags.by])], time=flags.time)
@@ -72,16 +82,22 @@ def _frame(chunk: Chunk, numeric: list[str], text: list[str]) -> pd.DataFrame:
             columns[name] = numbers[rows]
         is_blank &= not cells.is_numeric(values) and cells.is_empty(cells.as_text(name, values))[rows]
     # Spreadsheets save an empty row as bare separators.
-    return pd.DataFrame({**columns, FILE: str(chunk.table.path), ROW: chunk.rows + 1}, chunk.rows + 1)[~is_blank]
+    return pd.DataFrame({**columns, FILE: shown_name(chunk.table.path), ROW: chunk.rows + 1}, chunk.rows + 1)[~is_blank]
 
 
 def _no_number(name: str, value: object) -> str:
-    return f"the column {name!r} must hold numbers, found {value!r}. If it is no channel, see --drop and --by"
+    return (
+        f"the column {name!r} must hold plain numbers, like -1234.5, found {value!r}. For a decimal comma, pass "
+        "--decimal ','. If it is no channel, name it in --drop, --time or --by"
+    )
 
 
 def _classes(words: pd.Series) -> pd.Categorical:
-    """Whole numbers if all are, and else the words. An empty cell has no label."""
-    labels = pd.Categorical(words.where(~words.str.lower().isin(["", "nan"])))
+    """Whole numbers if all are, and else the words. NA and the like are no label, though "none" may be among words."""
+    labels = pd.Categorical(words.where(~words.str.lower().isin(["", "nan", "na", "n/a", "#n/a", "null", "?"])))
+    values, other = cells.as_numbers("label", pa.array(labels.categories, cells.TEXT))
+    if not other.any():
+        labels = labels.remove_categories(labels.categories[np.isnan(values)])
     known = labels.categories.to_series()
     if twins := known[known.str.lower().duplicated(keep=False) & (known.str.len() > 1)].tolist():
         raise ValueError(f"The labels {twins[:4]} differ only in case. Spell each class one way.")

@@ -7,7 +7,9 @@ import pandas as pd
 import pytest
 
 import keras_seq as ks
-from keras_seq.cli import main
+from keras_seq.cli import _tables, main
+from keras_seq.cli._settings import Fit
+from keras_seq.data.tables._files import open_tables
 from tests.cli.commands import predictions, refusal, run
 from tests.helpers import thorough
 
@@ -114,9 +116,14 @@ def test_a_file_of_signals_resumes(tmp_path, monkeypatch):
     [
         ("a,y\n1,2\n", "", "With no --label, each line is read as a signal"),
         ("a,y\np,1\nq,2\nr,3\n", "--label y", "has columns of text, and a label with 3 values"),
-        ("a,y\n1,1.5\n2,2\n3 kg,1\n", "--label y", "line 4: the column 'a' must hold numbers, found '3 kg'"),
+        (
+            "a,y\n1,1.5\n2,2\n3 kg,1\n",
+            "--label y",
+            "line 4: the column 'a' must hold plain numbers, like -1234.5, found '3 kg'",
+        ),
         ("a,y\n1,up\n2,Up\n3,down\n", "--label y --window 2", "differ only in case"),
         ("a,y\n1,0\n2,1\n", "--label y --delay 2", "--delay does not apply to a ClickClassifier"),
+        ("s,a,y\nA,1,1.5\n,2,2\n", "--label y --by s", "'s', row 2"),
         ("a,y\n", "--label y", "no rows"),
         ("a,y\n1,0\n", "--label z", "no column 'z'"),
     ],
@@ -124,3 +131,12 @@ def test_a_file_of_signals_resumes(tmp_path, monkeypatch):
 def test_mistakes(text, words, message, tmp_path, capsys):
     (tmp_path / "t.csv").write_text(text)
     assert message in refusal(capsys, "fit", tmp_path / "t.csv", *words.split(), "--run_dir", tmp_path / "run")
+
+
+def test_missing_cells_are_read_alike_with_and_without_the_label(tmp_path):
+    (tmp_path / "t.csv").write_text("a,y\n1,0\n,1\n,\n3,NA\n4,-\n")
+    flags, tables = Fit("fit", "run", label=["y"]), open_tables(tmp_path / "t.csv")
+    (labelled,), (plain,) = (_tables.recordings(tables, flags, ["a"], label) for label in ("y", None))
+    np.testing.assert_array_equal(labelled["a"], [1, np.nan, 3, 4])
+    np.testing.assert_array_equal(plain["a"], labelled["a"])
+    assert labelled["y"].dropna().tolist() == [0, 1]

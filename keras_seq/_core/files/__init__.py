@@ -1,7 +1,7 @@
 """Files, local and remote."""
 
 from keras_seq._core.files._reading import check_archive, existing_file, find_files, natural_key, readable
-from keras_seq._core.files._remote import is_copy, is_url
+from keras_seq._core.files._remote import is_copy, is_url, shown_name
 from keras_seq._core.files._writing import PARTIAL_PREFIX, as_cell, commit, local_path, partial_path, written_aside
 
 __all__ = [
@@ -17,5 +17,6 @@ __all__ = [
     "natural_key",
     "partial_path",
     "readable",
+    "shown_name",
     "written_aside",
 ]

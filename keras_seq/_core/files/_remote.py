@@ -58,6 +58,12 @@ def is_copy(path: Path) -> bool:
     return any(part.startswith(_PREFIX) for part in path.parts)
 
 
+def shown_name(path: Path) -> str:
+    """A local path as it is, and a copy by its place in the store."""
+    starts = [i + 2 for i, part in enumerate(path.parts) if part.startswith(_PREFIX)]
+    return "/".join(path.parts[starts[0] :]) if starts else str(path)
+
+
 def _place(copy: Path, name: str) -> Path:
     """A key may hold anything, and none may lead out of the copy. A URL's query is no part of its file's name."""
     parts = (name.partition("?")[0] if "://" in name else name).split("/")

@@ -1,5 +1,6 @@
 """`keras-seq fit`."""
 
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -13,7 +14,7 @@ from keras_seq._core.files import find_files, written_aside
 from keras_seq._core.signals import lengths_of
 from keras_seq._core.types import ArrayLike, Config
 from keras_seq.cli import _tables
-from keras_seq.cli._run import Request, Run, digest
+from keras_seq.cli._run import MODEL, Request, Run, digest
 from keras_seq.cli._settings import Fit
 from keras_seq.data.tables._files import open_tables, table_files
 from keras_seq.data.ucr import Label
@@ -33,7 +34,9 @@ def run(flags: Fit) -> None:
     validation = _examples(flags, flags.validation, task, features)[:2] if flags.validation else None
     print(f"Fitting a {type(estimator).__name__}." + ("" if flags.task else " For another estimator, pass --task."))
     with Run(flags, _FREE, digest(files)).held() as folder:
-        folder.facts.update(task=task, features=features)
+        if folder.facts != (facts := {"task": task, "features": features}):
+            (folder.path / MODEL).unlink(missing_ok=True)  # It would be given other columns. Its members stay.
+        folder.facts = facts
         folder.write_settings()
         estimator.set_params(checkpoint_dir=folder.path / "members", callbacks=folder.boards())
         estimator.fit(X, y, groups=groups, validation_data=validation)
@@ -63,7 +66,7 @@ def _task(flags: Fit, first: Path) -> tuple[str, list[str]]:
     if seen.has_text:
         raise ValueError(
             f"{first} has columns of text, and a label with {seen.label_values} values. A table of separate rows needs "
-            "two labels. If this is a recording, name its text columns in --time, --by or --drop."
+            "a label with two. If this is a recording, name its text columns in --time, --by or --drop."
         )
     return f"sequence_{role}", seen.features
 
@@ -138,8 +141,11 @@ def predict(estimator: Estimator, flags: Fit, request: Request) -> Iterator[pd.D
         for table in open_tables(request.paths, **flags.layout()):
             stretches = _tables.recordings([table], flags, features, None)
             if task.startswith("signal"):
-                rows, X = _tables.starts(stretches, flags), _tables.signals(stretches, flags, features, None)[0]
-                yield pd.concat([_tables.places(rows, flags), _outputs(estimator, X, flags)], axis=1)
+                if len(rows := _tables.starts(stretches, flags)):
+                    X = _tables.signals(stretches, flags, features, None)[0]
+                    yield pd.concat([_tables.places(rows, flags), _outputs(estimator, X, flags)], axis=1)
+                else:
+                    warnings.warn(f"No window of {flags.window} rows fits in {table.path}.", stacklevel=1)
                 continue
             outputs = pd.concat((_outputs(estimator, each[features], flags) for each in stretches), ignore_index=True)
             places = _tables.places(pd.concat(stretches), flags)

@@ -45,4 +45,6 @@ def run(flags: Predict) -> None:
             table.columns = table.columns.map(as_cell)
             table.to_csv(file, header=rows == 0, index=False)
             rows += len(table)
+        if not rows:
+            raise ValueError(f"There is nothing to predict in {' '.join(flags.input)}.")
     print(f"Wrote {rows:,} predictions to {output}.")

@@ -5,7 +5,7 @@ import os
 import re
 from pathlib import Path
 
-from keras_seq._core.files import find_files, readable
+from keras_seq._core.files import find_files, is_copy, readable
 from keras_seq._core.types import Paths
 from keras_seq.data.tfrecords import _frames as frames
 from keras_seq.data.tfrecords._manifest import NAME
@@ -30,7 +30,8 @@ def shards_in(paths: Paths) -> tuple[list[Path], list[str]]:
         files = [file for file in find_files(path) if file.name == NAME or not _is_description(file)]
         if not files:
             raise FileNotFoundError(f"{given} holds only descriptions, such as JSON, and no records.")
-        found, gaps = found + files, gaps + _gaps(files)
+        found += files
+        gaps += _gaps(files) if path.is_dir() or not is_copy(path) else []
     return found, gaps
 
 

@@ -75,6 +75,8 @@ def _converted(model: keras.Model, format: str, input_signature: Nest, name: str
         )
     function, specs = endpoints[name]
     shapes = [list(spec.shape) for spec in specs]
+    if input_signature and name == "step":
+        shapes = [list(input_signature[0].shape), [input_signature[0].shape[0], shapes[1][1]]]
     if format == "onnx" and not input_signature:
         shapes = [[None, None, shape[2]] if len(shape) == 3 and shape[2] else shape for shape in shapes]
     specs = [tf.TensorSpec(shape, spec.dtype, spec.name) for shape, spec in zip(shapes, specs, strict=True)]

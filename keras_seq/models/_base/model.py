@@ -35,23 +35,23 @@ class Model(DefaultSignature, keras.Model):
             given = keras.Input(batch_shape=spec.shape, dtype=spec.dtype, name=spec.name)
             self._ends = Untracked({"input": given, "output": self.call(given)})
 
-    @property
+    @functools.cached_property  # Unlike a property, it leaves the name free for a subclass's layer.
     def inputs(self) -> list[keras.KerasTensor]:
         """The symbolic input, for `keras.Model(model.inputs, model.get_layer(name).output)`."""
         return [self._ends.value["input"]]
 
-    @property
+    @functools.cached_property
     def outputs(self) -> list[keras.KerasTensor]:
         return [self._ends.value["output"]]
 
     @property
     def input(self) -> keras.KerasTensor:
         """`inputs[0]`. Once the model is a layer of another, it is what that passes in, as for any layer."""
-        return getattr(super(), "input", self.inputs[0])
+        return super().input if hasattr(super(), "input") else self._ends.value["input"]
 
     @property
     def output(self) -> keras.KerasTensor:
-        return getattr(super(), "output", self.outputs[0])
+        return super().output if hasattr(super(), "output") else self._ends.value["output"]
 
     def _check_inputs(self, x: Data) -> None:
         """Raises at a likely mistake in `x`, as it was passed, that Keras would miss or explain badly."""

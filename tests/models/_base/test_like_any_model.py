@@ -64,3 +64,17 @@ def test_tensorflows_own_save_has_a_signature_and_no_call_into_python(name, tmp_
     assert b"PyFunc" not in (tmp_path / "saved_model.pb").read_bytes()
     (found,) = tf.saved_model.load(tmp_path).signatures["serving_default"](tf.constant(x)).values()
     np.testing.assert_allclose(found, wanted, atol=1e-5)
+
+
+def test_a_subclass_keeps_its_call_and_its_names():
+    class Halved(ks.models.AutoFM):
+        def __init__(self):
+            super().__init__([3, 3, 3])
+            self.outputs = keras.layers.Rescaling(0.5)
+
+        def call(self, ids):
+            return self.outputs(super().call(ids))
+
+    model = Halved()
+    assert model(keras.Input((3,), dtype="int32")) is model.output
+    assert numpy(model(IDS)).max() < 0.5
