@@ -45,8 +45,8 @@ class Standardize(keras.Layer):
 
     def call(self, x: Tensor) -> Tensor:
         # NaN goes first, since LiteRT's arithmetic does not keep it.
-        x = ops.cast(x, self.compute_dtype)
-        return (ops.where(ops.isnan(x), self.mean, x) - self.mean) / self.scale
+        x, mean = ops.cast(x, self.compute_dtype), ops.convert_to_tensor(self.mean)
+        return (ops.where(ops.isnan(x), mean, x) - mean) / self.scale
 
     def invert(self, x: Tensor) -> Tensor:
         return ops.cast(x, self.compute_dtype) * self.scale + self.mean
