@@ -6,8 +6,9 @@ TensorFlow has them by itself. On JAX and PyTorch, Keras's optimizers cannot tak
 
 import contextlib
 import contextvars
+import math
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 import keras
@@ -16,9 +17,14 @@ from keras import ops
 from keras_seq._backend.tensorflow import is_backend, tf
 from keras_seq._core.types import Nest, Tensor
 
+Named = dict[str, Tensor]
+
+# JAX updates this many rows at a time. So it can stop at the last distinct one, and needs little fresh memory.
+_BLOCK = 512
+
 
 class Rows(NamedTuple):
-    """A gradient's rows and their numbers. On JAX, whose shapes are fixed, a number past the end stands for no row."""
+    """A gradient's rows and their numbers. On JAX, whose shapes are fixed, numbers past the end fill them up."""
 
     values: Tensor
     indices: Tensor
@@ -72,17 +78,32 @@ def rows_of(gradient: Tensor, variable: keras.Variable) -> Rows | None:
         return Rows(values.new_zeros((len(indices), values.shape[1])).index_add_(0, places, values), indices)
     values, indices = (ops.concatenate(part) for part in zip(*pieces, strict=True))
     # One place stands for each row, and this finds it sooner than a sort.
-    own = ops.arange(len(indices), dtype="int32")
+    own, size = ops.arange(len(indices), dtype="int32"), math.ceil(len(indices) / _BLOCK) * _BLOCK
     places = ops.zeros(variable.shape[:1], "int32").at[indices].max(own)[indices]
-    return Rows(ops.segment_sum(values, places, len(indices)), ops.where(places == own, indices, variable.shape[0]))
+    slots = (ops.cumsum(places == own, dtype="int32") - 1)[places]
+    numbers = ops.full((size,), variable.shape[0], indices.dtype).at[slots].set(indices)
+    return Rows(ops.segment_sum(values, slots, size), numbers)
 
 
-def put_rows(variable: keras.Variable, rows: Rows) -> None:
-    """On JAX or PyTorch, replaces rows without copying the others."""
+def update_rows(variables: dict[str, keras.Variable], gradient: Rows, moved: Callable[[Tensor, Named], Named]) -> None:
+    """On JAX or PyTorch, replaces the gradient's rows by `moved(their gradient, old rows)`, and copies no others."""
+    tables = {name: ops.convert_to_tensor(each) for name, each in variables.items()}
     if keras.backend.backend() == "torch":
-        variable.value.data.index_copy_(0, rows.indices, rows.values)
-    else:
-        variable.assign(variable.value.at[rows.indices].set(rows.values, mode="drop"))
+        old = {name: table[gradient.indices] for name, table in tables.items()}
+        for name, rows in moved(gradient.values, old).items():
+            variables[name].value.data.index_copy_(0, gradient.indices, rows)
+        return
+    if not len(gradient.indices):
+        return
+    values, indices = (each.reshape(-1, _BLOCK, *each.shape[1:]) for each in gradient)
+
+    def update_block(i: Tensor, tables: Named) -> Named:
+        new = moved(values[i], {name: table[indices[i]] for name, table in tables.items()})
+        return {name: table.at[indices[i]].set(new[name], mode="drop") for name, table in tables.items()}
+
+    blocks = ops.sum(indices[:, 0] < len(next(iter(tables.values()))))
+    for name, table in ops.fori_loop(0, blocks, update_block, tables).items():
+        variables[name].assign(table)
 
 
 def is_sparse(gradient: Tensor) -> bool:

@@ -31,7 +31,7 @@ def opened(path: Path) -> ctypes.CDLL | None:
     """None if it was built for another system, or from an earlier source."""
     try:
         library = ctypes.CDLL(str(path))
-        for name in ("lanes", "tape_size", "run", "filter"):
+        for name in ("lanes", "tape_size", "run", "filter", "interact"):
             getattr(library, f"keras_seq_{name}").restype = ctypes.c_int64
     except (OSError, AttributeError):
         return None

@@ -1,5 +1,6 @@
 """The interaction term of AutoFM."""
 
+import functools
 import itertools
 import math
 from collections.abc import Iterable, Sequence
@@ -12,6 +13,7 @@ from keras_seq._backend import cluster, fast_path
 from keras_seq._backend.tensorflow import is_backend
 from keras_seq._core import checks
 from keras_seq._core.types import Config, Shape, Tensor
+from keras_seq._native.interactions import WeightedSum
 from keras_seq.layers._batch_norm import BatchNorm
 from keras_seq.layers._kernels.products import Products
 
@@ -80,7 +82,7 @@ class GatedInteractions(keras.Layer):
             raise ValueError(
                 f"The interactions need more than the input's {fields} fields. Received: shape {input_shape}"
             )
-        self._products = Products(chosen, fields)
+        self._products, self._native_sum = Products(chosen, fields), WeightedSum(chosen, fields)
         self.input_spec = keras.InputSpec(ndim=3, axes={1: fields})
         if self.gated:
             self.gates = self.add_weight(
@@ -111,11 +113,23 @@ class GatedInteractions(keras.Layer):
             score, mean, variance = kernels.train(x, gates)
             self._norm.remember(mean, variance)
             return ops.cast(score, self.compute_dtype)
-        values = None if kernels else self._products.values(x)
+        values = self._products.values(x) if learning else None
         mean, variance = (ops.cast(each, x.dtype) for each in self._norm.statistics(values, None, learning))
         weights = gates * ops.rsqrt(variance + _EPSILON)
-        total = kernels.weighted_sum(x, weights) if kernels else ops.matmul(values, weights[:, None])
+        if learning:
+            total = ops.matmul(values, weights[:, None])
+        elif not training and self._has_native_path(x):
+            native = functools.partial(self._native_sum, fast_path.threads())
+            total = fast_path.binding().forward_only(native, self._weighted_sum, (x.shape[0], 1), x, weights)
+        else:
+            total = kernels.weighted_sum(x, weights) if kernels else self._weighted_sum(x, weights)
         return ops.cast(total - ops.sum(mean * weights), self.compute_dtype)
+
+    def _has_native_path(self, x: Tensor) -> bool:
+        return self.variable_dtype == "float32" and fast_path.choose("float32", x) is fast_path.Path.NATIVE
+
+    def _weighted_sum(self, x: Tensor, weights: Tensor) -> Tensor:
+        return ops.matmul(self._products.values(x), weights[:, None])
 
     def _plain_sum(self, x: Tensor) -> Tensor:
         if self._given:

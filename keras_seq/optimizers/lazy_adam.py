@@ -96,9 +96,7 @@ class LazyAdam(SparseValueClipping, keras.optimizers.Optimizer):
         first, second = (1 - ops.power(ops.cast(beta, dtype), t) for beta in (self.beta_1, self.beta_2))
         rate = ops.cast(learning_rate, dtype) * ops.sqrt(second) / first
         if found := sparse.rows_of(gradient, variable):
-            old = {name: ops.convert_to_tensor(each)[found.indices] for name, each in state.items()}
-            for name, value in self._moved(found.values, rate, old).items():
-                sparse.put_rows(state[name], sparse.Rows(value, found.indices))
+            sparse.update_rows(state, found, lambda values, old: self._moved(values, rate, old))
             return
         if sparse.is_sparse(gradient):
             from keras_seq.optimizers import _rows_tensorflow as rows

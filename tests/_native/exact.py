@@ -1,5 +1,7 @@
 """The kernels in NumPy, with gradients by complex steps. With no framework, a sanitizer can run it."""
 
+import itertools
+
 import numpy as np
 
 
@@ -89,3 +91,13 @@ def check_filters(filters, rng, threads):
         both = now[:, :side].T @ now[:, -side:] / len(now)
         wanted = np.concatenate([now.mean(axis=0), np.maximum(now, ramps[1:]).mean(axis=0), both.ravel()])
         np.testing.assert_allclose(found[b, d], wanted, atol=1e-4)
+
+
+def check_interactions(interactions, rng, threads):
+    """Some of all pairs or triples, in no order, on random sizes."""
+    batch, fields, dim, order = rng.integers([0, 3, 1, 2], [30, 9, 50, 4])
+    every = list(itertools.combinations(range(fields), order))
+    chosen = rng.permutation(every)[: rng.integers(1, len(every) + 1)]
+    x, weights = (rng.normal(size=shape).astype("float32") for shape in [(batch, fields, dim), len(chosen)])
+    wanted = x.astype("float64")[:, chosen].prod(axis=2).sum(axis=2) @ weights[:, None]
+    np.testing.assert_allclose(interactions.WeightedSum(chosen, fields)(threads, x, weights), wanted, atol=1e-4)

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from keras_seq._native import filters, library
+from keras_seq._native import filters, interactions, library
 from keras_seq._native.recurrence import Operands, Options, Recurrence
 from tests._native import exact
 from tests.helpers import ROOT, thorough
@@ -40,11 +40,12 @@ def test_results_and_gradients_at_each_vector_width(lanes, options, sizes, maske
 @pytest.mark.parametrize("lanes", list(library.INSTRUCTION_SETS))
 @settings(max_examples=40)
 @given(seed=st.integers(0, 10**6), threads=st.integers(1, 3))
-def test_pooled_convolutions_at_each_vector_width(lanes, seed, threads):
+def test_pooled_convolutions_and_interactions_at_each_vector_width(lanes, seed, threads):
     if lanes > library.widest():
         pytest.skip("this processor has no such vectors")
     with mock.patch.multiple(library, widest=lambda: lanes, _WORK_PER_THREAD=1):
         exact.check_filters(filters, np.random.default_rng(seed), threads)
+        exact.check_interactions(interactions, np.random.default_rng(seed), threads)
 
 
 def test_the_filters_check_shapes_and_types():
@@ -53,6 +54,25 @@ def test_the_filters_check_shapes_and_types():
         filters.max_pooled(2, 1, x, kernel[:, 1:], bias, bias, ends)
     with pytest.raises(TypeError, match="`ends` must be float32"):
         filters.max_pooled(2, 1, x, kernel, bias, bias, ends.astype(int))
+
+
+def test_the_interactions_check_shapes_and_types():
+    x, weights, total = np.ones((2, 3, 4), "float32"), np.ones(1, "float32"), interactions.WeightedSum([(0, 2)], 3)
+    with pytest.raises(ValueError, match="`x` must have the shape"):
+        total(1, x[:, 1:], weights)
+    with pytest.raises(TypeError, match="`weights` must be float32"):
+        total(1, x, weights.astype(int))
+    with pytest.raises(ValueError, match="field numbers below 2"):
+        interactions.WeightedSum([(0, 2)], 2)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only there are threads moved")
+def test_the_caller_keeps_its_cores():
+    recurrence, arrays, cores = Recurrence(LSTM), example(), os.sched_getaffinity(0)
+    with mock.patch.object(library, "_WORK_PER_THREAD", 1):
+        for _ in range(300):
+            recurrence.forward(False, *arrays)
+    assert os.sched_getaffinity(0) == cores
 
 
 def test_an_earlier_pass_is_run_again_and_every_run_gives_the_same_bits():
@@ -107,7 +127,7 @@ sys.path.append({str(ROOT / "tests/_native")!r})
 sys.modules["keras_seq"] = package = types.ModuleType("keras_seq")
 package.__path__ = [{str(ROOT / "keras_seq")!r}]
 import exact, numpy as np
-from keras_seq._native import filters, library, recurrence
+from keras_seq._native import filters, interactions, library, recurrence
 {code}"""
     result = subprocess.run([sys.executable, "-c", code], env=os.environ | environment, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr[-3000:]
@@ -144,6 +164,7 @@ for lanes in [lanes for lanes in library.INSTRUCTION_SETS if lanes <= kernel.ker
         arrays = exact.operands(rng, options.is_gru, *rng.integers(1, [40, 12, 40, 80]), masked)
         exact.check(recurrence.Recurrence(options), arrays, rng)
         exact.check_filters(filters, rng, options.threads)
+        exact.check_interactions(interactions, rng, options.threads)
         count += 1
 print(count)
 """

@@ -76,3 +76,14 @@ def test_the_parts_work_in_a_model_of_ones_own():
     model.compile(keras.optimizers.Adam(0.05), "mse")
     x = np.array(list(itertools.product([0, 1], repeat=3)))
     assert model.fit(x, 2.0 * (x[:, 0] ^ x[:, 1]) - 1, epochs=60, verbose=0).history["loss"][-1] < 0.1
+
+
+@pytest.mark.skipif(keras.backend.backend() != "jax", reason="only JAX has this derivative written out")
+@pytest.mark.parametrize(("order", "chosen"), CASES)
+def test_the_hand_written_derivative_in_both_modes(order, chosen):
+    import jax
+
+    plan = built(order, chosen)._products
+    for jacobian in (jax.jacfwd, jax.jacrev):
+        ours, expected = (jax.jit(jacobian(f))(X) for f in (plan.values, lambda x: products(x, order, chosen)))
+        np.testing.assert_allclose(ours, expected, atol=1e-5)

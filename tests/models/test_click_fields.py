@@ -87,6 +87,20 @@ def test_a_model_takes_the_tables_of_its_own_encoder_as_it_grows(described, tmp_
 
 
 @pytest.mark.portable
+def test_more_rows_than_a_block_holds_move_as_if_dense():
+    rng, tables = np.random.default_rng(0), []
+    ids, labels = rng.integers(900, size=(1000, 2)), rng.integers(2, size=1000)
+    for options in {}, {"global_clipnorm": 1e9}:
+        keras.utils.set_random_seed(0)
+        model = ks.models.AutoFM([900, 900], 2, gated=False)
+        model.compile(ks.optimizers.LazyAdam(0.1, epsilon=1e-5, **options), metrics=[])
+        for _ in range(2):
+            model.train_on_batch(ids, labels)
+        tables.append(numpy(model.get_layer("pair_vectors").embeddings))
+    np.testing.assert_allclose(*tables, atol=1e-5)
+
+
+@pytest.mark.portable
 def test_rows_that_a_step_does_not_look_up_stay_as_they_are_and_the_others_move_as_if_dense():
     def trained(optimizer, *batches):
         keras.utils.set_random_seed(0)

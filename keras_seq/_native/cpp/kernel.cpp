@@ -1,6 +1,6 @@
-// LSTM and GRU on a CPU, forward and backward, and two pooled convolutions, behind a C interface.
+// LSTM and GRU on a CPU, forward and backward, two pooled convolutions and a sum of interactions, behind a C interface.
 //
-// It links against neither Python nor a framework. The headers are compiled once for each vector width, and the
+// It links against neither Python nor a framework. The kernels are compiled once for each vector width, and the
 // caller picks one that `keras_seq_lanes` allows. Each thread takes a fixed share of the batch through all the steps,
 // and the shares' gradients are summed in order, so every run gives the same bits.
 
@@ -9,14 +9,10 @@
 #include <cstring>
 #include <memory>
 #include <new>
-#include <thread>
-#include <vector>
-
-#if defined(__x86_64__)
-#include <xmmintrin.h>
-#endif
 
 using Size = std::int64_t;
+
+#include "threads.h"
 
 // All arrays are contiguous, and shaped as in Keras. `recurrence.py` repeats this layout.
 struct Problem {
@@ -45,6 +41,15 @@ struct Filtering {
     float* results;
 };
 
+// The weighted sum of the inner products of pairs or triples of each row's fields. `interactions.py` repeats this layout.
+struct Interacting {
+    Size batch, fields, dim, order, runs, threads, lanes;
+    const float *x, *weights;
+    // Each interaction's last field. For each run, the interaction at which it ends, and its other fields.
+    const Size *lasts, *ends, *rests;
+    float* results;
+};
+
 namespace {
 
 Size rounded_up(Size size, Size step) { return (size + step - 1) / step * step; }
@@ -57,18 +62,6 @@ class Buffer {
 
   private:
     std::unique_ptr<float[]> storage_;
-};
-
-// Gradients that fade over many steps become subnormal, which x86 handles a hundred times more slowly.
-class FlushToZero {
-#if defined(__x86_64__)
-  public:
-    FlushToZero() : saved_(_mm_getcsr()) { _mm_setcsr(saved_ | 0x8040); }
-    ~FlushToZero() { _mm_setcsr(saved_); }
-
-  private:
-    unsigned saved_;
-#endif
 };
 
 // The rows times steps in one product for the weights' gradient, whose operands should stay in the cache.
@@ -184,11 +177,15 @@ void pack_filters(const Filtering& f, float* packed) {
     }
 }
 
+// The rows whose interactions are summed at once.
+constexpr int kAbreast = 8;
+
 namespace portable {
 constexpr int kLanes = 4, kRows = 2;
 #include "vectors.h"
 #include "recurrence.h"
 #include "filters.h"
+#include "interactions.h"
 }
 
 #if defined(__x86_64__)
@@ -203,6 +200,7 @@ constexpr int kLanes = 8, kRows = 3;
 #include "vectors.h"
 #include "recurrence.h"
 #include "filters.h"
+#include "interactions.h"
 }
 #if defined(__clang__)
 #pragma clang attribute pop
@@ -215,6 +213,7 @@ constexpr int kLanes = 16, kRows = 6;
 #include "vectors.h"
 #include "recurrence.h"
 #include "filters.h"
+#include "interactions.h"
 }
 #if defined(__clang__)
 #pragma clang attribute pop
@@ -226,26 +225,6 @@ namespace avx2 = portable;
 namespace avx512 = portable;
 #endif
 
-// Calls `work(i)` for each `i` below `count`, side by side.
-template <typename Work>
-void in_threads(Size count, const Work& work) {
-    const auto flushed = [&work](Size i) {
-        [[maybe_unused]] const FlushToZero flush;
-        work(i);
-    };
-    std::vector<std::thread> threads;
-    threads.reserve(count);
-    for (Size i = 1; i < count; ++i) {
-        try {
-            threads.emplace_back(flushed, i);
-        } catch (const std::exception&) {
-            flushed(i);  // With no thread to be had, this one does the share.
-        }
-    }
-    flushed(0);
-    for (std::thread& thread : threads) thread.join();
-}
-
 void solve(const Filtering& f) {
     const Size held = (rounded_up(kChunk, f.pool ? f.pool : 1) + 4) * padded_filters(f) + f.side * rounded_up(f.side, f.lanes);
     const Size signal = f.slots * (f.pool ? f.steps + f.taps : f.steps * f.taps), slice = rounded_up(held + signal, 16);
@@ -255,6 +234,15 @@ void solve(const Filtering& f) {
     const Size jobs = f.batch * f.dilations;
     in_threads(f.threads, [&](Size i) {
         run(f, weights.data(), jobs * i / f.threads, jobs * (i + 1) / f.threads, memory.data() + i * slice);
+    });
+}
+
+void solve(const Interacting& p) {
+    const Size slice = rounded_up(kAbreast * p.fields * rounded_up(p.dim, p.lanes), 16);
+    const Buffer memory(p.threads * slice);
+    const auto run = p.lanes == 16 ? avx512::interact : p.lanes == 8 ? avx2::interact : portable::interact;
+    in_threads(p.threads, [&](Size i) {
+        run(p, p.batch * i / p.threads, p.batch * (i + 1) / p.threads, memory.data() + i * slice);
     });
 }
 
@@ -281,6 +269,17 @@ void solve(const Problem& p, bool backward) {
     unpack(p, l, total);
 }
 
+// Returns 0, or 1 if there is not enough memory.
+template <typename... Arguments>
+Size status_of_solving(const Arguments&... arguments) {
+    try {
+        solve(arguments...);
+    } catch (const std::bad_alloc&) {
+        return 1;
+    }
+    return 0;
+}
+
 }  // namespace
 
 extern "C" {
@@ -296,23 +295,9 @@ Size keras_seq_lanes() {
 
 Size keras_seq_tape_size(const Problem* p) { return p->batch * Layout(*p).per_row; }
 
-// Returns 0, or 1 if there is not enough memory.
-Size keras_seq_run(const Problem* p, Size backward) {
-    try {
-        solve(*p, backward);
-    } catch (const std::bad_alloc&) {
-        return 1;
-    }
-    return 0;
-}
+Size keras_seq_run(const Problem* p, Size backward) { return status_of_solving(*p, backward); }
 
-// Likewise.
-Size keras_seq_filter(const Filtering* f) {
-    try {
-        solve(*f);
-    } catch (const std::bad_alloc&) {
-        return 1;
-    }
-    return 0;
-}
+Size keras_seq_filter(const Filtering* f) { return status_of_solving(*f); }
+
+Size keras_seq_interact(const Interacting* p) { return status_of_solving(*p); }
 }

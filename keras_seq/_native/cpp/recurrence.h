@@ -132,7 +132,9 @@ void forward(const Problem& p, const Layout& l, const Share& share) {
             else std::memset(x, 0, p.features * sizeof(float));
             x[p.features] = 1;
         }
-        for (Size block = 0; block < l.blocks; ++block) {
+        for (Size turn = 0; turn < l.blocks; ++turn) {
+            // Back and forth, so that a step starts with the weights that are still in the cache.
+            const Size block = step % 2 ? l.blocks - 1 - turn : turn;
             const float* weights = share.weights + block * (l.inputs + 1) * kPanel;
             const Advance<Gru> job{p, share.first, step, l.joined, weights, joined, joined + block * kLanes,
                                    tape.cells(step, block), next + block * kLanes, tape.cells(step + 1, block),

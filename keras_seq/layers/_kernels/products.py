@@ -1,7 +1,9 @@
 """Inner products of chosen pairs or triples of field vectors, by way of one batched matrix product."""
 
+import sys
 from collections.abc import Sequence
 
+import keras
 import numpy as np
 from keras import ops
 
@@ -37,6 +39,19 @@ class Products:
 
     def values(self, x: Tensor) -> Tensor:
         """`(batch, fields, dim)` to `(batch, interactions)`."""
+        if keras.backend.backend() != "jax" or keras.backend.is_keras_tensor(x):
+            return self._values(x)
+        function = sys.modules["jax"].custom_jvp(self._values)
+        function.defjvps(lambda change, _, x: self._derivative(x, change))
+        return function(x)
+
+    def _derivative(self, x: Tensor, change: Tensor) -> Tensor:
+        """Its transpose is a gather and one matrix product, where JAX's own gradient has a scatter and two."""
+        parts = ops.matmul(change, ops.transpose(self.rest_vectors(x), (0, 2, 1)))
+        sums = ops.zeros((x.shape[0], len(self.interactions) + 1), x.dtype)
+        return sums.at[:, self.owners].add(parts)[:, :-1]
+
+    def _values(self, x: Tensor) -> Tensor:
         matrix = ops.matmul(self.rest_vectors(x), ops.transpose(_select(x, self.fields), (0, 2, 1)))
         return ops.take(ops.reshape(matrix, (-1, len(self.rests) * len(self.fields))), self.entries, axis=1)
 
