@@ -96,6 +96,8 @@ def test_our_layers_in_a_model_of_the_users(format, tmp_path):
         ks.layers.FusedGRU(3, go_backwards=True, return_sequences=True),
         ks.layers.FusedLSTM(2),
     ]
+    for layer in stack:
+        layer.supports_masking = True  # In Keras 3.16, a recurrent layer passes no mask on without this.
     model, x = keras.Sequential([keras.Input((12, 2), name="x"), *stack]), np.nan_to_num(signals(3, 12))
     wanted, path = model(x), str(tmp_path / "model.tflite")
     model.export(path, format=format, verbose=False)
