@@ -45,7 +45,7 @@ lint: $(VENV)/.dev
 docs: $(VENV)/.dev
 	$(BIN)/mkdocs build --strict
 
-bench: $(VENV)/.dev
+bench: $(VENV)/.bench
 	$(BIN)/python -m benchmarks $(PARTS)
 
 notebooks: $(VENV)/.dev
@@ -61,3 +61,7 @@ $(VENV)/.package: $(BUILT_FROM) | $(BIN)/python
 $(VENV)/.dev: $(BUILT_FROM) | $(BIN)/python
 	$(INSTALL) -e ".[dev]"
 	touch $@ $(VENV)/.package
+
+$(VENV)/.bench: $(VENV)/.dev
+	$(INSTALL) -e ".[dev,bench]"
+	touch $@

@@ -2,7 +2,7 @@
 
 `python -m benchmarks.signals [ucr] [minirocket] [others] [ford_a] [speed] [bank] [repeats] [large]`
 
-`minirocket` and `bank` need the `bench` extra. Give `large` a process of its own, since it reports the peak of memory.
+Give `large` a process of its own, since it reports the peak of memory.
 """
 
 import gc

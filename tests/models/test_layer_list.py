@@ -173,8 +173,10 @@ def test_own_types():
     np.testing.assert_allclose(run(model, SIGNAL), 3 * SIGNAL.mean(1, keepdims=True), atol=1e-6)
 
 
-def test_json_file_and_integer_input(tmp_path):
-    (tmp_path / "net.json").write_text(json.dumps([["Embedding", {"input_dim": 5, "output_dim": "$n"}], ["conv"]]))
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_json_file_and_integer_input(tmp_path, encoding):
+    text = json.dumps([["Embedding", {"input_dim": 5, "output_dim": "$n"}], ["conv"]])
+    (tmp_path / "net.json").write_text(text, encoding)
     model = sequential(tmp_path / "net.json", (None,), variables={"n": 3}, input_dtype="int32")
     assert (model.input.dtype, model.output_shape, model.layers[1].name) == ("int32", (None, None, 3), "Embedding0")
 

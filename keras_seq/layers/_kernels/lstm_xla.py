@@ -1,9 +1,8 @@
 """FusedLSTM's path for TensorFlow on a CPU: pads to a few shapes, and gives each core a share of the batch."""
 
-import os
-
 import tensorflow as tf
 
+from keras_seq._backend import fast_path
 from keras_seq._core.types import Tensor
 from keras_seq.layers._kernels.lstm_loops import Layout, kernels_for
 
@@ -125,7 +124,5 @@ def _round_up(size: Tensor, allowed: list[int]) -> Tensor:
 
 
 def _cores() -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    threads = tf.config.threading
-    limits = threads.get_inter_op_parallelism_threads(), threads.get_intra_op_parallelism_threads()
-    return min([cores, *(limit for limit in limits if limit > 0)])
+    """Each share is an op of its own, so the limit on ops at once counts too."""
+    return min(filter(None, [fast_path.threads(), tf.config.threading.get_inter_op_parallelism_threads()]))

@@ -93,7 +93,7 @@ def _read(path: PathLike) -> Json:
     if len(data) > _MAX_FILE_BYTES:
         raise ValueError(f"A layer list may have up to {_MAX_FILE_BYTES} bytes, and {path} has more.")
     try:
-        return json.loads(data.decode("utf-8"), object_pairs_hook=_without_repeats)
+        return json.loads(data, object_pairs_hook=_without_repeats)
     except (ValueError, RecursionError) as error:
         raise ValueError(f"{path} is not a layer list in JSON: {error}") from None
 
