@@ -36,6 +36,8 @@ def choose(dtype: str, native_input: Tensor = None, training: bool = False) -> P
     Neither Keras's export nor a backend's has a public way to tell a layer that it is the caller, so this reads the
     call stack. A layer that has a native path passes its input.
     """
+    if keras.backend.backend() == "torch" and sys.modules["torch"].compiler.is_dynamo_compiling():
+        return Path.STOCK  # `torch.compile` can trace neither the kernel nor a look at the stack.
     callers = [
         (frame.f_globals.get("__name__", ""), frame.f_code.co_name)
         for frame, _ in traceback.walk_stack(inspect.currentframe())

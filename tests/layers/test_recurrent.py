@@ -321,6 +321,8 @@ def test_stateful_calls_and_weights_move_back():
 
 
 @pytest.mark.portable
+# PyTorch's compiler raises both of these itself, on the stock layer too.
+@pytest.mark.filterwarnings("ignore:The .grad attribute of a Tensor that is not a leaf")
 @pytest.mark.filterwarnings("ignore:`torch.jit.script_method` is deprecated")
 @pytest.mark.parametrize("jit_compile", ["auto", thorough(True)])
 def test_fit_with_a_short_last_batch_matches_stock(jit_compile):
