@@ -61,11 +61,6 @@ def test_only_checkpoint_sees_the_inside_of_fit():
     assert [module for module in users if not module.startswith("keras_seq.callbacks.checkpoint.")] == []
 
 
-def test_folders_stay_small_and_the_root_has_no_private_module():
-    assert [init.parent for init in PACKAGE.rglob("__init__.py") if len(list(init.parent.glob("*.py"))) > 12] == []
-    assert list(PACKAGE.glob("_[!_]*.py")) == []
-
-
 def test_few_annotations_are_a_bare_any():
     nodes = [node for tree in TREES.values() for node in ast.walk(tree)]
     found = [

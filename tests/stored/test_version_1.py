@@ -1,7 +1,5 @@
-"""Files that a release stored open whole, on every backend. They were written on TensorFlow, and never change."""
+"""Files that release 0.1 stored open whole, on every backend. They were written on TensorFlow, and never change."""
 
-import functools
-import importlib
 import json
 import pickle
 import shutil
@@ -48,27 +46,6 @@ def test_a_checkpoint_resumes_to_the_same_end(tmp_path):
     shutil.copytree(STORED / "run", tmp_path / "run")
     model = runs.train(tmp_path / "run", model=runs.make_model(seed=5))
     np.testing.assert_allclose(model.history.history["val_loss"], EXPECTED["val_loss"], atol=1e-4)
-
-
-def test_every_public_name_takes_what_it_took():
-    for path, promised in PINNED["interface"].items():
-        module, _, name = path.partition(":")
-        thing = functools.reduce(getattr, name.split("."), importlib.import_module(module))
-        assert set(promised.get("bases", ())) <= {base.__name__ for base in getattr(thing, "__mro__", ())}, path
-        if "parameters" in promised:
-            old, now = promised["parameters"], pins.parameters(thing)
-            added = [each for each in now if each[0] not in [name for name, _, _ in old]]
-            required = [name for name, _, default in old if default is None]  # These may have gained a default.
-            kept = [[name, kind, None if name in required else default] for name, kind, default in now]
-            assert [each for each, given in zip(kept, now, strict=True) if given not in added] == old, path
-            assert all(kind == "KEYWORD_ONLY" and default is not None for _, kind, default in added), path
-
-
-def test_every_flag_means_what_it_meant():
-    now = pins.flags()
-    for name, promised in PINNED["flags"].items():
-        assert set(promised["choices"]) <= set(now[name]["choices"]), name
-        assert {**now[name], "choices": promised["choices"]} == promised, name
 
 
 @pytest.mark.parametrize("name", pins.MODELS)

@@ -1,0 +1,70 @@
+"""Files that release 0.2 stored open whole, on every backend. `write.py` made them, and they never change."""
+
+import json
+import pickle
+import shutil
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import keras_seq as ks
+from keras_seq.cli import main
+from tests.helpers import ROOT, tensorflow_only
+from tests.stored import write
+
+pytestmark = pytest.mark.portable
+
+STORED = ROOT / "tests/stored/version_2"
+EXPECTED = json.loads((STORED / "expected.json").read_text())
+LOG = pd.read_csv(STORED / "clicks.csv").drop(columns="click")
+
+
+@pytest.mark.parametrize("name", EXPECTED["estimators"])
+def test_estimators_predict_what_they_did(name, tmp_path):
+    x, _ = write.estimator_data(STORED)[name]
+    saved = ks.estimators.load(STORED / f"{name}.keras")
+    pickled = pickle.loads((STORED / f"{name}.pickle").read_bytes())
+    pickled.save(tmp_path / "again.keras")
+    for estimator in saved, pickled, ks.estimators.load(tmp_path / "again.keras"):
+        assert type(estimator).__name__ == name
+        np.testing.assert_allclose(write.outputs_of(estimator, x), EXPECTED["estimators"][name], atol=1e-3)
+
+
+@pytest.mark.parametrize("name", ["fitted", "hashed", "grown", "binned", "half"])
+def test_pickled_encoders_give_the_same_rows(name, tmp_path):
+    encoder = pickle.loads((STORED / "encoders.pickle").read_bytes())[name]
+    encoder.save(tmp_path / "again.json")
+    for each in encoder, ks.data.FieldEncoder.load(tmp_path / "again.json"), pickle.loads(pickle.dumps(encoder)):
+        np.testing.assert_allclose(each.transform(LOG[:20]), EXPECTED["encoders"][name], atol=1e-6)
+
+
+def test_the_saved_encoder_gives_the_same_rows():
+    encoder = ks.data.FieldEncoder.load(STORED / "encoder.json")
+    np.testing.assert_allclose(encoder.transform(LOG[:20]), EXPECTED["encoders"]["fitted"], atol=1e-6)
+
+
+def test_the_table_has_the_same_rows_and_belongs_to_the_saved_encoder():
+    table = ks.data.hdf5_dataset(STORED / "table.h5", shuffle=True, seed=1, batch_size=8)
+    assert next(table.as_numpy_iterator())[0].tolist() == EXPECTED["encoders"]["shuffled table"]
+    model = ks.models.AutoFM(ks.data.FieldEncoder.load(STORED / "encoder.json").fields_)
+    assert model.predict(table, verbose=0).shape == (len(LOG), 1)
+
+
+@tensorflow_only
+def test_a_checkpoint_resumes_to_the_same_end(tmp_path):
+    from tests.callbacks import runs
+
+    shutil.copytree(STORED / "run", tmp_path / "run")
+    model = runs.train(tmp_path / "run", model=runs.make_model(seed=5))
+    np.testing.assert_allclose(model.history.history["val_loss"], EXPECTED["val_loss"], atol=1e-4)
+
+
+@pytest.mark.parametrize("name", write.FIT_COMMANDS)
+def test_runs_of_fit_predict_what_they_did(name, tmp_path):
+    log = write.FIT_COMMANDS[name].split()[1]
+    output = tmp_path / "predictions.csv"
+    assert main(["predict", str(STORED / "fit" / name), str(STORED / log), "--output", str(output)]) == 0
+    found = pd.read_csv(output)[:20].drop(columns="file", errors="ignore")
+    expected = pd.DataFrame(EXPECTED["fit"][name]).drop(columns="file", errors="ignore")
+    pd.testing.assert_frame_equal(found, expected, atol=1e-3)
