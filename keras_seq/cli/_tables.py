@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from keras_seq import data
 from keras_seq._core.files import shown_name
-from keras_seq.cli._settings import Fit
+from keras_seq.cli._table_settings import Fit
 from keras_seq.data.field_encoder import _cells as cells
 from keras_seq.data.tables._files import Table
 from keras_seq.data.tables._rows import Chunk, Rows, find

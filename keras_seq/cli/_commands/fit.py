@@ -15,7 +15,7 @@ from keras_seq._core.signals import lengths_of
 from keras_seq._core.types import ArrayLike, Config
 from keras_seq.cli import _tables
 from keras_seq.cli._run import MODEL, Request, Run, digest
-from keras_seq.cli._settings import Fit
+from keras_seq.cli._table_settings import Fit
 from keras_seq.data.tables._files import open_tables, table_files
 from keras_seq.data.ucr import Label
 from keras_seq.estimators._base.estimator import Estimator

@@ -8,7 +8,8 @@ from keras_seq import estimators
 from keras_seq._core.files import as_cell, check_archive, is_url, local_path, written_aside
 from keras_seq.cli._commands import ctr, fit, network, regress, signals
 from keras_seq.cli._run import MODEL, Request, read_settings
-from keras_seq.cli._settings import COMMANDS, Predict
+from keras_seq.cli._settings import COMMANDS
+from keras_seq.cli._table_settings import Predict
 from keras_seq.data.tables._files import table_files
 
 _LAYOUT = ("names", "sep", "skip_rows", "decimal", "encoding", "on_corrupt")
