@@ -1,11 +1,16 @@
-"""Stepwise decay of learning rates."""
+"""Decay of learning rates, by a factor or along a cosine."""
 
+import math
+import time
 from collections.abc import Mapping, Sequence
 
 from keras_seq._core import checks
-from keras_seq._core.types import Logs
+from keras_seq._core.types import Config, Logs
 from keras_seq.callbacks import _optimizers
 from keras_seq.callbacks._steps import StepCounter
+
+#: The share of the first rate at which a cosine stays.
+_FINAL_SHARE = 0.02
 
 
 class LearningRateDecay(StepCounter):
@@ -17,10 +22,12 @@ class LearningRateDecay(StepCounter):
 
     Args:
         rate: The factor, or a dict of factors by the name of an optimizer. Those left out keep their rate.
+            `"cosine"` lowers the rate before each epoch, along a cosine over the epochs of `fit`, to a fiftieth.
         every_epochs: The period in epochs.
         every_examples: The period in examples instead. Each step counts as `batch_size`, which must be given.
         batch_size: Examples in a step.
         at_epochs: Numbers of finished epochs instead: `[10, 20]` decays after the 10th and the 20th.
+        minutes: For a cosine beside a `TimeLimit`. It then follows the epochs or the clock, whichever is further on.
 
     Example:
 
@@ -29,20 +36,26 @@ class LearningRateDecay(StepCounter):
 
     def __init__(
         self,
-        rate: float | Mapping[str, float],
+        rate: float | Mapping[str, float] | str,
         every_epochs: int = 1,
         *,
         every_examples: int | None = None,
         batch_size: int | None = None,
         at_epochs: Sequence[int] | None = None,
+        minutes: float | None = None,
     ) -> None:
         super().__init__()
-        for factor in rate.values() if isinstance(rate, Mapping) else [rate]:
-            checks.number("rate", factor, ends="()")
-        if (every_epochs != 1) + (every_examples is not None) + (at_epochs is not None) > 1:
+        is_cosine = rate == "cosine"
+        if not is_cosine:
+            for factor in rate.values() if isinstance(rate, Mapping) else [rate]:
+                checks.number("rate", factor, ends="()")
+        if minutes is not None and not is_cosine:
+            raise ValueError(f'`minutes` needs rate="cosine". Received: rate={rate!r}, minutes={minutes}')
+        periods = [is_cosine, every_epochs != 1, every_examples is not None, at_epochs is not None]
+        if sum(periods) > 1:
             raise ValueError(
-                f"Give one period. Received: every_epochs={every_epochs}, every_examples={every_examples}, "
-                f"at_epochs={at_epochs}"
+                f"Give one period, or none with a cosine. Received: every_epochs={every_epochs}, "
+                f"every_examples={every_examples}, at_epochs={at_epochs}"
             )
         if (every_examples is None) != (batch_size is None):
             raise ValueError(
@@ -54,9 +67,12 @@ class LearningRateDecay(StepCounter):
         self.every_examples = None if every_examples is None else checks.integer("every_examples", every_examples)
         self.batch_size = None if batch_size is None else checks.integer("batch_size", batch_size)
         self.at_epochs = None if at_epochs is None else [checks.integer("at_epochs", epoch) for epoch in at_epochs]
+        self.minutes = None if minutes is None else checks.number("minutes", minutes, ends="(]")
 
     def on_train_begin(self, logs: Logs | None = None) -> None:
         super().on_train_begin(logs)
+        self._start = time.monotonic()
+        self._share = 1.0  # Of the first rate, as far as the cosine has lowered it.
         names = list(_optimizers.in_use(self.model))
         if not names:
             raise ValueError("The model has no optimizer. Compile it with one, or leave out LearningRateDecay.")
@@ -65,12 +81,25 @@ class LearningRateDecay(StepCounter):
         for name in self.rate if isinstance(self.rate, Mapping) else ():
             if name not in names:
                 raise ValueError(f"`rate` names the optimizer {name!r}, but the model's are {names}.")
-        for name, optimizer, _ in self._factors():
+        for name, optimizer in self._decayed().items():
             if _optimizers.follows_schedule(optimizer):
                 raise ValueError(
                     f"The optimizer {name!r} follows a schedule, so its rate cannot be decayed. "
                     "Give it a number as `learning_rate`, or leave out LearningRateDecay."
                 )
+
+    def on_epoch_begin(self, epoch: int, logs: Logs | None = None) -> None:
+        if self.rate != "cosine":
+            return
+        done = epoch / self.params["epochs"]
+        if self.minutes is not None:
+            done = max(done, (time.monotonic() - self._start) / (60 * self.minutes))
+        cosine = (1 + math.cos(math.pi * min(done, 1))) / 2
+        # The clock starts again in a resumed run, and the rate must not rise then.
+        share = min(self._share, max(cosine, _FINAL_SHARE))
+        for optimizer in self._decayed().values():
+            _optimizers.set_rate(optimizer, _optimizers.rate_of(optimizer) * (share / self._share))
+        self._share = share
 
     def on_train_batch_end(self, batch: int, logs: Logs | None = None) -> None:
         if self.every_examples and self.batch_size:
@@ -84,11 +113,24 @@ class LearningRateDecay(StepCounter):
         elif not self.every_examples:
             self._decay((epoch + 1) % self.every_epochs == 0)
 
-    def _factors(self) -> list[tuple[str, _optimizers.Optimizer, float]]:
+    def get_state(self) -> Config:
+        """What `Checkpoint` saves."""
+        return {**super().get_state(), "share": self._share}
+
+    def set_state(self, state: Config) -> None:
+        super().set_state(state)
+        self._share = state.get("share", 1.0)
+
+    def _decayed(self) -> dict[str, _optimizers.Optimizer]:
+        """The optimizers whose rate is to fall, by name."""
         used = _optimizers.in_use(self.model)
-        rates = self.rate if isinstance(self.rate, Mapping) else dict.fromkeys(used, self.rate)
-        return [(name, optimizer, rates[name]) for name, optimizer in used.items() if name in rates]
+        if isinstance(self.rate, Mapping):
+            return {name: optimizer for name, optimizer in used.items() if name in self.rate}
+        return used
 
     def _decay(self, periods: int) -> None:
-        for _, optimizer, factor in self._factors() if periods else ():
+        if not periods or isinstance(self.rate, str):
+            return
+        for name, optimizer in self._decayed().items():
+            factor = self.rate[name] if isinstance(self.rate, Mapping) else self.rate
             _optimizers.set_rate(optimizer, _optimizers.rate_of(optimizer) * factor**periods)

@@ -17,15 +17,17 @@ class TimeLimit(keras.callbacks.Callback):
 
     Args:
         minutes: Time from the start of this `fit`.
+        verbose: Whether to say so when it stops.
 
     Example:
 
     >>> callbacks = [TimeLimit(minutes=55)]
     """
 
-    def __init__(self, minutes: float) -> None:
+    def __init__(self, minutes: float, *, verbose: bool = True) -> None:
         super().__init__()
         self.minutes = checks.number("minutes", minutes)
+        self.verbose = verbose
 
     def on_train_begin(self, logs: Logs | None = None) -> None:
         keep_hooks_in_step()
@@ -35,5 +37,5 @@ class TimeLimit(keras.callbacks.Callback):
     def on_train_batch_end(self, batch: int, logs: Logs | None = None) -> None:
         if self._vote.any(time.monotonic() >= self._deadline)[0]:
             self.model.stop_training = True
-            if cluster.is_chief(self.model):
+            if self.verbose and cluster.is_chief(self.model):
                 print(f"\nTimeLimit: stopping after {self.minutes:g} minutes.", flush=True)

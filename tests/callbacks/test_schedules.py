@@ -67,3 +67,14 @@ def test_validate_leaves_training_as_it_was():
 def test_time_limit_stops_in_mid_epoch():
     steps = [int(keras.ops.convert_to_numpy(fit(TimeLimit(minutes)).optimizer.iterations)) for minutes in (0, 10)]
     assert steps == [1, 28]
+
+
+def test_a_cosine_follows_the_epochs_or_a_clock_that_is_further_on():
+    def rates(**options):
+        model = keras.Sequential([keras.Input((1,)), keras.layers.Dense(1)])
+        model.compile(keras.optimizers.SGD(0.1), "mse")
+        decay = LearningRateDecay("cosine", **options)
+        return model.fit(np.ones((2, 1)), np.ones(2), epochs=4, verbose=0, callbacks=[decay]).history["learning_rate"]
+
+    np.testing.assert_allclose(rates(minutes=1e6), 0.05 * (1 + np.cos(np.pi * np.arange(4) / 4)), rtol=1e-5)
+    np.testing.assert_allclose(rates(minutes=1e-12), [0.002] * 4, rtol=1e-5)
