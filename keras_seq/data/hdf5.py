@@ -8,7 +8,7 @@ import numpy as np
 
 from keras_seq._core.fields import sizes_of
 from keras_seq._core.files import existing_file
-from keras_seq._core.types import Dataset, PathLike
+from keras_seq._core.types import ArrayLike, Dataset, PathLike
 from keras_seq.data._loading.dataset import make_dataset
 from keras_seq.data._loading.source import Source
 from keras_seq.data.tables._format import BLOCK_ROWS, open_table
@@ -21,6 +21,7 @@ _WINDOW_BYTES = 1 << 26
 def hdf5_dataset(
     path: PathLike,
     *,
+    sample_weight: ArrayLike = None,
     batch_size: int = 32,
     shuffle: bool = False,
     seed: int | None = None,
@@ -34,6 +35,7 @@ def hdf5_dataset(
 
     Args:
         path: A file written by `encode_table`.
+        sample_weight: A weight for each row, in place of any that the table has. With 0, a row is not trained on.
         batch_size, shuffle, seed, drop_remainder, repeat: As in `array_dataset`.
 
     Returns:
@@ -41,14 +43,25 @@ def hdf5_dataset(
         encoder's `transform`, and `label` is int32, or float32 for rates. A table written with `label=None` yields
         `ids` alone.
     """
-    return make_dataset(EncodedTable(existing_file(path)), batch_size, shuffle, seed, drop_remainder, repeat)
+    table = EncodedTable(existing_file(path), sample_weight)
+    return make_dataset(table, batch_size, shuffle, seed, drop_remainder, repeat)
 
 
 class EncodedTable(Source):
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, sample_weight: ArrayLike = None) -> None:
         self.path = path
         self.arrays, fields = open_table(path)
-        self.field_sizes, (self.size, width) = sizes_of(fields), self.arrays[0].shape
+        self.field_sizes = sizes_of(fields)
+        self.size, width = self.arrays[0].shape
+        if sample_weight is not None:
+            weights = np.asarray(sample_weight, "float32")
+            has_labels = len(self.arrays) > 1
+            if not has_labels or weights.shape != (self.size,):
+                raise ValueError(
+                    f"`sample_weight` must have a number for each of the {self.size} rows of {path}, which must have "
+                    f"labels. Received: shape {weights.shape}"
+                )
+            self.arrays = [*self.arrays[:2], weights]
         self.columns = [(_dtype(array), array.shape[1:]) for array in self.arrays]
         self.window_blocks = max(1, min(_WINDOW_BLOCKS, _WINDOW_BYTES // (4 * width * BLOCK_ROWS)))
 

@@ -1,6 +1,7 @@
 """Windows of recordings, for frame-by-frame models."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,7 +10,7 @@ from keras_seq._core.labels import check_class_labels
 from keras_seq._core.sequences import as_sequences, check_finite
 from keras_seq._core.types import ArrayLike, Dataset
 from keras_seq.data._loading.dataset import make_dataset
-from keras_seq.data._loading.source import Source
+from keras_seq.data._loading.source import Source, index_blocks
 
 
 def window_dataset(
@@ -21,6 +22,8 @@ def window_dataset(
     short: str = "error",
     *,
     lookahead: int = 0,
+    sample_weight: ArrayLike = None,
+    every_frame: bool = False,
     batch_size: int = 32,
     shuffle: bool = False,
     seed: int | None = None,
@@ -45,6 +48,10 @@ def window_dataset(
             last frame, which weigh nothing.
         lookahead: Frames at the end of each window that weigh nothing, unless the sequence ends there. Set it to the
             model's `delay`, because the input that those frames need lies outside the window.
+        sample_weight: A weight for each frame, in the form of `targets`.
+        every_frame: Whether each frame that has a target is scored equally often, shuffled or not. That includes a
+            sequence's first `warmup`, since a window there starts as a prediction does. Windows with no target are
+            left out. It suits many short recordings, and targets that are rare.
         batch_size, shuffle, seed, drop_remainder, repeat: As in `array_dataset`.
 
     Returns:
@@ -80,23 +87,92 @@ def window_dataset(
     check_finite("targets", targets, allow_nan=True)
     if any(map(len, targets)) and all(y.dtype.kind == "f" and np.isnan(y).all() for y in targets):
         raise ValueError("`targets` must hold at least one target. All are missing.")
-    fewest = warmup + 1 if short == "pad" else length
-    pairs = [(x, y) for x, y in zip(inputs, targets, strict=True) if len(x) >= fewest]
-    if not pairs:
+    fewest = length
+    if short == "pad":
+        fewest = 1 if every_frame else warmup + 1
+    given = zip(inputs, targets, _frame_weights(sample_weight, inputs), strict=True)
+    sequences = [arrays for arrays in given if len(arrays[0]) >= fewest]
+    if not sequences:
         raise ValueError(f"Every sequence is shorter than {fewest} frames, so there is no window.")
-    source = _Windows(pairs, length, stride, warmup, length - lookahead)
+    kind = _CoveringWindows if every_frame else _RandomWindows
+    source = kind(sequences, length, stride, warmup, length - lookahead)
     return make_dataset(source, batch_size, shuffle, seed, drop_remainder, repeat)
 
 
-class _Windows(Source):
-    """Windows that score their frames from `warmup` up to `end`, or up to the last one of their sequence."""
+def _frame_weights(sample_weight: ArrayLike, inputs: list[np.ndarray]) -> list[np.ndarray]:
+    """`(time, 1)` weights for each sequence."""
+    if sample_weight is None:
+        return [np.broadcast_to(np.float32(1), (len(x), 1)) for x in inputs]
+    weights = as_sequences("sample_weight", sample_weight)
+    if [each.shape for each in weights] != [(len(x), 1) for x in inputs]:
+        raise ValueError("`sample_weight` must have one number for each frame of each sequence of `inputs`.")
+    check_finite("sample_weight", weights)
+    return weights
+
+
+class _Places(NamedTuple):
+    """For some windows: the sequence of each, its start there, and the steps from `first` to `end` that it scores."""
+
+    owners: np.ndarray
+    starts: np.ndarray
+    first: np.ndarray
+    end: np.ndarray
+
+
+class _WindowSource(Source):
+    """Cuts windows from sequences of inputs, targets and weights. A subclass says where they lie.
+
+    A window scores its steps from `warmup` up to `end`, except at the edges of its sequence.
+    """
+
+    def __init__(self, sequences: list[tuple[np.ndarray, ...]], length: int, warmup: int, end: int) -> None:
+        self.sequences = sequences
+        self.length = length
+        self.warmup = warmup
+        self.end = end
+        self.has_gaps = any(y.dtype.kind == "f" and np.isnan(y.min(initial=0)) for _, y, _ in sequences)
+        self.frames = np.array([len(x) for x, _, _ in sequences])
+        x, y, _ = sequences[0]
+        self.columns = [("float32", (length, x.shape[1])), ("float32", (length, y.shape[1])), ("float32", (length,))]
+
+    def places(self, rng: np.random.RandomState | None, start: int, step: int) -> Iterator[_Places]:
+        """As `read`, but only where the windows lie."""
+        raise NotImplementedError
+
+    def read(self, rng: np.random.RandomState | None, start: int, step: int) -> Iterator[list[np.ndarray]]:
+        steps = np.arange(self.length)
+        for places in self.places(rng, start, step):
+            inputs, targets, weights = (self._cut(side, places) for side in range(3))
+            is_scored = (steps >= places.first[:, None]) & (steps < places.end[:, None])
+            if self.has_gaps:
+                is_scored &= ~np.isnan(targets).all(axis=-1)
+            yield [inputs, targets, weights[..., 0] * is_scored]
+
+    def check_labels(self, num_classes: int) -> None:
+        for i, (_, y, _) in enumerate(self.sequences):
+            if y.shape[1] == 1:
+                known = np.where(np.isnan(y) | (y == -1), 0, y)
+                check_class_labels(known, num_classes, f"sequence {i} of `targets`", "Frame")
+
+    def _cut(self, side: int, places: _Places) -> np.ndarray:
+        """Past its sequence's end, a window repeats the last frame."""
+        block = np.empty((len(places.starts), self.length, self.sequences[0][side].shape[1]), "float32")
+        for window, owner, start in zip(block, places.owners.tolist(), places.starts.tolist(), strict=True):
+            frames = self.sequences[owner][side][start : start + self.length]
+            window[: len(frames)] = frames
+            if len(frames) < self.length:
+                window[len(frames) :] = frames[-1]
+        return block
+
+
+class _RandomWindows(_WindowSource):
+    """In order, windows `stride` apart. Shuffled, as many that start anywhere."""
 
     def __init__(
-        self, pairs: list[tuple[np.ndarray, np.ndarray]], length: int, stride: int, warmup: int, end: int
+        self, sequences: list[tuple[np.ndarray, ...]], length: int, stride: int, warmup: int, end: int
     ) -> None:
-        self.pairs, self.length, self.stride, self.warmup, self.end = pairs, length, stride, warmup, end
-        self.has_gaps = any(y.dtype.kind == "f" and np.isnan(y.min(initial=0)) for _, y in pairs)
-        self.frames = np.array([len(x) for x, _ in pairs])
+        super().__init__(sequences, length, warmup, end)
+        self.stride = stride
         self.last_start = np.maximum(self.frames - length, 0)
         # Running totals over the sequences, of valid starts and of fixed windows.
         self.starts = np.cumsum([0, *(self.last_start + 1)])
@@ -104,44 +180,50 @@ class _Windows(Source):
         later = self.last_start // stride if stride > end - warmup else -(-self.last_start // stride)
         self.windows = np.cumsum([0, *(later + 1)])
         self.size = int(self.windows[-1])
-        self.columns = [*(("float32", (length, array.shape[1])) for array in pairs[0]), ("float32", (length,))]
 
-    def read(self, rng: np.random.RandomState | None, start: int, step: int) -> Iterator[list[np.ndarray]]:
+    def places(self, rng: np.random.RandomState | None, start: int, step: int) -> Iterator[_Places]:
         drawn = None if rng is None else rng.randint(0, self.starts[-1], self.size, dtype="int64")
-        for first in range(start, self.size, step):
-            numbers = np.arange(first, min(first + step, self.size))
+        for numbers in index_blocks(self.size, None, start, step):
             if drawn is None:
                 owners, ranks = _locate(self.windows, numbers)
                 starts = np.minimum(ranks * self.stride, self.last_start[owners])
                 # Frames that the window before has scored weigh nothing.
-                unscored = np.where(ranks == 0, self.warmup, (ranks - 1) * self.stride + self.end - starts)
-                unscored = np.maximum(unscored, self.warmup)
+                first = np.where(ranks == 0, self.warmup, (ranks - 1) * self.stride + self.end - starts)
+                first = np.maximum(first, self.warmup)
             else:
                 owners, starts = _locate(self.starts, drawn[numbers])
-                unscored = np.full(len(numbers), self.warmup)
-            steps = np.arange(self.length)
-            ends = np.where(starts == self.last_start[owners], self.frames[owners], self.end)
-            weights = (steps >= unscored[:, None]) & (steps < ends[:, None])
-            targets = self._cut(1, owners, starts)
-            if self.has_gaps:
-                weights &= ~np.isnan(targets).all(axis=-1)
-            yield [self._cut(0, owners, starts), targets, weights.astype("float32")]
+                first = np.full(len(numbers), self.warmup)
+            end = np.where(starts == self.last_start[owners], self.frames[owners], self.end)
+            yield _Places(owners, starts, first, end)
 
-    def check_labels(self, num_classes: int) -> None:
-        for i, (_, y) in enumerate(self.pairs):
-            if y.shape[1] == 1:
-                check_class_labels(
-                    np.where(np.isnan(y) | (y == -1), 0, y), num_classes, f"sequence {i} of `targets`", "Frame"
-                )
 
-    def _cut(self, side: int, owners: np.ndarray, starts: np.ndarray) -> np.ndarray:
-        block = np.empty((len(starts), self.length, self.pairs[0][side].shape[1]), "float32")
-        for window, owner, start in zip(block, owners.tolist(), starts.tolist(), strict=True):
-            frames = self.pairs[owner][side][start : start + self.length]
-            window[: len(frames)] = frames
-            if len(frames) < self.length:
-                window[len(frames) :] = frames[-1]
-        return block
+class _CoveringWindows(_WindowSource):
+    """Windows whose scored parts lie `stride` apart, from each sequence's first frame to its last."""
+
+    def __init__(
+        self, sequences: list[tuple[np.ndarray, ...]], length: int, stride: int, warmup: int, end: int
+    ) -> None:
+        super().__init__(sequences, length, warmup, end)
+        spans = [self._scored_spans(y, weights, stride) for _, y, weights in sequences]
+        self.owners = np.repeat(np.arange(len(spans)), list(map(len, spans)))
+        self.spans = np.concatenate(spans)
+        self.size = len(self.spans)
+
+    def _scored_spans(self, targets: np.ndarray, weights: np.ndarray, stride: int) -> np.ndarray:
+        """`(windows, 2)`: the frames from which and up to which each window of a sequence scores."""
+        scored = self.end - self.warmup
+        # Overlapping spans begin before the sequence, so that its first frames are in as many of them as any.
+        firsts = np.arange(min(0, stride - scored), len(targets), stride)
+        spans = np.clip(np.stack([firsts, firsts + scored], axis=1), 0, len(targets))
+        has_target = (weights[:, 0] > 0) & ~np.isnan(targets).all(axis=1)
+        targets_before = np.concatenate([[0], np.cumsum(has_target)])
+        return spans[targets_before[spans[:, 1]] > targets_before[spans[:, 0]]]
+
+    def places(self, rng: np.random.RandomState | None, start: int, step: int) -> Iterator[_Places]:
+        for numbers in index_blocks(self.size, rng, start, step):
+            first, end = self.spans[numbers].T
+            starts = np.maximum(first - self.warmup, 0)
+            yield _Places(self.owners[numbers], starts, first - starts, end - starts)
 
 
 def _locate(totals: np.ndarray, numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -120,3 +120,12 @@ def test_a_changed_byte_is_noticed(table):
     table.write_bytes(table.read_bytes().replace(np.int32([600, 1200]).tobytes(), np.int32([601, 1200]).tobytes()))
     with pytest.raises(Exception, match=r"table.h5 is damaged in rows 512 to 1023"):
         numbers(hdf5_dataset(table, shuffle=True, seed=0))
+
+
+def test_given_weights_stay_with_their_rows(tmp_path):
+    path = write(tmp_path / "table.h5", 1200)
+    dataset = hdf5_dataset(path, sample_weight=np.arange(1200) / 2, batch_size=1200, shuffle=True)
+    ids, _, weights = next(dataset.as_numpy_iterator())
+    np.testing.assert_array_equal(weights, ids[:, 0] / 2)
+    with pytest.raises(ValueError, match="each of the 1200 rows"):
+        hdf5_dataset(path, sample_weight=[1, 2])

@@ -119,3 +119,19 @@ def test_tables_are_recordings():
 def test_a_column_that_cannot_be_used_is_named(inputs, message):
     with pytest.raises(ValueError, match=message):
         window_dataset(inputs, LOG["x"], 3)
+
+
+@pytest.mark.parametrize("stride", [2, 6])
+def test_every_frame_with_a_target_is_scored_equally_often_and_by_its_weight(stride):
+    frames = [np.arange(100.0), 100 + np.arange(3.0)]
+    targets = [np.where((x > 20) & (x < 70), np.nan, x) for x in frames]
+    weights = [1 + x % 3 for x in frames]
+    options = {"lookahead": 1, "sample_weight": weights, "every_frame": True, "shuffle": True, "batch_size": 1000}
+    x, y, found = next(window_dataset(frames, targets, 10, stride, 3, "pad", **options).as_numpy_iterator())
+    totals = np.bincount(x.ravel().astype(int), found.ravel())
+    expected = np.concatenate(weights) * ~np.isnan(np.concatenate(targets)) * 6 / stride
+    np.testing.assert_array_equal(totals, expected)
+    np.testing.assert_array_equal(y[found > 0], x[found > 0])
+    assert found.any(axis=1).all()
+    has_warmed_up = (found[:, :3] == 0).all(axis=1)
+    assert (has_warmed_up | np.isin(x[:, 0, 0], [0, 100])).all()
