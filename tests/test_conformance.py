@@ -142,3 +142,15 @@ for path in sorted(pathlib.Path(sys.argv[1]).glob("*.keras")):
 """
     other = {"tensorflow": "jax", "jax": "torch", "torch": "tensorflow"}[keras.backend.backend()]
     assert run_python("-c", code, tmp_path, KERAS_BACKEND=other).split() == ["True"] * 4
+
+
+@pytest.mark.parametrize("name", ["Conv1DLSTM", "AutoDeepFM"])
+def test_logits_are_those_behind_the_probabilities(name):
+    squashed, x, y = CASES[name][1](CASES[name][0]())
+    plain = type(squashed).from_config({**squashed.get_config(), "logits": True})
+    plain.set_weights([weight + 0.1 for weight in squashed.get_weights()])
+    squashed.set_weights(plain.get_weights())
+    squash = keras.ops.softmax if name == "Conv1DLSTM" else keras.ops.sigmoid
+    np.testing.assert_allclose(numpy(squash(plain(x))), numpy(squashed(x)), atol=1e-6)
+    plain.compile()
+    np.testing.assert_allclose(plain.test_on_batch(x, y), squashed.test_on_batch(x, y), atol=1e-4)

@@ -24,7 +24,7 @@ class AutoDeepFM(AutoFM):
         logit = AutoFM's logit + MLP(concat_i v[x_i])
 
     Args:
-        field_sizes, embedding_dim, order, interactions, search, gated, l2, smoothness: As in `AutoFM`.
+        field_sizes, embedding_dim, order, interactions, search, gated, l2, smoothness, logits: As in `AutoFM`.
         hidden_units: Widths of the hidden layers, each followed by normalisation, ReLU and dropout.
         dropout: Rate of that dropout.
         normalization: `"batch"`, `"layer"` or None.
@@ -56,6 +56,7 @@ class AutoDeepFM(AutoFM):
         normalization: str | None = "batch",
         *,
         smoothness: float = 0.0,
+        logits: bool = False,
         cross_layers: int = 0,
         **kwargs: Any,
     ) -> None:
@@ -63,9 +64,8 @@ class AutoDeepFM(AutoFM):
         dropout = checks.number("dropout", dropout, 0, 1)
         checks.choice("normalization", normalization, ["batch", "layer", None])
         depth = checks.integer("cross_layers", cross_layers, 0)
-        super().__init__(
-            field_sizes, embedding_dim, order, interactions, search, gated, l2, smoothness=smoothness, **kwargs
-        )
+        kwargs.update(smoothness=smoothness, logits=logits)
+        super().__init__(field_sizes, embedding_dim, order, interactions, search, gated, l2, **kwargs)
         self._arguments.value.update(
             hidden_units=widths, dropout=dropout, normalization=normalization, cross_layers=depth
         )

@@ -23,6 +23,7 @@ class AutoFM(ClickModel):
         l2: Penalty on the squares of the rows that an example looks up, logged as `penalty`. For one that holds
             rare ids back, see `LazyAdam`'s `table_l2`.
         smoothness: Penalty on the differences between a number's neighbouring knots, as in `FieldEmbedding`.
+        logits: Whether to leave out the sigmoid.
 
     Each argument is also an attribute, except that `interactions` is the method that lists them.
 

@@ -55,6 +55,8 @@ class Conv1DLSTM(Model):
         whiten: Whether the network also sees each smooth channel with its spectrum flattened, by a filter that
             `adapt` fits. That shows it faint frequencies. By default it does with `conv="auto"`, unless signals are
             known to have under 100 steps.
+        logits: Whether to leave out the softmax. With a loss such as `"mse"`, the outputs are then any `num_classes`
+            numbers, also one.
 
     Shapes:
         `(batch, time, channels)` raw values, or `(batch, time)` for one channel, to `(batch, num_classes)`
@@ -74,6 +76,7 @@ class Conv1DLSTM(Model):
     num_classes, l2, dropout = Argument[int](), Argument[float](), Argument[float]()
     activation, normalization = Argument[str](), Argument[str | None]()
     readout, whiten = Argument[str](), Argument[bool]()
+    logits = Argument[bool]()
 
     def __init__(
         self,
@@ -88,6 +91,7 @@ class Conv1DLSTM(Model):
         normalization: str | None = "batch",
         readout: str = "mean",
         whiten: bool | None = None,
+        logits: bool = False,
         **kwargs: Any,
     ) -> None:
         if not isinstance(input_shape, Sequence) or len(input_shape) not in (1, 2):
@@ -101,7 +105,7 @@ class Conv1DLSTM(Model):
             whiten = automatic and (time is None or time >= _WHITEN_STEPS)
         arguments: Config = {
             "input_shape": [time, channels],
-            "num_classes": checks.integer("num_classes", num_classes, 2),
+            "num_classes": checks.integer("num_classes", num_classes, 1 if logits else 2),
             "conv": stack,
             "units": checked_units(units),
             "l2": checks.number("l2", l2),
@@ -110,6 +114,7 @@ class Conv1DLSTM(Model):
             "normalization": checks.choice("normalization", normalization, ["batch", "layer", None]),
             "readout": checks.choice("readout", readout, ["mean", "last"]),
             "whiten": bool(whiten),
+            "logits": bool(checks.choice("logits", logits, [True, False])),
         }
         super().__init__(arguments, **kwargs)
         self._time, self._channels = time, channels
@@ -122,8 +127,9 @@ class Conv1DLSTM(Model):
         front = [self._scaling, *([self._whitening] if whiten else [])]
         build_in_turn([*front, *self._stages, *self._lstms], self.input_shape)
         self._dropout = keras.layers.Dropout(dropout, name="dropout", dtype=self.dtype_policy)
+        squashing = None if logits else "softmax"
         self._head = keras.layers.Dense(
-            num_classes, "softmax", kernel_regularizer=penalty, name="probabilities", dtype=keras.config.floatx()
+            num_classes, squashing, kernel_regularizer=penalty, name="probabilities", dtype=keras.config.floatx()
         )
         self._head.build((None, self.units[-1]))
         self._finish()
@@ -184,6 +190,8 @@ class Conv1DLSTM(Model):
         """Defaults: Adam at 2e-3 with the gradient's norm clipped at 1, cross-entropy on class numbers, accuracy."""
         if "metrics" not in kwargs and "weighted_metrics" not in kwargs:
             kwargs["metrics"] = ["accuracy"]
+        if self.logits and loss == _LOSS:
+            loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
         super().compile(
             keras.optimizers.Adam(2e-3, global_clipnorm=1.0) if optimizer is None else optimizer, loss, **kwargs
         )
@@ -261,6 +269,8 @@ class Conv1DLSTM(Model):
             return {"classes": tf.argmax(probabilities, -1, "int32"), "probabilities": probabilities}
 
         endpoints = super()._endpoints(input_signature)
+        if self.logits:
+            return endpoints
         return {**endpoints, "serving_default": (classify, endpoints["serve"][1])}
 
 

@@ -1,3 +1,4 @@
+import pickle
 import tracemalloc
 
 import keras
@@ -7,7 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import keras_seq as ks
-from keras_seq.models import DelayedLSTM, _stream
+from keras_seq.models import DelayedLSTM
+from keras_seq.models import stream as streams
 from tests.helpers import numpy, tensorflow_only
 
 pytestmark = pytest.mark.portable
@@ -65,7 +67,7 @@ def test_streaming_in_any_chunks_equals_the_whole(model, whole, cuts):
 
 
 def test_recordings_are_predicted_in_pieces(model, whole, monkeypatch):
-    monkeypatch.setattr(_stream, "CHUNK", 17)
+    monkeypatch.setattr(streams, "CHUNK", 17)
     before = FRAMES.copy()
     np.testing.assert_allclose(model.predict([FRAMES])[0], whole, atol=1e-4)
     np.testing.assert_allclose(model.predict(FRAMES[None])[0], whole, atol=1e-4)
@@ -134,3 +136,16 @@ def test_labels_given_to_a_regressor_are_noticed():
     model = DelayedLSTM(1, 1, 2)
     with pytest.warns(UserWarning, match="3 whole numbers.*`num_classes`"):
         model.adapt(np.arange(300.0), np.arange(300) % 3)
+
+
+def test_a_pickled_stream_carries_on_with_the_weights_that_it_had():
+    model = DelayedLSTM(2, 1, units=[3, 4], delay=2)
+    frames = np.random.default_rng(0).normal(size=(20, 2))
+    frames[9] = np.nan
+    expected = model.predict(frames)
+    stream = model.stream()
+    first = stream.push(frames[:10])
+    model.set_weights([weight + 1 for weight in model.get_weights()])
+    restarted = pickle.loads(pickle.dumps(stream))
+    found = np.concatenate([first, restarted.push(frames[10:]), restarted.flush()])
+    np.testing.assert_allclose(found, expected, atol=1e-5)

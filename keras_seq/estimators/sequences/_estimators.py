@@ -19,7 +19,7 @@ from keras_seq.estimators._base.task import Task
 from keras_seq.estimators.sequences._frames import Frames
 from keras_seq.estimators.sequences._members import MEMBERS, SequenceTask
 from keras_seq.estimators.sequences._recordings import Recordings, aligned, inputs_of
-from keras_seq.models._stream import Stream
+from keras_seq.models.stream import Stream
 
 _MIN_FRAMES = 10
 # Up to here, running a recording in NumPy is quicker than compiling the model for it.

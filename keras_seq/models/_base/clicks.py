@@ -34,6 +34,7 @@ class ClickModel(Model):
     embedding_dim, order = Argument[int](), Argument[int]()
     search, gated, l2 = Argument[bool](), Argument[bool](), Argument[float]()
     smoothness = Argument[float]()
+    logits = Argument[bool]()
 
     def __init__(
         self,
@@ -46,6 +47,7 @@ class ClickModel(Model):
         l2: float = 0.0,
         *,
         smoothness: float = 0.0,
+        logits: bool = False,
         **kwargs: Any,
     ) -> None:
         sizes = sizes_of(described(field_sizes))
@@ -60,6 +62,7 @@ class ClickModel(Model):
             "gated": bool(checks.choice("gated", gated, [True, False])),
             "l2": checks.number("l2", l2),
             "smoothness": checks.number("smoothness", smoothness),
+            "logits": bool(checks.choice("logits", logits, [True, False])),
         }
         super().__init__(arguments, **kwargs)
         self._bias = self.add_weight((), "zeros", name="bias", autocast=False)
@@ -111,7 +114,9 @@ class ClickModel(Model):
         if self.search:
             optimizer = _with_gates(optimizer, gate_optimizer)
         if "metrics" not in kwargs and "weighted_metrics" not in kwargs:
-            kwargs["weighted_metrics"] = [PreciseAUC()]
+            kwargs["weighted_metrics"] = [PreciseAUC(from_logits=self.logits)]
+        if self.logits and loss == "binary_crossentropy":
+            loss = keras.losses.BinaryCrossentropy(from_logits=True)
         if is_backend():
             kwargs.setdefault("jit_compile", False)  # XLA over the whole step would slow the sparse updates.
         super().compile(optimizer, loss, **kwargs)
@@ -121,7 +126,8 @@ class ClickModel(Model):
         vectors = {name: table(ids, training=training) for name, table in self._tables.items()}
         logits = [ops.sum(self._linear(ids, training=training), axis=1), *self._extra_logits(vectors, training)]
         logits += [term(vectors[name], training=training) for name, term in self._terms.items()]
-        return keras.activations.sigmoid(sum(ops.cast(logit, self.variable_dtype) for logit in logits) + self._bias)
+        total = sum(ops.cast(logit, self.variable_dtype) for logit in logits) + self._bias
+        return total if self.logits else keras.activations.sigmoid(total)
 
     def compute_loss(
         self,

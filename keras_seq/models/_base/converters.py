@@ -16,7 +16,7 @@ from keras_seq._core import checks
 from keras_seq._core.files import local_path, written_aside
 from keras_seq._core.types import Endpoint, Nest, PathLike
 from keras_seq.layers._kernels import onnx_lstm
-from keras_seq.models._base import export
+from keras_seq.models._base import export, metadata
 
 FORMATS = ("onnx", "litert")
 _OPSET = 17
@@ -29,9 +29,13 @@ def convert(
     verbose: bool | None = None,
     input_signature: Nest = None,
     endpoint: str = "serve",
+    notes: str | None = None,
     **options: Any,
 ) -> None:
-    """`model` is one of ours, or a functional one with one input. The other arguments are those of `export`."""
+    """Takes one of our models or a functional one, and the arguments of `export`.
+
+    `notes` go into the file's metadata, under the key `keras_seq`.
+    """
     path = local_path("filepath", path)
     _check(model, options)
     if format == "onnx":
@@ -43,6 +47,8 @@ def convert(
         # A process has one backend, and the others' converters give wrong answers for loops.
         with loky.ProcessPoolExecutor(1, env={"KERAS_BACKEND": "tensorflow"}) as executor:
             content = executor.submit(_converted, *arguments, **options).result()
+    if notes is not None:
+        content = metadata.in_onnx(content, notes) if format == "onnx" else metadata.in_litert(content, notes)
     with written_aside(path) as partial:
         partial.write_bytes(content)
     if verbose is not False:
@@ -66,8 +72,8 @@ def _converted(model: keras.Model, format: str, input_signature: Nest, name: str
     if hasattr(model, "_endpoints"):
         endpoints = model._endpoints(input_signature)
     else:
-        spec = keras.InputSpec(shape=model.input.shape, dtype=model.input.dtype, name=model.input.name)
-        endpoints = {"serve": (lambda x: model(x), input_signature or [spec])}
+        own = [keras.InputSpec(shape=each.shape, dtype=each.dtype, name=each.name) for each in model.inputs]
+        endpoints = {"serve": (lambda *x: model(keras.tree.pack_sequence_as(model.input, x)), input_signature or own)}
     if name not in endpoints:
         raise ValueError(
             f"`endpoint` must be one of {list(endpoints)}. Only a model of recordings has a step, as the others "
