@@ -15,7 +15,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from keras_seq._core import checks
+from keras_seq._core import checks, missing
 
 T = TypeVar("T")
 #: A column's distinct raw values, and each row's index among them. All later work is done once a value.
@@ -45,7 +45,6 @@ DISPLAYED = (
 _TIME = r"^([0-9]{4}-[0-9]{2}-[0-9]{2}|[0-9]{2}:[0-9]{2}:[0-9]{2})"
 _ROWS_WORTH_THREADS = 20_000
 _NUMBER = r"(?i)^[-+]?(([0-9]+\.?[0-9]*|\.[0-9]+)(e[-+]?[0-9]+)?|inf|infinity)$"
-_NO_NUMBER = r"(?i)^(na|n/a|#n/a|<na>|-?nan|null|none|\\n|\?|-)$"
 
 
 class BadCell(ValueError):
@@ -106,6 +105,48 @@ def distinct(name: str, column: pd.Series | pa.ChunkedArray) -> Column:
     return values, encoded.indices.to_numpy()
 
 
+def plain(column: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
+    """The same values in one of the Arrow types that all of pyarrow's functions take."""
+    if pa.types.is_dictionary(column.type):
+        if pa.types.is_string_view(column.type.value_type):
+            column = column.cast(pa.dictionary(column.type.index_type, TEXT))
+        column = column.cast(column.type.value_type)
+    kind = column.type
+    if pa.types.is_null(kind) or pa.types.is_string_view(kind):
+        return column.cast(TEXT)
+    if pa.types.is_binary_view(kind):
+        return column.cast(pa.large_binary())
+    if pa.types.is_float16(kind):
+        return column.cast(pa.float32())
+    if pa.types.is_decimal(kind) and kind.bit_width < 128:
+        return column.cast(pa.decimal128(kind.precision, kind.scale))
+    return column
+
+
+def without(values: pa.Array, na_values: Sequence[str]) -> pa.Array:
+    """The values, with null for those that equal one of `na_values` as text or as a number."""
+    is_text = pa.types.is_string(values.type) or pa.types.is_large_string(values.type)
+    if not na_values or not (is_text or is_numeric(values) or pa.types.is_decimal(values.type)):
+        return values
+    codes = np.array(missing.listed_numbers(na_values))
+    if is_text:
+        text = pc.ascii_trim_whitespace(values.cast(TEXT))
+        numbers, _ = as_numbers("", pc.replace_substring(text, ",", "."))
+        is_listed = pc.is_in(text, pa.array(na_values, TEXT)).to_numpy(zero_copy_only=False)
+    else:
+        numbers, _ = as_numbers("", values)
+        is_listed = np.zeros(len(values), bool)
+    if pa.types.is_float32(values.type):
+        codes = codes.astype(np.float32)
+    is_listed = is_listed | np.isin(numbers, np.clip(codes.astype(np.float64), -LARGEST, LARGEST))
+    return pc.if_else(is_listed, pa.scalar(None, values.type), values)
+
+
+def is_among(text: pa.Array, words: Iterable[str]) -> np.ndarray:
+    """Marks the text that is one of these lower-case words, in any letter case."""
+    return pc.is_in(pc.ascii_lower(text), pa.array(list(words), text.type)).to_numpy(zero_copy_only=False)
+
+
 def is_list(kind: pa.DataType) -> bool:
     return pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind)
 
@@ -157,7 +198,7 @@ def as_numbers(name: str, values: pa.Array) -> tuple[np.ndarray, np.ndarray]:
         text = as_text(name, values)
         valid = matches(text, _NUMBER)
         numbers = pc.if_else(valid, text, None).cast(pa.float64())
-        other = ~(valid | is_empty(text) | matches(text, _NO_NUMBER))
+        other = ~(valid | is_among(text, missing.WORDS_AMONG_NUMBERS))
     return np.clip(numbers.to_numpy(zero_copy_only=False), -LARGEST, LARGEST) + 0.0, other
 
 

@@ -1,21 +1,19 @@
 """Finds the files of a table, and opens them."""
 
-import codecs
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
-import numpy as np
 import pyarrow.dataset
 
-from keras_seq._core import checks
+from keras_seq._core import missing
 from keras_seq._core.files import find_files, natural_key, readable
 from keras_seq._core.types import Paths
+from keras_seq.data.tables._options import ReadOptions, column_names
 from keras_seq.data.tables._parquet import ParquetTable, is_parquet
+from keras_seq.data.tables._table import Table
 from keras_seq.data.tables._text import TextTable
-
-Table = TextTable | ParquetTable
 
 # What Spark, Hadoop, Dask and Databricks leave beside their output.
 _MARKER = re.compile(r"_(SUCCESS|metadata|common_metadata|(started|committed)_.*)")
@@ -23,7 +21,9 @@ _MARKER = re.compile(r"_(SUCCESS|metadata|common_metadata|(started|committed)_.*
 
 def table_files(paths: Paths) -> list[Path]:
     """As `find_files`, without markers, and with all the parts of a Parquet folder."""
-    given = [readable(path, recursive=True) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
+    if isinstance(paths, str | os.PathLike):
+        paths = [paths]
+    given = [readable(path, recursive=True) for path in paths]
     found = [file for path in given for file in _parquet_parts(path) or find_files(path)]
     files = [file for file in found or find_files([]) if not _MARKER.fullmatch(file.name)]
     if not files:
@@ -50,26 +50,17 @@ def open_tables(
     skip_rows: int = 0,
     decimal: str = ".",
     encoding: str = "utf-8",
+    na_values: missing.NaValues = None,
 ) -> list[Table]:
-    """Takes the arguments of `encode_table`."""
-    given = None if names is None else column_names("names", names)
-    if sep is not None and not (isinstance(sep, str) and len(sep) == 1 and sep.isascii() and sep not in '"\r\n\0'):
-        raise ValueError(f"`sep` must be one ASCII character, such as ';' or '\\t'. Received: sep={sep!r}")
-    checks.integer("skip_rows", skip_rows, 0)
-    checks.choice("decimal", decimal, [".", ","])
-    try:
-        codecs.lookup(encoding)
-    except (LookupError, TypeError):
-        raise ValueError(f"`encoding` must name a text encoding. Received: encoding={encoding!r}") from None
-    return [
-        ParquetTable(path, given) if is_parquet(path) else TextTable(path, given, sep, skip_rows, decimal, encoding)
-        for path in table_files(paths)
-    ]
+    """Opens each file and finds its columns. The arguments are those of `encode_table`."""
+    given_names = None
+    if names is not None:
+        given_names = column_names("names", names)
+    options = ReadOptions(given_names, sep, skip_rows, decimal, encoding, missing.checked_na_values(na_values))
+    return [_opened(path, options) for path in table_files(paths)]
 
 
-def column_names(argument: str, value: Iterable[object]) -> list[str]:
-    if isinstance(value, str):
-        return [value]
-    if not np.iterable(value):
-        raise ValueError(f"`{argument}` must be a list of column names. Received: {argument}={value!r}")
-    return [str(name) for name in value]
+def _opened(path: Path, options: ReadOptions) -> Table:
+    if is_parquet(path):
+        return ParquetTable(path, options)
+    return TextTable(path, options)

@@ -1,12 +1,16 @@
-"""Reads Parquet, with the same methods as `TextTable`."""
+"""Reads Parquet."""
 
 import contextlib
 from collections.abc import Iterator
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.dataset
 import pyarrow.parquet
+
+from keras_seq.data.tables._options import ReadOptions
+from keras_seq.data.tables._table import Batch, Table
 
 _BATCH_ROWS = 1 << 14
 
@@ -23,45 +27,53 @@ def _partition(path: Path) -> dict[str, str | None]:
     return pyarrow.dataset.get_partition_keys(hive.parse("/".join([*folders.values(), ""]))) if folders else {}
 
 
-class ParquetTable:
+class ParquetTable(Table):
     """One Parquet file. `names` replaces its column names in order, unless it lists those very names.
 
     Each folder above it that is called `key=value` gives it one more column.
     """
 
-    def __init__(self, path: Path, names: list[str] | None) -> None:
-        self.path = path
+    has_types = True
+
+    def __init__(self, path: Path, options: ReadOptions) -> None:
+        super().__init__(path, options)
         with self._opened() as file:
             # pandas stores a DataFrame's unnamed index as a column.
-            self.stored = [name for name in file.schema_arrow.names if not name.startswith("__index_level_")]
-        if names is not None and len(names) != len(self.stored):
-            raise ValueError(f"`names` has {len(names)} names, but {path} has {len(self.stored)} columns.")
-        self.names = [name.strip() for name in self.stored] if names is None or {*names} == {*self.stored} else names
-        self.partition = {key: value for key, value in _partition(path).items() if key not in self.names}
-        self.names = [*self.names, *self.partition]
+            self._stored = [name for name in file.schema_arrow.names if not name.startswith("__index_level_")]
+        names = options.names
+        if names is not None and len(names) != len(self._stored):
+            raise ValueError(f"`names` has {len(names)} names, but {path} has {len(self._stored)} columns.")
+        if names is None or set(names) == set(self._stored):
+            names = [name.strip() for name in self._stored]
+        self.partition = {key: value for key, value in _partition(path).items() if key not in names}
+        self.names = [*names, *self.partition]
 
-    def batches(self, places: list[int]) -> Iterator[tuple[pa.RecordBatch, float]]:
-        wanted, done = [[*self.stored, *self.partition][i] for i in places], 0
-        columns = [name for name in wanted if name in self.stored] or self.stored[:1]
+    def batches(self, places: list[int]) -> Iterator[Batch]:
+        available = [*self._stored, *self.partition]
+        wanted = [available[place] for place in places]
+        stored = [name for name in dict.fromkeys(wanted) if name in self._stored]
+        done = 0
         with self._opened() as file:
-            for batch in file.iter_batches(_BATCH_ROWS, columns=columns):
+            for batch in file.iter_batches(_BATCH_ROWS, columns=stored or self._stored[:1]):
                 done += len(batch)
                 for key, value in self.partition.items():
                     batch = batch.append_column(key, pa.repeat(pa.scalar(value, pa.string()), len(batch)))
-                yield batch.select(wanted), done / max(1, file.metadata.num_rows)
+                yield Batch(batch.select(wanted), np.zeros(len(batch), bool), done / max(1, file.metadata.num_rows))
 
     def place(self, row: int) -> str:
         return f"{self.path}, row {row + 1}"
 
-    def advice(self, wanted: list[str]) -> str:
-        return ""
-
     @contextlib.contextmanager
     def _opened(self) -> Iterator[pyarrow.parquet.ParquetFile]:
         try:
-            # Without these buffer settings a whole row group, which may be the whole file, is read at once.
             with pyarrow.parquet.ParquetFile(
-                self.path, pre_buffer=False, buffer_size=1 << 16, page_checksum_verification=True
+                self.path,
+                # Without these two a whole row group, which may be the whole file, is read at once.
+                pre_buffer=False,
+                buffer_size=1 << 16,
+                page_checksum_verification=True,
+                # In nanoseconds, Spark's 9999-12-31 would wrap round to another date.
+                coerce_int96_timestamp_unit="us",
             ) as file:
                 yield file
         except (pa.ArrowException, OSError) as error:

@@ -132,7 +132,7 @@ class Rows:
     def _pieces(self) -> Iterator[tuple[pa.Table, int, float]]:
         batches: list[pa.RecordBatch] = []
         first = rows = size = 0
-        for batch, progress in self.table.batches(self.places + self.must_be_empty):
+        for batch, _, progress in self.table.batches(self.places + self.must_be_empty):
             batches.append(batch)
             rows, size = rows + len(batch), size + batch.get_total_buffer_size()
             if rows and (rows >= CHUNK_ROWS or size >= CHUNK_BYTES):

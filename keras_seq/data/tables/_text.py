@@ -1,226 +1,246 @@
-"""Reads delimited text. pyarrow does the parsing, and `csv` finds the line of a fault once there is one."""
+"""Reads delimited text with pyarrow's parser, and finds the line of a fault once there is one."""
 
 import codecs
 import collections
 import contextlib
-import csv
+import dataclasses
 import functools
 import gzip
-import io
 import itertools
+import re
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import IO
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
 from keras_seq.data.field_encoder import _cells as cells
+from keras_seq.data.tables import _advice, _layout
+from keras_seq.data.tables._decimal_comma import with_decimal_points
+from keras_seq.data.tables._dialect import MAX_ROW_BYTES, Dialect, RaggedRowHandler, lines_of, without_spaced_quotes
+from keras_seq.data.tables._options import ReadOptions
+from keras_seq.data.tables._table import Batch, Table
 
-_SEPARATORS = (",", "\t", ";", "|")
-_TAB_SUFFIXES = {".tsv", ".tab", ".txt"}
-_MAX_ROW_BYTES = 1 << 20
 _GZIP_ERRORS = (EOFError, zlib.error, gzip.BadGzipFile)
-_HEAD_LINES = 50
-
-_THOUSANDS = r"[-+]?[1-9][0-9]{0,2}(\.[0-9]{3})+(,[0-9]+)?"
-_WITH_POINT = r"[-+]?[0-9]*\.[0-9]+"
-_COMMA_NUMBER = rf"^\s*({_THOUSANDS}|[-+]?[0-9]*[.,]?[0-9]*([eE][-+]?[0-9]+)?|[^0-9]*)\s*$"
+_LAYOUT_LINES = 200
 
 
-class TextTable:
+class TextTable(Table):
     """One CSV or TSV file, plain or gzip. Every cell is read as text, so no type is guessed from the first rows."""
 
-    def __init__(
-        self, path: Path, names: list[str] | None, sep: str | None, skip_rows: int, decimal: str, encoding: str
-    ) -> None:
-        self.path, self.skip_rows, self.decimal, self.encoding = path, skip_rows, decimal, encoding
+    def __init__(self, path: Path, options: ReadOptions) -> None:
+        super().__init__(path, options)
         with path.open("rb") as file:
-            self.gzipped = file.read(2) == b"\x1f\x8b"
-        with self._text() as file:
-            text = file.read(_MAX_ROW_BYTES)
-        self.head = list(itertools.islice(io.StringIO(text, newline=""), _HEAD_LINES))
-        if not text.strip():
-            raise ValueError(f"{path} is empty. Expected a table" + (" below `skip_rows`." if skip_rows else "."))
-        if "\0" in self.head[0]:
-            raise self._not_text()
-        self.quoted = True
-        self.sep = sep or self._separator(names)
-        self.quoted = self.sep != "\t" or not self._has_literal_quotes()
-        first = self._first_row(self.sep)
-        self.has_header = names is None or [*map(cells.folded, names)] == [*map(cells.folded, first)]
-        self.names = first if names is None else names
-        if names is not None and len(first) == len(names) + 1 and not first[-1]:
-            self.names = [*names, ""]  # Each row ends with a separator.
-        if len(first) != len(self.names):
-            raise ValueError(
-                f"`names` has {len(self.names)} names, but the first row of {path} has {len(first)} cells when split "
-                f"at {self.sep!r}.{self.advice([])}"
-            )
-        # pyarrow takes a quote after a space for part of the value.
-        self.spaced_quotes = self.quoted and f'{self.sep} "' in text
+            self._is_gzip = file.read(2) == b"\x1f\x8b"
+        head = self._head()
+        top = head[:_LAYOUT_LINES]
+        dialect = _layout.find_dialect(top, options)
+        if dialect.sep == "\t" and self._has_literal_quotes(dialect):
+            dialect = dataclasses.replace(dialect, is_quoted=False)
+        self._dialect = dialect
+        self._layout = _layout.find_layout(dialect, dialect.records(top, options.skip_rows + 1), options)
+        self._has_spaced_quotes = dialect.is_quoted and any(f'{dialect.sep} "' in line for line in head)
+        self.names = self._layout.names
+        self._check_width()
 
-    def batches(self, places: list[int]) -> Iterator[tuple[pa.RecordBatch, float]]:
-        """Yields the columns at `places` for some rows at a time, with the share of the file read so far."""
-        names = [str(i) for i in range(len(self.names))]
-        skip, row = int(self.has_header), 0
-        # Not closed here: pyarrow's threads may still be reading ahead when an error ends the loop.
-        raw = pa.OSFile(str(self.path))
-        try:
-            for batch in pyarrow.csv.open_csv(
-                pa.CompressedInputStream(raw, "gzip") if self.gzipped else raw,
-                pyarrow.csv.ReadOptions(
-                    column_names=names, skip_rows=self.skip_rows, block_size=_MAX_ROW_BYTES, encoding=self.encoding
-                ),
-                pyarrow.csv.ParseOptions(
-                    delimiter=self.sep,
-                    quote_char=self.quoted and '"',
-                    newlines_in_values=self.quoted,
-                    invalid_row_handler=lambda row: "error" if row.text.strip() else "skip",
-                ),
-                pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, cells.TEXT)),
-            ):
-                batch, skip = batch.slice(min(skip, len(batch))), max(0, skip - len(batch))
-                self._check_quotes(batch, row)
-                columns = [self._tidy(batch.column(i), i, row) for i in places]
-                row += len(batch)
-                yield pa.record_batch(columns, [names[i] for i in places]), raw.tell() / self.path.stat().st_size
-        except (pa.ArrowException, OSError, UnicodeError) as error:
-            self._refuse_ragged()
-            raise ValueError(
-                f"{self.path} cannot be read as a table: {error}. A row may take up to {_MAX_ROW_BYTES} bytes."
-            ) from error
+    def batches(self, places: list[int]) -> Iterator[Batch]:
+        first_row = 0
+        for batch, progress in self._parsed():
+            if any(map(self._may_swallow_rows, batch.columns)):
+                self._check_quotes()
+            try:
+                columns = [self._tidied(batch.column(place), place) for place in places]
+            except cells.BadCell as error:
+                raise ValueError(f"{self.place(first_row + error.row)}: {error.message}.") from None
+            first_row += len(batch)
+            yield Batch(pa.record_batch(columns, list(map(str, places))), _blank_rows(batch), progress)
 
     def place(self, row: int) -> str:
-        """Where data row number `row`, counted from 0, starts."""
-        with self._text() as file:
-            rows = (line for line, found in self._rows(file, self.sep) if len(found) == len(self.names))
-            line = next(itertools.islice(rows, row + self.has_header, None), None)
-        return f"{self.path}, line {line}" if line else f"{self.path}, row {row + 1}"
+        for line, _ in itertools.islice(self._raw_rows(), row, None):
+            return f"{self.path}, line {line}"
+        return f"{self.path}, row {row + 1}"
 
-    def advice(self, wanted: list[str]) -> str:
-        """A sentence, led by a space, on why the first row does not hold the `wanted` names."""
-        for sep in dict.fromkeys([self.sep, *_SEPARATORS]):
-            rows = list(self._rows(self.head, sep, strict=False))
-            for line, found in rows if wanted else []:
-                if {*map(cells.folded, wanted)} <= {*map(cells.folded, found)}:
-                    has_title = line != rows[0][0]
-                    fixes = [f"skip_rows={line - 1}"] if has_title else []
-                    fixes += [f"sep={sep!r}"] if sep != self.sep else []
-                    cause = f"Line {line} is the header, with a title above" if has_title else "Wrong separator"
-                    return f" {cause}: pass {', '.join(fixes)}." if fixes else ""
-        width = len(self._first_row(self.sep))
-        if (sep := max(_SEPARATORS, key=lambda sep: len(self._first_row(sep)))) and len(self._first_row(sep)) > width:
-            return f" The separator seems to be {sep!r}, not {self.sep!r}: pass sep={sep!r}."
-        if width == 1:
-            return f" The first row has no separator {self.sep!r}: pass `sep`, or `skip_rows` if it is a title."
-        return " If the file has no header, pass `names`." if wanted and self.has_header else ""
+    def advice(self, wanted: Sequence[str] = ()) -> str:
+        return _advice.advice(self._head(), self._dialect, self.options, wanted)
 
-    def _separator(self, names: list[str] | None) -> str:
-        """The extension's, unless that does not split the first row and exactly one other does."""
-        suffix = Path(self.path.name.lower().removesuffix(".gz")).suffix
-        usual = "\t" if suffix in _TAB_SUFFIXES else ","
-        widths = {sep: len(self._first_row(sep)) for sep in _SEPARATORS}
-        fitting = [sep for sep, n in widths.items() if n > 1 and (names is None or 0 <= n - len(names) <= 1)]
-        return fitting[0] if len(fitting) == 1 else usual
+    def check_header(self) -> None:
+        if self.options.names is None and _advice.lacks_header(self._layout):
+            raise ValueError(f"The first row of {self.path} holds numbers: {self.names[:8]}.{self.advice()}")
 
-    def _first_row(self, sep: str) -> list[str]:
-        return next(([cell.strip() for cell in row] for _, row in self._rows(self.head, sep, strict=False)), [])
+    def _head(self) -> list[str]:
+        """The whole lines among the first characters below `skip_rows`."""
+        with self._opened(self.options.skip_rows) as file:
+            text = file.read(2 * MAX_ROW_BYTES)
+        if not text.strip():
+            below = " below `skip_rows`" if self.options.skip_rows else ""
+            raise ValueError(f"{self.path} is empty. Expected a table{below}.")
+        lines = lines_of(text)
+        if "\0" in lines[0]:
+            raise self._not_text()
+        if len(text) == 2 * MAX_ROW_BYTES:
+            lines = lines[:-1] or lines
+        if not "".join(lines[:_LAYOUT_LINES]).strip():
+            raise ValueError(f"{self.path} starts with {_LAYOUT_LINES} empty lines or more. Pass `skip_rows`.")
+        return lines
 
-    def _rows(self, lines: Iterable[str], sep: str, strict: bool = True) -> Iterator[tuple[int, list[str]]]:
-        """Each row that is not a blank line, with the number of its first line. `strict` splits as pyarrow does."""
-        reader = csv.reader(
-            lines, delimiter=sep, quotechar='"' if self.quoted else None, skipinitialspace=not strict and sep != " "
+    def _check_width(self) -> None:
+        data = self._layout.data
+        if not data or any(record.width == len(self.names) for record in data[:1] + data[-1:]):
+            return
+        if self._layout.has_header and _layout.usual_width(data) == len(self.names):
+            return
+        row = next(record for record in data if record.width == _layout.usual_width(data))
+        owner = "the header" if self.options.names is None else "`names`"
+        raise ValueError(
+            f"{self.path}, line {row.line}: {owner} has {len(self.names)} names, but this row has {row.width} cells "
+            f"when split at {self._dialect.sep!r}: {row.text[:80]!r}.{_quote_hint(row.text)}"
+            f"{self.advice() or ' Give each column a name, in the header or with `names` and `skip_rows`.'}"
         )
-        line = self.skip_rows + 1
-        try:
-            for row in reader:
-                if len(row) > 1 or (row and row[0].strip()):
-                    yield line, row
-                line = self.skip_rows + reader.line_num + 1
-        except csv.Error as error:
-            raise ValueError(f"{self.path}, line {line}: a quote is not closed, or a cell is too long.") from error
 
-    def _has_literal_quotes(self) -> bool:
+    def _parsed(self) -> Iterator[tuple[pa.RecordBatch, float]]:
+        """Every column of the rows of data, with the share of the file read so far."""
+        if not self._layout.data:
+            return
+        ragged: list[pyarrow.csv.InvalidRow] = []
+
+        def on_ragged_row(row: pyarrow.csv.InvalidRow) -> str:
+            if not row.text.strip(_layout.DEBRIS):
+                return "skip"
+            ragged.append(row)
+            return "error"
+
+        skipped = self._layout.data[0].line - 1
+        size = self.path.stat().st_size
+        try:
+            if self._dialect.is_aligned:
+                yield from self._parsed_by_lines(skipped, on_ragged_row)
+                return
+            # Not closed here: pyarrow's threads may still be reading ahead when an error ends the loop.
+            raw = pa.OSFile(str(self.path))
+            names = [str(place) for place in range(len(self.names))]
+            for batch in pyarrow.csv.open_csv(
+                pa.CompressedInputStream(raw, "gzip") if self._is_gzip else raw,
+                pyarrow.csv.ReadOptions(
+                    column_names=names, skip_rows=skipped, block_size=MAX_ROW_BYTES, encoding=self.options.encoding
+                ),
+                self._dialect.parse_options(on_ragged_row),
+                pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, cells.TEXT)),
+            ):
+                yield batch, raw.tell() / size
+        except (pa.ArrowException, OSError, UnicodeError) as error:
+            if ragged:
+                raise self._ragged(ragged[0]) from None
+            with self._opened(0) as file:  # Words a fault in the encoding or the compression, if that is what it is.
+                collections.deque(file, maxlen=0)
+            raise ValueError(
+                f"{self.path} cannot be read as a table: {error}. A row may take up to {MAX_ROW_BYTES} bytes, which "
+                "it exceeds if a quote is left open."
+            ) from error
+
+    def _parsed_by_lines(self, skipped: int, on_ragged_row: RaggedRowHandler) -> Iterator[tuple[pa.RecordBatch, float]]:
+        size = self.path.stat().st_size
+        done = 0
+        with self._opened(skipped) as file:
+            while lines := file.readlines(MAX_ROW_BYTES):
+                done += sum(map(len, lines))
+                text = "".join(map(self._dialect.prepared, lines))
+                for batch in self._dialect.parse(text, len(self.names), on_ragged_row).to_batches():
+                    yield batch, min(1.0, done / size)
+
+    def _data_lines(self) -> Iterator[tuple[int, str]]:
+        first = self._layout.data[0].line
+        with self._opened(first - 1) as file:
+            yield from enumerate(map(self._dialect.prepared, file), first)
+
+    def _raw_rows(self) -> Iterator[tuple[int, str]]:
+        """Each row's first line's number, and its text. The line breaks in its cells tell how many lines it takes."""
+        lines = self._data_lines()
+        for batch, _ in self._parsed():
+            breaks = sum(pc.count_substring_regex(column, r"\r\n|\r|\n").to_numpy() for column in batch.columns)
+            for count in np.asarray(breaks).tolist():
+                number, text = next(line for line in lines if not self._is_skipped(line[1]))
+                yield number, text + "".join(line for _, line in itertools.islice(lines, count))
+
+    def _is_skipped(self, line: str) -> bool:
+        """Whether the parser passes over it: it is empty, or it is bare separators and not as many as a row has."""
+        content = line.rstrip("\r\n")
+        is_ragged = content.count(self._dialect.sep) != len(self.names) - 1
+        return not content or (is_ragged and not content.strip(_layout.DEBRIS))
+
+    def _ragged(self, row: pyarrow.csv.InvalidRow) -> ValueError:
+        start = lines_of(row.text)[0].rstrip("\r\n")
+        place = str(self.path)
+        for number, line in self._data_lines():
+            if line.rstrip("\r\n") == start:
+                place += f", line {number}"
+                break
+        return ValueError(
+            f"{place}: expected {len(self.names)} cells separated by {self._dialect.sep!r}, found "
+            f"{row.actual_columns}: {row.text[:80]!r}.{_quote_hint(row.text)}{self.advice()}"
+        )
+
+    def _may_swallow_rows(self, column: pa.Array) -> bool:
+        data = cells.characters(column)[0].tobytes()
+        return b"\n" in data or b"\r" in data
+
+    def _check_quotes(self) -> None:
+        if self._open_quote is not None:
+            raise ValueError(
+                f"{self.path}, line {self._open_quote}: a quote is not closed, so its cell would swallow the rows "
+                "below. Close it, or remove it."
+            )
+
+    @functools.cached_property
+    def _open_quote(self) -> int | None:
+        """The line of a stray quote, which pyarrow accepts if the rows that it joins add up to the right width."""
+        for line, text in self._raw_rows():
+            if '"' in text and len(lines_of(text)) > 1 and not self._dialect.has_valid_quotes(text):
+                return line
+        return None
+
+    def _has_literal_quotes(self, dialect: Dialect) -> bool:
         """TSV as registered has no quoting, while pandas and spreadsheets do quote it.
 
         A file is of the first kind if each line is a whole row, and one of them is not valid with quoting.
         """
-        with (gzip.open if self.gzipped else open)(self.path, "rb") as raw, contextlib.suppress(*_GZIP_ERRORS):
-            if not any(b'"' in block for block in iter(lambda: raw.read(_MAX_ROW_BYTES), b"")):
+        opener = gzip.open if self._is_gzip else open
+        with opener(self.path, "rb") as raw, contextlib.suppress(*_GZIP_ERRORS):
+            if not any(b'"' in block for block in iter(lambda: raw.read(MAX_ROW_BYTES), b"")):
                 return False
-        tabs, is_invalid = None, False
-        with self._text() as file:
-            for line in filter(str.strip, file):
-                tabs = line.count("\t") if tabs is None else tabs
-                if line.count("\t") != tabs:
+        tab_counts = set()
+        is_invalid = False
+        with self._opened(self.options.skip_rows) as file:
+            for line in itertools.dropwhile(lambda line: "\t" not in line, filter(str.strip, file)):
+                tab_counts.add(line.count("\t"))
+                if len(tab_counts) > 1:
                     return False
-                is_invalid = is_invalid or ('"' in line and not _is_valid([line], "\t"))
+                is_invalid = is_invalid or ('"' in line and not dialect.has_valid_quotes(line))
         return is_invalid
 
-    @functools.cached_property
-    def _is_valid(self) -> bool:
-        with self._text() as file:
-            return _is_valid(file, self.sep)
-
-    def _refuse_ragged(self) -> None:
-        with self._text() as file:
-            for line, row in self._rows(file, self.sep):
-                if len(row) != len(self.names):
-                    quote = " A quote may be left open." if any("\n" in cell or '"' in cell for cell in row) else ""
-                    raise ValueError(
-                        f"{self.path}, line {line}: expected {len(self.names)} cells separated by {self.sep!r}, found "
-                        f"{len(row)}: {self.sep.join(row)[:80]!r}.{quote}{self.advice([])}"
-                    ) from None
-
-    def _check_quotes(self, batch: pa.RecordBatch, first_row: int) -> None:
-        """Refuses a cell in which a stray quote has swallowed the rest of its row and the start of another.
-
-        Such a cell is right, however it looks, in a file whose every closing quote ends a cell.
-        """
-        last = batch.num_columns - 1
-        for i, column in enumerate(batch.columns):
-            data = cells.characters(column)[0].tobytes()
-            if b"\n" not in data and b"\r" not in data:
-                continue
-            for row, cell in enumerate(column.to_pylist()):
-                counts = [line.count(self.sep) for line in cell.splitlines() if line]
-                if len(counts) > 1 and counts[0] == last - i and counts[1] in (i, last) and not self._is_valid:
-                    raise ValueError(
-                        f"{self.place(first_row + row)}: a quote in column {self.names[i]!r} is not closed, so the "
-                        "cell would swallow the rows below. Close it, or remove it."
-                    )
-
-    def _tidy(self, column: pa.Array, place: int, first_row: int) -> pa.Array:
-        if self.spaced_quotes:
-            column = pc.replace_substring_regex(column, r'^ +"([^"]*)" *$', r"\1")
-        if self.decimal == ",":
-            column = self._without_thousands_marks(column, place, first_row)
-            column = pc.replace_substring_regex(column, r"^\s*([-+]?[0-9]*),([0-9]+([eE][-+]?[0-9]+)?)\s*$", r"\1.\2")
+    def _tidied(self, column: pa.Array, place: int) -> pa.Array:
+        if self._layout.end_mark and place == len(self.names) - 1:
+            column = pc.replace_substring_regex(column, rf"{re.escape(self._layout.end_mark)}\s*$", "")
+        if self._has_spaced_quotes:
+            column = without_spaced_quotes(column)
+        if not self.names[place]:
+            column = pc.utf8_trim(column, _layout.DEBRIS)
+        if self.options.decimal == ",":
+            column = with_decimal_points(self.names[place], column)
         return column
 
-    def _without_thousands_marks(self, column: pa.Array, place: int, first_row: int) -> pa.Array:
-        """Beside a decimal comma, 1.063 is over a thousand. A column that also has addresses or dates is left alone."""
-        marked = cells.matches(column, rf"^\s*{_THOUSANDS}\s*$")
-        if not marked.any() or not cells.matches(column, _COMMA_NUMBER).all():
-            return column
-        if (pointed := cells.matches(column, rf"^\s*{_WITH_POINT}\s*$") & ~marked).any():
-            row, other = int(pointed.argmax()), column[int(marked.argmax())].as_py()
-            raise ValueError(
-                f"{self.place(first_row + row)}: column {self.names[place]!r} has a decimal point in "
-                f"{column[row].as_py()!r}, but with decimal=',' the point in {other!r} marks thousands. Use one "
-                "decimal mark throughout."
-            )
-        return pc.if_else(marked, pc.replace_substring(column, ".", ""), column)
-
     @contextlib.contextmanager
-    def _text(self) -> Iterator[IO[str]]:
-        encoding = "utf-8-sig" if codecs.lookup(self.encoding).name == "utf-8" else self.encoding
+    def _opened(self, skipped_lines: int) -> Iterator[IO[str]]:
+        encoding = self.options.encoding
+        if codecs.lookup(encoding).name == "utf-8":
+            encoding = "utf-8-sig"
+        opener = gzip.open if self._is_gzip else open
         try:
-            with (gzip.open if self.gzipped else open)(self.path, "rt", encoding=encoding, newline="") as file:
-                collections.deque(itertools.islice(file, self.skip_rows), maxlen=0)
+            with opener(self.path, "rt", encoding=encoding, newline="") as file:
+                collections.deque(itertools.islice(file, skipped_lines), maxlen=0)
                 yield file
         except UnicodeError as error:
             raise self._not_text() from error
@@ -229,15 +249,24 @@ class TextTable:
 
     def _not_text(self) -> ValueError:
         return ValueError(
-            f"{self.path} is not {self.encoding} text. Pass its `encoding`, such as 'cp1252' or 'utf-16'. Save a "
-            "spreadsheet as CSV first, and unpack any archive other than gzip."
+            f"{self.path} is not {self.options.encoding} text. Pass its `encoding`, such as 'cp1252' or 'utf-16'. Save "
+            "a spreadsheet as CSV first, and unpack any archive other than gzip."
         )
 
 
-def _is_valid(lines: Iterable[str], sep: str) -> bool:
-    """Whether the quotes follow RFC 4180."""
-    try:
-        collections.deque(csv.reader(lines, delimiter=sep, strict=True), maxlen=0)
-    except csv.Error:
-        return False
-    return True
+def _quote_hint(row: str) -> str:
+    return " A quote may be left open." if '"' in row else ""
+
+
+def _blank_rows(batch: pa.RecordBatch) -> np.ndarray:
+    """Narrows the rows down column by column, so that the first one mostly settles it."""
+    rows = np.arange(len(batch))
+    for column in batch.columns:
+        if len(rows) < len(batch):
+            column = column.take(rows)
+        rows = rows[cells.is_empty(pc.ascii_trim(column, _layout.DEBRIS))]
+        if not len(rows):
+            break
+    is_blank = np.zeros(len(batch), bool)
+    is_blank[rows] = True
+    return is_blank
