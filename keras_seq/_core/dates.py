@@ -33,10 +33,10 @@ _COMPACT = re.compile(r"(?:19|20)[0-9]{6}(?:(?P<gap>[T_ -]?)(?P<clock>(?:[0-9]{2
 _COMPACT_WITH_CLOCK = re.compile(r"(?:19|20)[0-9]{6}" + _CLOCK)
 _MONTH = re.compile(r"[0-9]{4}(?P<mark>[-/])[0-9]{2}")
 
-# The orders in which day, month and year are written.
-_DAY_FIRST = "dmy"
-_MONTH_FIRST = "mdy"
-_YEAR_FIRST = "ymd"
+#: The orders in which day, month and year are written.
+DAY_FIRST = "dmy"
+MONTH_FIRST = "mdy"
+YEAR_FIRST = "ymd"
 
 
 class DateError(ValueError):
@@ -88,6 +88,14 @@ def parse_local_dates(text: pd.Series, time_format: str | None = None) -> tuple[
     return dates.set_axis(text.index).rename(text.name), found
 
 
+def is_date(cell: str) -> bool:
+    """Whether this one cell is a date, in any order of day and month."""
+    zoned = re.match(_ZONE, cell)
+    clock = zoned["clock"] if zoned else cell
+    formats = {_format_of(clock, order) for order in (DAY_FIRST, MONTH_FIRST, YEAR_FIRST)} - {None}
+    return any(pd.to_datetime(clock, format=each, errors="coerce") is not pd.NaT for each in formats)
+
+
 def _cells(text: pd.Series) -> pa.Array:
     """The trimmed text, with null for a missing cell."""
     cells = pa.chunked_array(pa.array(text.astype("string"), pa.large_string())).combine_chunks()
@@ -133,14 +141,13 @@ def _parse_clocks(cells: pa.Array, time_format: str | None) -> tuple[pd.Series, 
     text = cells.to_pandas()
     if cells.null_count == len(cells):
         return pd.Series(pd.NaT, text.index, "datetime64[ns]"), time_format or ISO
-    orders = [_DAY_FIRST, _MONTH_FIRST]
+    orders = open_orders(time_format)
     if time_format is not None:
         dates = _to_datetime(text, time_format)
         if dates.count() == text.count():
             return dates, time_format
-        orders = _orders_beside(time_format)
     elif _may_start_with_short_year(cells):
-        orders.append(_YEAR_FIRST)
+        orders.append(YEAR_FIRST)
 
     groups = _by_shape(cells, text)
     # Most spellings give the same formats in every order, and are then parsed once.
@@ -172,13 +179,14 @@ def _to_datetime(text: pd.Series, time_format: str) -> pd.Series:
     return pd.to_datetime(text, format=without_zone, errors="coerce")
 
 
-def _orders_beside(time_format: str) -> list[str]:
-    """The orders that a cell may have if it does not fit `time_format` to the letter."""
+def open_orders(time_format: str | None) -> list[str]:
+    """The orders that a cell such as 03/04/24 may have in a column of this format."""
+    time_format = time_format or ISO
     order = "".join(re.findall("%([dmyY])", time_format)).lower()
-    has_short_year_first = order == _YEAR_FIRST and "%y" in time_format
-    if order in (_DAY_FIRST, _MONTH_FIRST) or has_short_year_first:
+    has_short_year_first = order == YEAR_FIRST and "%y" in time_format
+    if order in (DAY_FIRST, MONTH_FIRST) or has_short_year_first:
         return [order]
-    return [_DAY_FIRST, _MONTH_FIRST]
+    return [DAY_FIRST, MONTH_FIRST]
 
 
 def _may_start_with_short_year(cells: pa.Array) -> bool:
@@ -230,11 +238,11 @@ def _format_of(cell: str, order: str) -> str | None:
 def _date_format(match: re.Match[str], order: str) -> str:
     parts = [match["first"], match["second"], match["third"]]
     if parts[0].isalpha():
-        order = _MONTH_FIRST
+        order = MONTH_FIRST
     elif len(parts[0]) == 4:
-        order = _YEAR_FIRST
+        order = YEAR_FIRST
     elif parts[1].isalpha():
-        order = _DAY_FIRST
+        order = DAY_FIRST
     first, second, third = map(_directive, order, parts)
     weekday = ""
     if match["weekday"]:

@@ -1,5 +1,8 @@
-"""Raw columns to the integer ids that click models take."""
+"""Raw columns to the rows of ids that click models take."""
 
 from keras_seq.data.field_encoder._encoder import FieldEncoder
+
+# A pickle names a class by this, and must stay readable wherever the class's code moves.
+FieldEncoder.__module__ = __name__
 
 __all__ = ["FieldEncoder"]

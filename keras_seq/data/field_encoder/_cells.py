@@ -1,14 +1,12 @@
-"""What a raw cell means as text or as a number, whatever type its column arrived in.
+"""What raw cells mean as text or as numbers, whatever type their column arrived in.
 
-The rules here are part of the encoder's stored format, and `_layer.py` repeats them in TensorFlow ops.
+These rules are part of the encoder's stored format.
 """
 
 import re
 import unicodedata
 import uuid
 from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
 
 import numpy as np
 import pandas as pd
@@ -17,34 +15,21 @@ import pyarrow.compute as pc
 
 from keras_seq._core import checks, missing
 
-T = TypeVar("T")
-#: A column's distinct raw values, and each row's index among them. All later work is done once a value.
-Column = tuple[pa.Array, np.ndarray]
-
 TEXT = pa.large_string()
+NUMBER = r"(?i)^[-+]?(([0-9]+\.?[0-9]*|\.[0-9]+)(e[-+]?[0-9]+)?|inf|infinity)$"
 WHOLE_WITH_POINT = r"^(-?[0-9]+)\.0+$"
-LARGEST = 1e307  # Stands for infinity, with room to add to it.
-MIXERS = (0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB)
+#: Stands for infinity, with room to add to it.
+LARGEST = 1e307
+#: float64 holds every whole number up to here.
+LARGEST_EXACT = 2**53
 
-#: Patterns and replacements that bring the ways of writing one time to one.
-TIME_RULES = (
-    (r"^([0-9]{4}-[0-9]{2}-[0-9]{2})T([0-9]{2}:[0-9]{2})", r"\1 \2"),
-    (r"^(([0-9-]{10} )?[0-9]{2}:[0-9]{2}:[0-9]{2}\.[0-9]*[1-9])0+(Z|[-+][0-9:]+)?$", r"\1\3"),
-    (r"^(([0-9-]{10} )?[0-9]{2}:[0-9]{2}:[0-9]{2})\.0+(Z|[-+][0-9:]+)?$", r"\1\3"),
-    (r"^([0-9-]{10} [0-9:.]+[-+][0-9]{2}):([0-9]{2})$", r"\1\2"),
-    (r"^([0-9-]{10}( [0-9:.]+)?)\+0000$", r"\1Z"),
-    (r"^([0-9]{4}-[0-9]{2}-[0-9]{2}) 00:00(:00)?(Z|[-+][0-9]{4})?$", r"\1\3"),
-)
 _DIGITS = r"(\p{Nd}+(,\p{Nd}{3})*([.\x{FF0E}]\p{Nd}+)?|\p{Nd}+([.'\p{Zs}]\p{Nd}{3})*(,\p{Nd}+)?)([eE][-+]?[0-9]+)?"
 #: A number as a spreadsheet displays it: with a decimal comma, thousands marks, brackets, a currency or a unit.
 DISPLAYED = (
-    rf"^\p{{Zs}}*[(']?[-+\x{{2212}}\x{{2013}}\x{{FF0D}}]?(\p{{Sc}} ?)?-?({_DIGITS}|[0-9]+\.[0-9]+\pL{{1,8}})"
+    rf"^\p{{Zs}}*[(']?[-+\x{{2212}}\x{{2013}}\x{{FF0D}}]?((\p{{Sc}}|USD|EUR|GBP|CHF|JPY|Rs\.?) ?)?-?"
+    rf"({_DIGITS}|[0-9]+\.[0-9]+\pL{{1,8}})"
     r"([)-]|\p{Zs}?[%\p{Sc}\p{So}]\pL?|\p{Zs}[\pL/]{1,8})?\p{Zs}*$"
 )
-
-_TIME = r"^([0-9]{4}-[0-9]{2}-[0-9]{2}|[0-9]{2}:[0-9]{2}:[0-9]{2})"
-_ROWS_WORTH_THREADS = 20_000
-_NUMBER = r"(?i)^[-+]?(([0-9]+\.?[0-9]*|\.[0-9]+)(e[-+]?[0-9]+)?|inf|infinity)$"
 
 
 class BadCell(ValueError):
@@ -52,57 +37,55 @@ class BadCell(ValueError):
 
     def __init__(self, message: str, row: int) -> None:
         super().__init__(message, row)
-        self.message, self.row = message, row
+        self.message = message
+        self.row = row
 
 
-def each_column(function: Callable[..., T], *arguments: Iterable[object], rows: int) -> list[T]:
-    """`map`, in threads if the columns are long: pyarrow and NumPy release the interpreter's lock."""
-    if rows < _ROWS_WORTH_THREADS:
-        return list(map(function, *arguments))
-    with ThreadPoolExecutor(min(pa.cpu_count(), 8)) as pool:
-        return list(pool.map(function, *arguments))
-
-
-def all_distinct(names: Iterable[str], columns: Sequence[pd.Series | pa.ChunkedArray]) -> list[Column]:
-    return each_column(distinct, names, columns, rows=len(columns[0]))
-
-
-def distinct(name: str, column: pd.Series | pa.ChunkedArray) -> Column:
-    """Reads a pandas or pyarrow column. In a column of lists, each row counts as a value of its own."""
+def distinct(name: str, column: pd.Series | pa.Array | pa.ChunkedArray) -> tuple[pa.Array, np.ndarray]:
+    """A column's distinct values, and each row's index among them. Each list counts as a value of its own."""
+    if isinstance(column, pd.Series) and isinstance(column.dtype, pd.CategoricalDtype):
+        values, codes = distinct(name, pd.Series(column.cat.categories))
+        with_missing = pa.concat_arrays([values, pa.nulls(1, values.type)])
+        return with_missing, np.append(codes, len(values))[column.cat.codes]
     if isinstance(column, pd.Series):
-        if isinstance(column.dtype, pd.CategoricalDtype):
-            values, codes = distinct(name, pd.Series(column.cat.categories))
-            return pa.concat_arrays([values, pa.nulls(1, values.type)]), np.append(codes, len(values))[column.cat.codes]
-        try:
-            column = pa.array(column, from_pandas=True)
-        except (pa.ArrowException, OverflowError):  # Python objects of several types, or very long integers.
-            column = pa.array([_cell_text(name, cell) for cell in column], TEXT)
-    if pa.types.is_dictionary(column.type):
-        column = column.cast(column.type.value_type)
-    if isinstance(column.type, pa.BaseExtensionType) and not is_list(column.type.storage_type):
-        # Intervals, periods and UUIDs, as a CSV file would have them.
-        codes, objects = pd.factorize(column.to_pandas(), use_na_sentinel=False)
-        write = uuid.UUID if column.type.extension_name == "arrow.uuid" else None
-        words = [write(bytes=each) if write and isinstance(each, bytes) else each for each in objects]
-        return pa.array([_cell_text(name, word) for word in words], TEXT), codes
-    if is_list(storage := getattr(column.type, "storage_type", column.type)):
-        lists = column.cast(storage).cast(pa.large_list(storage.value_type))
-        return lists.combine_chunks() if isinstance(lists, pa.ChunkedArray) else lists, np.arange(len(lists))
+        column = _as_arrow(name, column)
+    column = plain(column)
+    storage = getattr(column.type, "storage_type", column.type)
+    if is_list(storage):
+        lists = _joined(column.cast(storage).cast(pa.large_list(storage.value_type)))
+        return lists, np.arange(len(lists))
+    if isinstance(column.type, pa.BaseExtensionType):
+        return _distinct_objects(name, column)
     if pa.types.is_nested(column.type):
         raise ValueError(f"Column {name!r} must hold one number or text in each cell. Received: {column.type}")
     if pa.types.is_duration(column.type):  # Its numbers would depend on the unit that happens to store it.
         raise ValueError(f"Column {name!r} holds durations. Turn them into numbers, as with `.dt.total_seconds()`.")
-    if pa.types.is_null(column.type):
-        column = column.cast(TEXT)
-    elif pa.types.is_float16(column.type):
-        column = column.cast(pa.float32())
-    encoded = column.dictionary_encode(null_encoding="encode")
-    if isinstance(encoded, pa.ChunkedArray):
-        encoded = encoded.combine_chunks()
+    encoded = _joined(column.dictionary_encode(null_encoding="encode"))
     values = encoded.dictionary
     if pa.types.is_float32(values.type) or pa.types.is_decimal(values.type):
         values = values.cast(TEXT).cast(pa.float64())  # Through its digits, so that a float32 1.1 is 1.1.
     return values, encoded.indices.to_numpy()
+
+
+def _as_arrow(name: str, column: pd.Series) -> pa.Array | pa.ChunkedArray:
+    try:
+        return pa.array(column, from_pandas=True)
+    except (pa.ArrowException, OverflowError):  # Python objects of several types, or very long integers.
+        return pa.array([_cell_text(name, cell) for cell in column], TEXT)
+
+
+def _joined(column: pa.Array | pa.ChunkedArray) -> pa.Array:
+    if isinstance(column, pa.ChunkedArray):
+        return column.combine_chunks()
+    return column
+
+
+def _distinct_objects(name: str, column: pa.Array | pa.ChunkedArray) -> tuple[pa.Array, np.ndarray]:
+    """Intervals, periods and UUIDs, as a CSV file would have them."""
+    codes, objects = pd.factorize(column.to_pandas(), use_na_sentinel=False)
+    if column.type.extension_name == "arrow.uuid":
+        objects = [uuid.UUID(bytes=each) if isinstance(each, bytes) else each for each in objects]
+    return pa.array([_cell_text(name, each) for each in objects], TEXT), codes
 
 
 def plain(column: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
@@ -120,6 +103,8 @@ def plain(column: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
         return column.cast(pa.float32())
     if pa.types.is_decimal(kind) and kind.bit_width < 128:
         return column.cast(pa.decimal128(kind.precision, kind.scale))
+    if is_list(kind) and pa.types.is_string_view(kind.value_type):
+        return column.cast(pa.large_list(TEXT))
     return column
 
 
@@ -142,30 +127,25 @@ def without(values: pa.Array, na_values: Sequence[str]) -> pa.Array:
     return pc.if_else(is_listed, pa.scalar(None, values.type), values)
 
 
-def is_among(text: pa.Array, words: Iterable[str]) -> np.ndarray:
-    """Marks the text that is one of these lower-case words, in any letter case."""
-    return pc.is_in(pc.ascii_lower(text), pa.array(list(words), text.type)).to_numpy(zero_copy_only=False)
-
-
 def is_list(kind: pa.DataType) -> bool:
     return pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind)
-
-
-def refuse_lists(name: str, values: pa.Array) -> None:
-    if is_list(values.type):
-        raise ValueError(
-            f"Column {name!r} must hold one number or text in each cell, but holds lists. To use them, fit an encoder "
-            f'with kinds="auto", or with kinds={{{name!r}: "tokens"}}.'
-        )
 
 
 def is_numeric(values: pa.Array) -> bool:
     return pa.types.is_integer(values.type) or pa.types.is_floating(values.type)
 
 
+def is_temporal(values: pa.Array) -> bool:
+    return pa.types.is_timestamp(values.type) or pa.types.is_date(values.type)
+
+
 def as_text(name: str, values: pa.Array) -> pa.Array:
     """The values without surrounding spaces, with 7.0 written as 7, and with "" for a missing one."""
-    refuse_lists(name, values)
+    if is_list(values.type):
+        raise ValueError(
+            f"Column {name!r} must hold one number or text in each cell, but holds lists. To use them, fit an encoder "
+            f'with kinds={{{name!r}: "tokens"}}.'
+        )
     if pa.types.is_floating(values.type):
         return pa.array([_float_text(x) for x in values.to_numpy(zero_copy_only=False).tolist()], TEXT)
     try:
@@ -179,43 +159,18 @@ def as_text(name: str, values: pa.Array) -> pa.Array:
     return text
 
 
-def has_times(text: pa.Array) -> bool:
-    data = characters(text)[0]
-    return bool(((data == ord(":")) | (data == ord("-"))).any() and matches(text, _TIME).any())
-
-
-def usual_times(text: pa.Array) -> pa.Array:
-    for pattern, replacement in TIME_RULES:
-        text = pc.replace_substring_regex(text, pattern, replacement)
-    return text
-
-
 def as_numbers(name: str, values: pa.Array) -> tuple[np.ndarray, np.ndarray]:
     """The values as finite float64 or NaN, and a mask of those that are neither a number nor a word for missing."""
     if is_numeric(values):
-        numbers, other = values.cast(pa.float64(), safe=False), np.zeros(len(values), bool)
+        numbers = values.cast(pa.float64(), safe=False)
+        is_other = np.zeros(len(values), bool)
     else:
         text = as_text(name, values)
-        valid = matches(text, _NUMBER)
-        numbers = pc.if_else(valid, text, None).cast(pa.float64())
-        other = ~(valid | is_among(text, missing.WORDS_AMONG_NUMBERS))
-    return np.clip(numbers.to_numpy(zero_copy_only=False), -LARGEST, LARGEST) + 0.0, other
-
-
-def check_exact(name: str, values: pa.Array, rows: np.ndarray) -> None:
-    """Refuses categories that are floats too large to tell neighbouring ids apart."""
-    if pa.types.is_floating(values.type):
-        size = np.abs(values.to_numpy(zero_copy_only=False))
-        problem = "holds the float {!r}, which has lost its last digits. Read the column as text"
-        too_large = (size > 2**53) & np.isfinite(size)
-        refuse(too_large, values, rows, lambda value: f"Column {name!r} is categorical, but {problem.format(value)}")
-
-
-def refuse(bad: np.ndarray, values: pa.Array, rows: np.ndarray, message: Callable[[object], str]) -> None:
-    """Raises for the first row, if any, whose value is marked in `bad`."""
-    if bad.any() and (bad_rows := bad[rows]).any():
-        row = int(bad_rows.argmax())
-        raise BadCell(message(values[int(rows[row])].as_py()), row)
+        is_number = matches(text, NUMBER)
+        numbers = pc.if_else(is_number, text, None).cast(pa.float64())
+        is_other = ~(is_number | is_among(text, missing.WORDS_AMONG_NUMBERS))
+    # Adding zero turns -0.0 into 0.0.
+    return np.clip(numbers.to_numpy(zero_copy_only=False), -LARGEST, LARGEST) + 0.0, is_other
 
 
 def matches(text: pa.Array, pattern: str) -> np.ndarray:
@@ -226,6 +181,15 @@ def is_empty(text: pa.Array) -> np.ndarray:
     return pc.binary_length(text).to_numpy() == 0
 
 
+def is_among(text: pa.Array, words: Sequence[str]) -> np.ndarray:
+    """Marks the text that is one of these lower-case words, in any letter case."""
+    # Most text is too long to be one, which is far quicker to find out.
+    found = pc.binary_length(text).to_numpy(zero_copy_only=False) <= max(map(len, words))
+    short = pc.ascii_lower(text.filter(found))
+    found[found] = pc.is_in(short, pa.array(words, text.type)).to_numpy(zero_copy_only=False)
+    return found
+
+
 def characters(text: pa.Array) -> tuple[np.ndarray, np.ndarray]:
     """The bytes of all the strings end to end, and the offset of each string followed by the total."""
     _, offsets, data = text.buffers()
@@ -233,36 +197,21 @@ def characters(text: pa.Array) -> tuple[np.ndarray, np.ndarray]:
     return np.frombuffer(data or b"", np.uint8)[starts[0] : starts[-1]], starts - starts[0]
 
 
-def hashes(text: pa.Array) -> np.ndarray:
-    """`mix(sum((byte[i] + 1) * mix(i + 1)))` modulo 2**64: a sum, so that NumPy and TensorFlow need no loop."""
-    data, starts = characters(text)
-    lengths = np.diff(starts)
-    weights = _mix(np.arange(1, lengths.max(initial=0) + 1, dtype=np.uint64))
-    terms = weights[np.arange(len(data)) - np.repeat(starts[:-1], lengths)] * (data + np.uint16(1))
-    return _mix(np.diff(np.concatenate([np.zeros(1, np.uint64), terms.cumsum()])[starts]))
-
-
-def _mix(x: np.ndarray) -> np.ndarray:
-    """Output number `x` of the SplitMix64 generator (Steele, Lea and Flood 2014)."""
-    x = x * np.uint64(MIXERS[0])
-    x = (x ^ (x >> np.uint64(30))) * np.uint64(MIXERS[1])
-    x = (x ^ (x >> np.uint64(27))) * np.uint64(MIXERS[2])
-    return x ^ (x >> np.uint64(31))
-
-
 def folded(word: str) -> str:
-    """What is left of a name or a category when letter case, spacing and a full stop are set aside."""
+    """What is left of a name or a label when letter case, spacing and a full stop are set aside."""
     return re.sub(r"[\s_]+", " ", unicodedata.normalize("NFKC", word).casefold()).strip().removesuffix(".")
 
 
 def find_columns(wanted: Iterable[object], present: list[str], owner: str) -> list[int]:
     """The position in `present` of each wanted name: exactly, or else the only one that is spelled alike."""
-    wanted = [str(name) for name in wanted]
-    places = {name: i for i, name in enumerate(present)}
-    spare = list(places.keys() - set(wanted))
-    found = []
-    for name in wanted:
-        alike = [name] if name in places else [other for other in spare if folded(other) == folded(name)]
+    names = [str(name) for name in wanted]
+    places = {name: place for place, name in enumerate(present)}
+    spare = places.keys() - set(names)
+    found = {}
+    for name in dict.fromkeys(names):
+        alike = [name]
+        if name not in places:
+            alike = [other for other in spare if folded(other) == folded(name)]
         if len(alike) != 1:
             raise ValueError(
                 f"{owner} has no column {name!r}.{checks.suggestion(name, sorted(spare))} "
@@ -270,9 +219,9 @@ def find_columns(wanted: Iterable[object], present: list[str], owner: str) -> li
             )
         if present.count(alike[0]) > 1:
             raise ValueError(f"{owner} has more than one column named {alike[0]!r}.")
-        spare = [other for other in spare if other != alike[0]]
-        found.append(places[alike[0]])
-    return found
+        spare.discard(alike[0])
+        found[name] = places[alike[0]]
+    return [found[name] for name in names]
 
 
 def _cell_text(name: str, cell: object) -> str:
@@ -282,8 +231,24 @@ def _cell_text(name: str, cell: object) -> str:
         return ""
     if isinstance(cell, float | np.floating):
         return _float_text(float(str(cell)))
-    return cell.decode() if isinstance(cell, bytes) else str(cell)
+    if isinstance(cell, bytes):
+        return cell.decode()
+    return str(cell)
 
 
 def _float_text(x: float) -> str:
-    return "" if x != x else str(int(x)) if x.is_integer() and abs(x) <= 2**53 else repr(x)
+    if x != x:
+        return ""
+    if x.is_integer() and abs(x) <= LARGEST_EXACT:
+        return str(int(x))
+    return repr(x)
+
+
+# What follows goes once the estimator and the command line use `Column.refuse`.
+Column = tuple[pa.Array, np.ndarray]
+
+
+def refuse(bad: np.ndarray, values: pa.Array, rows: np.ndarray, message: Callable[[object], str]) -> None:
+    if bad[rows].any():
+        row = int(bad[rows].argmax())
+        raise BadCell(message(values[int(rows[row])].as_py()), row)

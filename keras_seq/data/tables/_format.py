@@ -1,7 +1,9 @@
 """The HDF5 file that `encode_table` writes and `hdf5_dataset` reads. docs/formats.md describes it."""
 
 import json
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import h5py
 import numpy as np
@@ -22,8 +24,10 @@ def create(file: h5py.File, fields: dict[str, Field], targets: dict[str, str]) -
     file["field_names"] = np.array(list(fields), h5py.string_dtype())
     file["field_sizes"] = np.array([field.size for field in fields.values()], np.int64)
     file["fields"] = json.dumps([field.get_config() for field in fields.values()])
-    width, dtype = width_of(fields), "<i4" if are_ids(fields) else "<f4"
-    file.create_dataset("ids", (0, width), dtype, maxshape=(None, width), chunks=(BLOCK_ROWS, width), fletcher32=True)
+    width = width_of(fields)
+    file.create_dataset(
+        "ids", (0, width), _dtype_of(fields), maxshape=(None, width), chunks=(BLOCK_ROWS, width), fletcher32=True
+    )
     for name, dtype in targets.items():
         file.create_dataset(name, (0,), dtype, maxshape=(None,), chunks=(8 * BLOCK_ROWS,), fletcher32=True)
 
@@ -37,8 +41,7 @@ def append(file: h5py.File, arrays: dict[str, np.ndarray]) -> None:
 
 def finish(file: h5py.File) -> None:
     """Marks the table whole. Even the hidden file that a killed run leaves is refused without this."""
-    has_floats = any(file[name].dtype.kind == "f" for name in ("ids", *_TARGETS) if name in file)
-    file.attrs.update(format=_FORMAT, version=_VERSION if has_floats else 1)
+    file.attrs.update(format=_FORMAT, version=_VERSION)
 
 
 def open_table(path: Path) -> tuple[list[h5py.Dataset], dict[FieldName, Field]]:
@@ -49,7 +52,8 @@ def open_table(path: Path) -> tuple[list[h5py.Dataset], dict[FieldName, Field]]:
         if str(file.attrs.get("format")) != _FORMAT:
             raise ValueError(f"{path} is not a finished table from `encode_table`: its `format` is not {_FORMAT!r}.")
         checks.format_version(path, file.attrs.get("version"), _VERSION)
-        ids, targets = file.get("ids"), {name: file[name] for name in _TARGETS if name in file}
+        ids = file.get("ids")
+        targets = {name: file[name] for name in _TARGETS if name in file}
     except (OSError, KeyError, RuntimeError) as error:
         raise ValueError(f"{path} is not a table from `encode_table`, or is damaged: {error}") from error
     if not isinstance(ids, h5py.Dataset) or ids.ndim != 2 or 0 in ids.shape:
@@ -60,10 +64,15 @@ def open_table(path: Path) -> tuple[list[h5py.Dataset], dict[FieldName, Field]]:
     if 4 * ids.shape[0] * ids.shape[1] > (size := path.stat().st_size):
         raise ValueError(f"{path} is damaged. It declares `ids` of shape {ids.shape}, but has only {size} bytes.")
     fields = _fields(path, file, ids.shape[1])
-    dtype, width = np.dtype("<i4" if are_ids(fields) else "<f4"), width_of(fields)
+    width = width_of(fields)
+    dtype = _dtype_of(fields)
     if ids.dtype != dtype or ids.shape[1] != width:
         raise ValueError(f"{path} is damaged. Expected `ids` to be {dtype} of shape (rows, {width}), found {ids}.")
     return [ids, *targets.values()], fields
+
+
+def _dtype_of(fields: Mapping[Any, Field]) -> np.dtype:
+    return np.dtype("<i4" if are_ids(fields) else "<f4")
 
 
 def _fields(path: Path, file: h5py.File, width: int) -> dict[FieldName, Field]:

@@ -7,36 +7,39 @@ from typing import IO
 import numpy as np
 import pyarrow as pa
 
-from keras_seq.data.tables._rows import Chunk
+from keras_seq.data.field_encoder._column import Column
+from keras_seq.data.tables._chunks import Chunk
 
 
 class Spool:
     """Chunks in a scratch `file`. Add them all, then iterate as often as needed."""
 
     def __init__(self, file: IO[bytes]) -> None:
-        self.file = file
-        self.stored: list[tuple[Chunk, list[pa.Schema]]] = []
+        self._file = file
+        # Each chunk without its arrays, and for each of its columns a schema that has its name and type.
+        self._outlines: list[tuple[Chunk, list[pa.Schema]]] = []
 
     def add(self, chunk: Chunk) -> None:
-        schemas = []
-        np.save(self.file, chunk.rows)
+        np.save(self._file, chunk.rows)
         for target in chunk.targets.values():
-            np.save(self.file, target)
-        for values, rows in chunk.columns:
-            batch = pa.record_batch([values], ["values"])
+            np.save(self._file, target)
+        schemas = []
+        for column in chunk.columns:
+            batch = pa.record_batch([column.values], [column.name])
             schemas.append(batch.schema)
-            np.save(self.file, np.frombuffer(batch.serialize(), np.uint8))
-            np.save(self.file, rows.astype(np.min_scalar_type(len(values))))
+            np.save(self._file, np.frombuffer(batch.serialize(), np.uint8))
+            np.save(self._file, column.rows.astype(np.min_scalar_type(len(column.values))))
         targets = dict.fromkeys(chunk.targets, np.empty(0))
-        self.stored.append((dataclasses.replace(chunk, rows=np.empty(0), columns=[], targets=targets), schemas))
+        self._outlines.append((dataclasses.replace(chunk, rows=np.empty(0), columns=[], targets=targets), schemas))
 
     def __iter__(self) -> Iterator[Chunk]:
-        self.file.seek(0)
-        for chunk, schemas in self.stored:
-            rows = np.load(self.file)
-            targets = {key: np.load(self.file) for key in chunk.targets}
-            columns = [
-                (pa.ipc.read_record_batch(pa.py_buffer(np.load(self.file)), schema).column(0), np.load(self.file))
-                for schema in schemas
-            ]
-            yield dataclasses.replace(chunk, rows=rows, columns=columns, targets=targets)
+        self._file.seek(0)
+        for outline, schemas in self._outlines:
+            rows = np.load(self._file)
+            targets = {key: np.load(self._file) for key in outline.targets}
+            columns = [self._next_column(schema) for schema in schemas]
+            yield dataclasses.replace(outline, rows=rows, columns=columns, targets=targets)
+
+    def _next_column(self, schema: pa.Schema) -> Column:
+        batch = pa.ipc.read_record_batch(pa.py_buffer(np.load(self._file)), schema)
+        return Column(schema.names[0], batch.column(0), np.load(self._file))

@@ -1,81 +1,193 @@
 """Tables in files, which may be larger than memory."""
 
+import dataclasses
 import os
 import tempfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+import h5py
 import numpy as np
 import pandas as pd
 
 from keras_seq._core.types import ArrayLike, Paths
 from keras_seq.data import FieldEncoder, encode_table
-from keras_seq.data.field_encoder import _cells as cells
+from keras_seq.data.field_encoder._column import Column
+from keras_seq.data.field_encoder._kinds import spelling
+from keras_seq.data.field_encoder._kinds.date import instants_of
 from keras_seq.data.hdf5 import EncodedTable
-from keras_seq.data.tables._files import column_names, open_tables
-from keras_seq.data.tables._rows import Chunk, Labels, Rows
+from keras_seq.data.tables import _format
+from keras_seq.data.tables._chunks import Chunk, Chunks, Target
+from keras_seq.data.tables._files import open_tables
+from keras_seq.data.tables._options import column_names
+from keras_seq.data.tables._rows import Rows
+from keras_seq.data.tables._stream import encoded_chunks
+from keras_seq.data.tables._table import Table
+from keras_seq.data.tables._targets import Amounts, Labels
 
-READ_OPTIONS = ("names", "drop", "sep", "skip_rows", "decimal", "encoding")
+READ_OPTIONS = ("names", "drop", "sep", "skip_rows", "decimal", "encoding", "na_values")
+
+_BLOCK_ROWS = 1 << 16
+
+
+@dataclasses.dataclass(frozen=True)
+class EncodedFiles:
+    """What one pass over the files gives.
+
+    Attributes:
+        table: The encoded rows and their labels, on disk.
+        classes: The two labels, sorted.
+        labels: Each row's place in `classes`.
+        times: Numbers that order the rows in time, if a column was named.
+        groups: A number for each row's group, if a column was named.
+    """
+
+    table: EncodedTable
+    classes: np.ndarray
+    labels: np.ndarray
+    weights: np.ndarray
+    times: np.ndarray | None
+    groups: np.ndarray | None
 
 
 def is_paths(X: ArrayLike) -> bool:
-    given = X if isinstance(X, list | tuple) and X else [X]
-    return all(isinstance(each, str | os.PathLike) for each in given)
+    if isinstance(X, list | tuple) and X:
+        return all(isinstance(each, str | os.PathLike) for each in X)
+    return isinstance(X, str | os.PathLike)
 
 
+def encode_files(
+    paths: Paths,
+    read_options: Mapping[str, Any] | None,
+    encoder: FieldEncoder,
+    folder: Path,
+    *,
+    label: str,
+    classes: np.ndarray | None = None,
+    weight: str | None = None,
+    time: str | None = None,
+    time_format: str | None = None,
+    groups: str | None = None,
+) -> EncodedFiles:
+    """Reads labelled files once, into a table in `folder`. It fits `encoder`, unless that is fitted.
+
+    Args:
+        read_options: Arguments of `encode_table`, from `READ_OPTIONS`.
+        label, weight, time, groups: Names of columns. The last two are features too, unless they are dropped.
+        classes: The two labels, if they are known.
+    """
+    tables, drop = _opened(paths, read_options, encoder)
+    reader = Labels(label) if classes is None else Labels(label, *classes.tolist())
+    targets: dict[str, Target] = {"labels": reader}
+    if weight is not None:
+        targets["weights"] = Amounts("weight", weight)
+    if groups is not None:
+        targets["groups"] = _Groups(groups)
+    carried = [] if time is None else [time]
+
+    path = Path(tempfile.mkdtemp(dir=folder), "rows.h5")
+    parts: dict[str, list[np.ndarray]] = {key: [] for key in [*targets, "times"]}
+    with (
+        encoded_chunks(tables, encoder, targets, drop=drop, carried=carried, scratch=folder) as (encoding, chunks),
+        h5py.File(path, "w") as file,
+    ):
+        _format.create(file, {field.name: field.describe() for field in encoding.fields}, {"labels": "u1"})
+        for chunk, rows in chunks:
+            _format.append(file, {"ids": rows})
+            for key, values in chunk.targets.items():
+                parts[key].append(values)
+            if time is not None:
+                with chunk.located():
+                    parts["times"].append(instants_of(chunk.columns[-1], encoding.fields, time_format))
+        arrays = {key: np.concatenate(values) for key, values in parts.items() if values}
+        labels = arrays["labels"]
+        if classes is None:
+            classes, labels = _sorted_classes(reader, labels)
+        _format.append(file, {"labels": labels})
+        _format.finish(file)
+
+    weights = arrays.get("weights", np.ones(len(labels), "float32"))
+    group_numbers = None if groups is None else pd.factorize(arrays["groups"])[0]
+    return EncodedFiles(EncodedTable(path), classes, labels, weights, arrays.get("times"), group_numbers)
+
+
+def encoded_blocks(paths: Paths, read_options: Mapping[str, Any] | None, encoder: FieldEncoder) -> Iterator[np.ndarray]:
+    """The files' rows in order, as a fitted `encoder` encodes them, some at a time. Nothing is written."""
+    tables, _ = _opened(paths, read_options, encoder)
+    with encoded_chunks(tables, encoder, {}) as (_, chunks):
+        for _, rows in chunks:
+            for start in range(0, len(rows), _BLOCK_ROWS):
+                yield rows[start : start + _BLOCK_ROWS]
+
+
+def _opened(
+    paths: Paths, read_options: Mapping[str, Any] | None, encoder: FieldEncoder
+) -> tuple[list[Table], list[str]]:
+    """The files, and the columns to leave out. A fitted encoder reads only its own anyway."""
+    options = dict(read_options or {})
+    drop = column_names("drop", options.pop("drop", ()))
+    if encoder.__sklearn_is_fitted__():
+        drop = []
+    return open_tables(paths, **options), drop
+
+
+def _sorted_classes(reader: Labels, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The classes in the type that pandas would give them, and the labels by their places there."""
+    words = [reader.found[number] for number in sorted(reader.found)]
+    if len(words) < 2:
+        raise ValueError(f"A classifier needs two classes. The column {reader.name!r} has only {words}.")
+    classes = np.array(words, object)
+    numbers = pd.to_numeric(words, errors="coerce")
+    if all(word.lower() in spelling.FLAGS for word in words):
+        classes = np.array([word.lower() == "true" for word in words])
+    elif not np.isnan(numbers).any():
+        classes = numbers
+    if classes[0] > classes[1]:
+        return classes[::-1].copy(), 1 - labels
+    return classes, labels
+
+
+class _Groups:
+    """Reads a column of groups as hashes, so that no list of them has to be kept."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def read(self, column: Column, chunk: Chunk) -> np.ndarray:
+        is_empty = column.text.to_numpy(zero_copy_only=False) == ""
+        column.refuse(is_empty, lambda _: f"the group {self.name!r} is missing")
+        return spelling.hashes(column.text)[column.rows]
+
+
+# What follows goes once `ClickClassifier` uses `encode_files` and `encoded_blocks`.
 class Files:
-    """Reads files with the `options` of `encode_table`. What it encodes goes into `folder`."""
-
     def __init__(self, paths: Paths, options: Mapping[str, Any] | None, folder: Path) -> None:
-        self._paths, self._options, self._folder = paths, dict(options or {}), folder
+        self._paths = paths
+        self._options = dict(options or {})
+        self._folder = folder
         self._drop = column_names("drop", self._options.pop("drop", ()))
         self._tables = open_tables(paths, **self._options)
 
-    def column(self, name: str, label: str) -> Iterator[Chunk]:
-        """Chunks of one column. The `label` tells which rows are only separators, which `encode_table` leaves out."""
+    def column(self, name: str, label: str) -> Iterator[Any]:
         for table in self._tables:
-            yield from Rows(table, [name], {"labels": _Unread(label, None)}, [])
+            yield from Rows(table, [name], {"labels": Labels(label)}, [])
+
+    def _read(self, target: Target) -> np.ndarray:
+        chunks = (chunk for table in self._tables for chunk in Chunks(table, [], {"values": target}))
+        return np.concatenate([chunk.targets["values"] for chunk in chunks])
 
     def classes(self, label: str) -> np.ndarray:
-        """The first two different labels, sorted. `encode_table` refuses a third."""
-        reader, found = Labels(label, None), dict[str | None, str]()
-        for chunk in self.column(label, label):
-            values = chunk.columns[0][0][:1000]
-            for key, word in zip(reader.keys(values), cells.as_text(label, values).to_pylist(), strict=True):
-                if key and len(found) < 2:
-                    found.setdefault(key, word)
-            if len(found) == 2:
-                break
-        if len(found) < 2:
-            raise ValueError(f"A classifier needs two classes. The column {label!r} has only {list(found.values())}.")
-        words = list(found.values())
-        if {word.lower() for word in words} == {"false", "true"}:
-            return np.array([False, True])
-        numbers = pd.to_numeric(words, errors="coerce")
-        return np.sort(np.array(words, object) if np.isnan(numbers).any() else numbers)
+        reader = Labels(label)
+        return _sorted_classes(reader, self._read(reader))[0]
 
     def groups(self, name: str, label: str) -> np.ndarray:
-        """A number for each row's group."""
-        parts = []
-        for chunk in self.column(name, label):
-            ((values, rows),) = chunk.columns
-            text = cells.as_text(name, values)
-            with chunk.located():
-                cells.refuse(cells.is_empty(text), values, rows, lambda _: f"the group {name!r} is missing")
-            parts.append(cells.hashes(text)[rows])
-        return pd.factorize(np.concatenate(parts))[0]
+        return pd.factorize(self._read(_Groups(name)))[0]
 
     def encoded(self, encoder: FieldEncoder, label: str | None, positive: object, weight: str | None) -> EncodedTable:
-        """Fits `encoder`, unless it is fitted."""
         path = Path(tempfile.mkdtemp(dir=self._folder), "rows.h5")
         drop = [] if encoder.__sklearn_is_fitted__() else self._drop
         encode_table(
             self._paths, path, label, encoder, positive, drop=drop, weight=weight, verbose=False, **self._options
         )
         return EncodedTable(path)
-
-
-class _Unread(Labels):
-    def read(self, chunk: Chunk, column: object) -> np.ndarray:
-        return np.empty(0)

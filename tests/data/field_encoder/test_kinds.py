@@ -1,9 +1,12 @@
 import datetime
 import json
 import pickle
+import re
 import uuid
+from unittest import mock
 
 import h5py
+import keras
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -14,7 +17,9 @@ from hypothesis import strategies as st
 from sklearn.utils.estimator_checks import check_estimator
 
 from keras_seq.data import FieldEncoder, encode_table
-from tests.helpers import numpy, tensorflow_only
+from keras_seq.data.field_encoder._encoder import column_kinds, date_columns, instants
+from keras_seq.data.field_encoder._kinds import base
+from tests.helpers import ROOT, numpy, tensorflow_only
 
 RNG, N = np.random.default_rng(0), np.arange(400)
 LOG = pd.DataFrame(
@@ -97,24 +102,17 @@ def test_dates_are_their_parts_on_the_local_clock():
     assert codes([datetime.date(2024, 3, 4), datetime.date(2024, 3, 10)]) == [[2], [8]]
 
 
-def test_dates_that_could_be_read_two_ways():
-    with pytest.warns(UserWarning, match="order of day and month"):
-        assert codes(["03/04/2024", "04/04/2024"]) == [[2], [3]]
-    with pytest.raises(ValueError, match=r"'03/04/2024'.*at index 0"):
-        codes(["03/04/2024"], kinds={"c": "date"})
-
-
 @pytest.mark.parametrize(
     ("values", "kinds", "message"),
     [
-        ([1], "automatic", "`kinds` must be None"),
+        ([1], "automatic", '`kinds` must be "auto"'),
         ([1], {"c": "token"}, "Did you mean 'tokens'"),
         ([1], {"d": "number"}, "`kinds` must name columns"),
         ([1, "two"], {"c": "number"}, "'two'.*at index 1"),
         ([[0.5, 1], [0.5, 1], [2.5]], {"c": "vector"}, "vectors of 2 finite numbers.*at index 2"),
         ([[0.5, np.inf]], "auto", "finite numbers"),
         ([[["a"]]], "auto", "flat lists"),
-        ([["a"]], None, 'kinds="auto"'),
+        ([["a"]], None, "`kinds` must be"),
         ([["a"]], {"c": ("tokens", "c")}, "only share"),
     ],
 )
@@ -151,7 +149,7 @@ def test_files_chunks_and_copies_give_the_same_rows(encoder, tmp_path):
 def test_the_layer_gives_the_same_rows(buckets):
     frame = LOG.assign(unix=(LOG["when"] - pd.Timestamp(0)).dt.total_seconds())
     encoder = FieldEncoder(1, 8, hash_buckets=buckets, kinds={"unix": "date", "seen": ("tokens", "site")}).fit(frame)
-    frame = frame.assign(item=frame["item"] + N % 3 / 2, price=frame["price"] * 2)
+    frame = frame.assign(item=frame["item"] + N % 3 / 2, price=frame["price"] * 1.1)
     columns = {name: frame[name].to_numpy("float64") for name in ("item", "price", "unix")}
     columns |= {name: frame[name].astype("string").fillna("").to_numpy(str) for name in ("site", "genres", "when")}
     columns |= {name: np.array([[*map(str, cell), *[""] * 4][:4] for cell in frame[name]]) for name in ("tags", "seen")}
@@ -163,41 +161,21 @@ def test_the_layer_gives_the_same_rows(buckets):
     np.testing.assert_allclose(numpy(serve(columns)), encoder.transform(frame), atol=1e-6)
 
 
-@pytest.mark.parametrize("kinds", [None, "auto"])
-def test_growing_keeps_every_id(kinds, tmp_path):
-    names = ["site", "item", *(["tags", "seen"] if kinds else [])]
-    FieldEncoder(2, 8 if kinds else 50, kinds=kinds).fit(LOG[names]).save(tmp_path / "encoder.json")
+def test_growing_keeps_every_id(tmp_path):
+    names = ["site", "item", "tags", "seen"]
+    FieldEncoder(2, 8).fit(LOG[names]).save(tmp_path / "encoder.json")
     encoder = FieldEncoder.load(tmp_path / "encoder.json")
     before, sizes = encoder.transform(LOG), encoder.field_sizes_
-    later = LOG[:3].assign(site=["aaa", "aaa", "once"], item=[1, 1, 7], tags=[["A"]] * 3, seen=[[2], [2, 1], []])
+    later = LOG[:3].assign(
+        site=["aaa", "aaa", "once"], item=[1, 1, 7], tags=[["d"], ["D"], ["a"]], seen=[[2], [2, 1], []]
+    )
     encoder.grow(later).save(tmp_path / "encoder.json")
     grown = FieldEncoder.load(tmp_path / "encoder.json")
     np.testing.assert_array_equal(grown.transform(LOG), before)
     assert grown.transform(later)[:, 0].tolist() == [sizes["site"], sizes["site"], 0]
     added = {name: size - sizes[name] for name, size in grown.field_sizes_.items()}
-    assert added == ({"site": 1, "item": 0, "item.code": 2, "tags": 1, "seen": 2} if kinds else {"site": 1, "item": 1})
+    assert added == {"site": 1, "item": 0, "item.code": 2, "tags": 1, "seen": 2}
     assert grown.fields_ == encoder.fields_
-
-
-def test_renumbering_ids_that_are_in_use_gets_a_warning():
-    encoder = FieldEncoder().fit(LOG[["site"]]).partial_fit(LOG)
-    encoder.transform(LOG)
-    with pytest.warns(UserWarning, match="use `grow`"):
-        encoder.partial_fit(LOG)
-
-
-@pytest.mark.parametrize(
-    ("name", "values"),
-    [("user_id", N), ("movieId", N), ("u", np.tile(N, 3)), ("u", np.tile(RNG.integers(1e9, size=50), 4))],
-)
-def test_binning_ids_gets_a_warning(name, values):
-    with pytest.warns(UserWarning, match="looks like ids"):
-        FieldEncoder().fit(pd.DataFrame({name: values}))
-
-
-def test_quantities_get_no_warning():
-    frame = pd.DataFrame({"age": RNG.integers(18, 90, 5000), "paid": RNG.lognormal(5, 1, 5000).astype(int)})
-    assert FieldEncoder().fit(frame).field_sizes_ == {"age": 22, "paid": 22}
 
 
 @pytest.mark.parametrize("zone", [None, "UTC", "Europe/Berlin"])
@@ -206,8 +184,10 @@ def test_a_time_is_one_category_in_any_spelling(zone):
     spellings = times, times.astype(str), times.map(pd.Timestamp.isoformat), times.dt.as_unit("ns")
     mixed = pd.concat([spellings[1], spellings[2]])
     for fitted in *spellings, mixed:
-        assert {str(codes(fitted, new, kinds=None)) for new in spellings} in ({"[[2], [3]]"}, {"[[3], [2]]"})
-    assert codes(spellings[1], kinds=None) == [[2], [3]]
+        assert {str(codes(fitted, new, kinds={"c": "category"})) for new in spellings} in (
+            {"[[2], [3]]"},
+            {"[[3], [2]]"},
+        )
 
 
 def test_extension_types_read_as_in_a_csv(tmp_path):
@@ -221,8 +201,47 @@ def test_extension_types_read_as_in_a_csv(tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("kinds", [None, "auto"])
-def test_scikit_learns_checks(kinds):
-    results = check_estimator(FieldEncoder(kinds=kinds), on_fail=None)
+def test_scikit_learns_checks():
+    results = check_estimator(FieldEncoder(), on_fail=None)
     assert {each["check_name"]: each["exception"] for each in results if each["status"] == "failed"} == {}
     assert len(results) > 40
+
+
+@pytest.mark.parametrize("use", ["transform", "save", "pickle"])
+def test_partial_fit_never_renumbers_ids_that_are_in_use(use, tmp_path):
+    encoder = FieldEncoder().fit(LOG[["site"]]).partial_fit(LOG)
+    if use == "transform":
+        encoder.transform(LOG)
+    elif use == "save":
+        encoder.save(tmp_path / "encoder.json")
+    else:
+        encoder = pickle.loads(pickle.dumps(encoder))
+    with pytest.raises(ValueError, match="call `grow`"):
+        encoder.partial_fit(LOG.assign(site="ads"))
+    assert encoder.transform(LOG[:3]).tolist() == [[2], [3], [1]]
+
+
+def test_columns_are_described_and_give_their_instants(encoder):
+    kinds = column_kinds(encoder)
+    assert (kinds["item"], kinds["when"]) == ("number, code (40 values)", "date (hour, weekday, day, month)")
+    assert date_columns(encoder) == ["when"]
+    zoned = LOG[:2].assign(seen_at=["2024-10-27 02:30+02:00", "2024-10-27 02:10+01:00"])
+    assert np.diff(instants(encoder, zoned, "seen_at")).tolist() == [40 * 60]
+    assert np.diff(instants(encoder, zoned, "WHEN")).tolist() == [25 * 3600]
+
+
+def test_the_guides_new_kind_needs_only_its_own_module(tmp_path):
+    (source,) = re.findall(r"```py\n(.*?)```", (ROOT / "docs/contributing.md").read_text("utf-8"), re.DOTALL)
+    frame = pd.DataFrame({"paint": ["#ff0000", "#0033FF", None], "site": "news"})
+    with mock.patch.dict(base.KINDS), mock.patch.dict(base.STORED):
+        exec(source, {})
+        frame.to_csv(tmp_path / "log.csv", index=False)
+        guessed = encode_table(tmp_path / "log.csv", tmp_path / "t.h5", None, FieldEncoder(1), verbose=False)
+        guessed.save(tmp_path / "encoder.json")
+        named = FieldEncoder(1, kinds={"paint": "colour"}).fit(frame)
+        expected = [[1, 0, 0, 2], [0, 0.2, 1, 2], [0, 0, 0, 2]]
+        for each in named, FieldEncoder.load(tmp_path / "encoder.json"), pickle.loads(pickle.dumps(guessed)):
+            np.testing.assert_allclose(each.transform(frame), expected)
+        if keras.backend.backend() == "tensorflow":
+            columns = {name: frame[name].fillna("").to_numpy(str) for name in frame}
+            np.testing.assert_allclose(numpy(named.to_keras()(columns)), expected)

@@ -9,7 +9,7 @@ import tensorflow as tf
 from hypothesis import given
 from hypothesis import strategies as st
 
-from keras_seq.data.field_encoder import FieldEncoder
+from keras_seq.data import FieldEncoder, encode_table
 from tests.helpers import run_python, tensorflow_only
 
 pytestmark = tensorflow_only
@@ -35,7 +35,7 @@ def encoder():
         "1user": [f"u{i}" for i in n],
         "all rare": None,
     }
-    return FieldEncoder(hash_buckets=61).fit(pd.DataFrame(frame))
+    return FieldEncoder(hash_buckets=61, kinds={"Unit price (€)": "number"}).fit(pd.DataFrame(frame))
 
 
 @pytest.fixture(scope="module")
@@ -56,16 +56,16 @@ def tensors(frame, layer):
 def test_gives_the_ids_of_transform(encoder, layer, traced, rows):
     frame = ASKED[rows]
     for ids in layer(tensors(frame, layer)), traced(tensors(frame, layer)):
-        assert ids.dtype == tf.int32
+        assert ids.dtype == tf.float32
         np.testing.assert_array_equal(ids, encoder.transform(frame))
-    assert encoder.transform(ASKED)[:, 2].tolist() == [3, 4, 0, 1, 6, 5, 2]
+    assert encoder.transform(ASKED)[:, 2].tolist() == [4, 5, 0, 1, 6, 2, 3]
 
 
-words = st.text() | st.text(" \t\n\v\f\r\0\xa0.-07ab")
+words = st.text() | st.text(" \t\n\v\f\r\0\xa0.-07abÉİΣß\u0301\ufeff") | st.sampled_from(["N/A", "True", "10:00:00.50"])
 numbers = st.floats() | st.floats(1.7e9, 1.7e9 + 100)
 
 
-@pytest.mark.filterwarnings("ignore:Column .* has both")
+@pytest.mark.filterwarnings("ignore:`X` is unlike")
 @given(st.lists(st.tuples(numbers, numbers, words, words, words), min_size=1))
 def test_agrees_on_any_values(encoder, layer, traced, rows):
     frame = pd.DataFrame(rows, columns=ASKED.columns)
@@ -124,7 +124,7 @@ print(json.dumps([loaded.serve(columns).numpy().tolist(), *(x.numpy().tolist() f
 @pytest.mark.slow
 @pytest.mark.thorough
 def test_serves_from_a_saved_model_with_tensorflow_alone(encoder, tmp_path):
-    layer, model = encoder.to_keras(), keras.Sequential([keras.Input((5,), dtype="int32"), keras.layers.Identity()])
+    layer, model = encoder.to_keras(), keras.Sequential([keras.Input((5,)), keras.layers.Identity()])
     archive = keras.export.ExportArchive()
     archive.track(layer)
     archive.track(model)
@@ -133,3 +133,26 @@ def test_serves_from_a_saved_model_with_tensorflow_alone(encoder, tmp_path):
     names = ["emp_var_rate", "Unit_price____", "site_name", "x1user", "all_rare"]
     printed = run_python("-c", SERVE, tmp_path, json.dumps(ASKED.to_dict("list")), *names)
     assert json.loads(printed) == [encoder.transform(ASKED).tolist()] * 2
+
+
+def served(encoder, cells):
+    layer = encoder.to_keras()
+    return tf.function(layer, input_signature=[layer.input_signature])({"c": tf.constant(cells)}).numpy()
+
+
+def test_tokens_in_any_spelling():
+    encoder = FieldEncoder(1, kinds={"c": "tokens"}).fit(pd.DataFrame({"c": ["a|B c|é", "it's|7"]}))
+    cells = ["b  C| É|", "['A', None, \"it's\"]", "[np.int64(7) 'é']", "(a, 7.0)", "[]", "N/A", "", "a||new"]
+    np.testing.assert_array_equal(served(encoder, cells), encoder.transform(pd.DataFrame({"c": cells})))
+    with pytest.raises(tf.errors.InvalidArgumentError, match="a list without escapes"):
+        served(encoder, [json.dumps(["é"])])
+
+
+def test_the_codes_for_missing_are_served_too(tmp_path):
+    (tmp_path / "log.csv").write_text("c,n\n" + "a,1\nb,3\nunknown,-99.5\n" * 5)
+    options = {"na_values": ["unknown", -99.5], "verbose": False}
+    encoder = encode_table(tmp_path / "log.csv", tmp_path / "t.h5", None, **options)
+    frame = pd.DataFrame({"c": ["unknown", "-99,50", "b"], "n": [-99.5, 2, 3]})
+    layer = encoder.to_keras()
+    assert layer(tensors(frame, layer)).numpy().tolist() == encoder.transform(frame).tolist()
+    assert encoder.transform(frame).tolist() == [[1, 1], [1, 2.5], [3, 3]]

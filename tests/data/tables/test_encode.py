@@ -5,12 +5,14 @@ import io
 import h5py
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from keras_seq.data.field_encoder import FieldEncoder
-from keras_seq.data.tables import _format, _rows, encode_table
+from keras_seq.data.tables import _chunks, _format, encode_table
 
 N = np.arange(120)
 FRAME = pd.DataFrame(
@@ -22,6 +24,7 @@ FRAME = pd.DataFrame(
     }
 )
 CLEAN = FRAME.to_csv(index=False, lineterminator="\n")
+WITH_COMMAS = CLEAN.replace(",", ";").replace(".", ",")
 LINES = CLEAN.splitlines()
 LABELS = (FRAME["y"] == "yes").to_numpy()
 
@@ -52,7 +55,7 @@ def encode(tmp_path):
 
 @pytest.fixture
 def small_chunks(monkeypatch):
-    monkeypatch.setattr(_rows, "CHUNK_ROWS", 1)
+    monkeypatch.setattr(_chunks, "CHUNK_ROWS", 1)
 
 
 SPELLINGS = {
@@ -63,7 +66,7 @@ SPELLINGS = {
     "tsv": (CLEAN.replace(",", "\t"), {"name": "log.tsv"}),
     "semicolons": (CLEAN.replace(",", ";"), {}),
     "given separator": (CLEAN.replace(",", "\x01"), {"sep": "\x01"}),
-    "decimal comma": (CLEAN.replace(",", ";").replace(".", ","), {"decimal": ","}),
+    "decimal comma": (WITH_COMMAS, {"decimal": ","}),
     "windows": ("\ufeff" + CLEAN.replace("\n", "\r\n"), {}),
     "utf-16": (CLEAN.encode("utf-16"), {"encoding": "utf-16"}),
     "spaces": (CLEAN.replace(",", " , "), {}),
@@ -77,6 +80,11 @@ SPELLINGS = {
     "no header": ("\n".join(LINES[1:]), {"names": list(FRAME)}),
     "header and names": (CLEAN, {"names": list(FRAME)}),
     "letter case": (CLEAN.replace(LINES[0], LINES[0].upper()).replace("yes", "Yes", 3), {}),
+    "saved index": (FRAME.to_csv(), {}),
+    "row names": (FRAME.to_csv(index_label=False), {}),
+    "row counter": (FRAME.assign(row=N + 1).to_csv(index=False), {}),
+    "code": (WITH_COMMAS.replace(";;", ";-9999,0;"), {"decimal": ",", "na_values": [-9999]}),
+    "values in capitals": (CLEAN.replace("café", "CAFÉ", 9).replace("news", "News"), {}),
     "dropped": (FRAME.assign(leak=N).to_csv(), {"drop": ["leak", ""]}),
 }
 
@@ -106,9 +114,11 @@ FAULTS = {
     "no header or label": ("\n".join(LINES[1:]), {"label": None, "positive": None}, "seems to have no header"),
     "too few names": (CLEAN, {"names": ["a", "y"]}, "has 4 cells"),
     "same name": (CLEAN.replace("count", "site"), {}, "more than one column named 'site'"),
-    "unnamed": (FRAME.to_csv(), {}, "line 2: column 1 has a value but no name"),
+    "code": (CLEAN.replace(",,", ",-9999,"), {}, r"'price' often holds -9999.*na_values=\[-9999\].*na_values=\[\]"),
+    "word": (CLEAN.replace(",,", ",gone,"), {}, r"'price' looks numeric.*na_values=\['gone'\]"),
+    "comma and code": (WITH_COMMAS.replace(";;", ";-9999;"), {}, r"decimal=','.*na_values=\[-9999\]"),
     "stray cell": (with_line(9, "news,#DIV/0!,1,no"), {}, "line 9: Column 'price' looks numeric, but '#DIV/0!'"),
-    "decimal comma": (CLEAN.replace(",", ";").replace(".", ","), {}, "line 3: .*'-287,5'.*decimal=','"),
+    "decimal comma": (WITH_COMMAS, {}, "line 3: .*'-287,5'.*decimal=','"),
     "open quote": (with_line(9, '"news,1,1,no'), {}, "line 9: .*quote"),
     "two stray quotes": (with_line(9, '"news,1,1,no\n"news,1,1,no'), {}, "line 9: a quote is not closed"),
     "last column's quote": (with_line(9, 'news,1,1,"no'), {"label": None, "positive": None}, "line 9: a quote"),
@@ -253,3 +263,26 @@ def test_reads_whatever_the_csv_module_writes(tmp_path_factory, rows, sep, quoti
     np.testing.assert_array_equal(ids, encoder.transform(pd.DataFrame(rows, columns=["a", "b", "y"])))
     assert ids.min() >= 2
     assert labels.tolist() == [y for _, _, y in rows]
+
+
+def test_a_code_that_fills_most_of_its_column_or_is_declared_real_is_kept(encode):
+    for code_rows, options in (N % 9 > 0, {}), (N % 9 == 0, {"na_values": []}):
+        ids = encode(FRAME.assign(price=np.where(code_rows, 99999, N)).to_csv(), **options)[1]
+        assert ids[code_rows, 1].min() == ids[:, 1].max() == ids[~code_rows, 1].max() + 1
+
+
+def test_the_encoder_remembers_the_codes(encode, tmp_path):
+    text = CLEAN.replace(",,", ",-9999,")
+    encode(text, na_values=[-9999])[0].save(tmp_path / "encoder.json")
+    encoder, ids, _ = encode(text, encoder=FieldEncoder.load(tmp_path / "encoder.json"))
+    np.testing.assert_array_equal(ids, FieldEncoder().fit_transform(FRAME.drop(columns="y")))
+    np.testing.assert_array_equal(encoder.transform(FRAME.fillna({"price": -9999})[:1]), ids[:1])
+
+
+def test_newer_and_older_parquet_types(encode):
+    ends = np.array(["9999-12-31", "2024-01-01T05"] * 5, "datetime64[us]")
+    frame = pd.DataFrame({"ends": ends, "site": ["a", "b"] * 5, "price": [1.5, 2.5] * 5, "y": "yes"})
+    types = {"ends": pa.timestamp("us"), "site": pa.string_view(), "price": pa.decimal32(4, 1), "y": pa.string()}
+    stored = io.BytesIO()
+    pq.write_table(pa.table(frame).cast(pa.schema(types)), stored, use_deprecated_int96_timestamps=True)
+    np.testing.assert_array_equal(encode(stored.getvalue())[1], FieldEncoder().fit_transform(frame.drop(columns="y")))

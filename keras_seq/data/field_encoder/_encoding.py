@@ -1,0 +1,153 @@
+"""What a fitted encoder knows. `FieldEncoder` feeds it DataFrames, and `encode_table` the chunks of files."""
+
+import warnings
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Self
+
+import numpy as np
+
+from keras_seq._core import missing
+from keras_seq._core.types import Config
+from keras_seq.data.field_encoder._column import Column, each_column
+from keras_seq.data.field_encoder._kinds import base
+from keras_seq.data.field_encoder._kinds.base import Kind
+from keras_seq.data.field_encoder._kinds.counts import TextCounts
+
+# float32 holds every whole number up to here.
+_MAX_FLOAT_IDS = 1 << 24
+_ROWS_TO_JUDGE_BY = 10
+
+
+class Encoding:
+    """The fitted fields, and what the training data was like.
+
+    Args:
+        left_out: The columns of the training data that have no field, and why.
+        complete: The columns that had no missing value.
+        na_values: Values that are missing in every column.
+
+    Attributes:
+        columns: The fields of each raw column. Columns are given to the methods in this order.
+        is_in_use: Whether ids have been handed out, so that something may have been trained on them.
+    """
+
+    def __init__(
+        self,
+        fields: list[Kind],
+        left_out: Mapping[str, str] | None = None,
+        complete: Sequence[str] = (),
+        na_values: Sequence[str] = (),
+    ) -> None:
+        self.check_names(fields)
+        self.fields = fields
+        self.is_in_use = False
+        self.left_out = dict(left_out or {})
+        self.complete = list(complete)
+        self.na_values = missing.checked_na_values(na_values) or []
+        self.columns: dict[str, list[Kind]] = {}
+        self.width = 0
+        self._places = {}
+        for field in fields:
+            self.columns.setdefault(field.column, []).append(field)
+            self._places[field.name] = slice(self.width, self.width + field.width)
+            self.width += field.width
+        are_ids = all(field.role == "category" for field in fields)
+        self.dtype = "int32" if are_ids else "float32"
+        largest = max(fields, key=lambda field: field.size)
+        if not are_ids and largest.size > _MAX_FLOAT_IDS:
+            raise ValueError(
+                f"Column {largest.column!r} has {largest.size:,} ids, and beside a number or a list the limit is "
+                f"{_MAX_FLOAT_IDS:,}. Pass a smaller `hash_buckets`, or a larger `min_count`."
+            )
+
+    @staticmethod
+    def check_names(fields: list[Kind]) -> None:
+        names = [field.name for field in fields]
+        if not names:
+            raise ValueError("expected one or more fields")
+        if len(set(names)) < len(names):
+            name = next(name for name in names if names.count(name) > 1)
+            raise ValueError(f"Two fields would be named {name!r}. Rename the column of that name.")
+
+    def encode(self, columns: list[Column], complaints: dict[str, str] | None = None) -> np.ndarray:
+        """The encoded rows.
+
+        Args:
+            complaints: If given, it gains a sentence for each column that is unlike the training data.
+        """
+        rows = len(columns[0].rows)
+        codes = np.empty((self.width, rows), self.dtype)
+
+        def encode_column(column: Column) -> str | None:
+            column = column.without(self.na_values)
+            complaint = None
+            for field in self.columns[column.name]:
+                value_codes = field.encode(column)
+                codes[self._places[field.name]] = value_codes.astype(self.dtype).take(column.rows, axis=0).T
+                if complaints is not None:
+                    complaint = complaint or self._gone(column) or field.complaint(column, value_codes)
+            return complaint
+
+        if rows:
+            for column, complaint in zip(columns, each_column(encode_column, columns, rows=rows), strict=True):
+                if complaint is not None and complaints is not None:
+                    complaints.setdefault(column.name, complaint)
+        return np.ascontiguousarray(codes.T)
+
+    def _gone(self, column: Column) -> str | None:
+        can_judge = len(column.rows) >= _ROWS_TO_JUDGE_BY and column.name in self.complete
+        if can_judge and not column.counts[~column.is_missing].any():
+            return f"Column {column.name!r} is wholly empty, though it had no gaps in the training data."
+        return None
+
+    def encode_row(self, row: Sequence[object], read: Callable[[int], Column]) -> np.ndarray:
+        """`encode` for one row of Python objects. `read` is called for a column whose cell is not a plain one."""
+        codes = np.empty((1, self.width), self.dtype)
+        for place, fields in enumerate(self.columns.values()):
+            for field in fields:
+                code = None if self.na_values else field.encode_cell(row[place])
+                if code is None:
+                    column = read(place).without(self.na_values)
+                    code = field.encode(column)[column.rows[0]]
+                codes[0, self._places[field.name]] = code
+        return codes
+
+    def grown(self, columns: list[Column], min_count: int) -> Self:
+        """A copy with new ids at the end for the unknown values that occur `min_count` times."""
+        unknown = {field.name: TextCounts() for field in self.fields}
+        for column in columns:
+            column = column.without(self.na_values)
+            for field in self.columns[column.name]:
+                field.encode(column)  # Refuses what `transform` would.
+                if (found := field.unknown(column)) is not None:
+                    unknown[field.shares or field.name].add(*found)
+        fields = []
+        for field in self.fields:
+            values, counts = unknown[field.name].totals()
+            new = values.filter(counts >= min_count).sort()
+            fields.append(field.extended(new) if len(new) else field)
+        fields = base.linked(fields)
+        for old, field in zip(self.fields, fields, strict=True):
+            if field.size > old.size:
+                field.earlier = (*old.earlier, old.digest)
+        return type(self)(fields, self.left_out, self.complete, self.na_values)
+
+    def get_config(self) -> Config:
+        return {
+            "fields": [base.to_saved(field) for field in self.fields],
+            "left_out": dict(self.left_out),
+            "complete": list(self.complete),
+            "na_values": list(self.na_values),
+        }
+
+    @classmethod
+    def from_config(cls, config: Config) -> Self:
+        """Only `fields` is required."""
+        fields = base.linked([base.from_saved(saved) for saved in config["fields"]])
+        return cls(fields, config.get("left_out"), config.get("complete", ()), config.get("na_values", ()))
+
+
+def warn_of(complaints: Iterable[str], owner: object) -> None:
+    """Gives one warning for all the columns of `owner` that are unlike the training data."""
+    if sentences := " ".join(complaints):
+        warnings.warn(f"{owner} is unlike the data that the encoder was fitted on. {sentences}", stacklevel=4)

@@ -1,0 +1,61 @@
+"""Takes the tables that users have in memory: pandas, polars, Arrow, or an array."""
+
+import contextlib
+from collections.abc import Iterator, Mapping, Sequence
+
+import narwhals
+import pandas as pd
+import pyarrow as pa
+from sklearn.utils import check_array
+
+from keras_seq._core.types import ArrayLike
+from keras_seq.data.field_encoder import _cells as cells
+from keras_seq.data.field_encoder._column import Column, each_column
+
+
+def as_frame(X: ArrayLike, fitted: Sequence[str] | None, owner: str = "FieldEncoder") -> pd.DataFrame:
+    """`X` as a pandas DataFrame.
+
+    Args:
+        fitted: The names of the columns at `fit`, if it is over. An array will do if those were only positions.
+        owner: The class that errors name.
+    """
+    if isinstance(X, pd.DataFrame):
+        return X
+    if isinstance(X, pa.RecordBatch):
+        X = pa.table(X)
+    named = narwhals.from_native(X, eager_only=True, pass_through=True)
+    if isinstance(named, narwhals.DataFrame):
+        table = named.to_arrow()
+        table = pa.table([cells.plain(column) for column in table.columns], names=table.column_names)
+        # Arrow's own types keep whole numbers with gaps exact.
+        return table.to_pandas(types_mapper=pd.ArrowDtype)
+    if isinstance(X, Mapping) or (fitted and not are_positions(fitted)):
+        raise TypeError(f"`X` must be a pandas, polars or Arrow table with named columns. Received: {type(X)}")
+    array = check_array(X, dtype=object if isinstance(X, list) else None, ensure_all_finite=False)
+    if fitted and array.shape[1] != len(fitted):
+        raise ValueError(f"X has {array.shape[1]} features, but {owner} is expecting {len(fitted)} features as input.")
+    return pd.DataFrame(array)
+
+
+def are_positions(names: Sequence[str]) -> bool:
+    return list(names) == [str(place) for place in range(len(names))]
+
+
+def names_of(frame: pd.DataFrame) -> list[str]:
+    return [str(name) for name in frame.columns.tolist()]
+
+
+def columns_of(frame: pd.DataFrame, names: Sequence[str]) -> list[Column]:
+    """The columns of these names, in any letter case."""
+    places = cells.find_columns(names, names_of(frame), "`X`")
+    return each_column(Column.read, names, [frame.iloc[:, place] for place in places], rows=len(frame))
+
+
+@contextlib.contextmanager
+def rows_of(frame: pd.DataFrame) -> Iterator[None]:
+    """Adds the row's index to a fault in one of the cells."""
+    try:
+        yield
+    except cells.BadCell as error:
+        raise ValueError(f"{error.message} (at index {frame.index[error.row]} of `X`).") from None

@@ -1,0 +1,140 @@
+"""Tells whether a column holds numbers or categories, from how all its cells are written."""
+
+import collections
+import warnings
+
+import numpy as np
+import pyarrow as pa
+
+from keras_seq.data.field_encoder import _cells as cells
+from keras_seq.data.field_encoder._column import Column
+
+# Digits that arithmetic would change: zeros in front, or more than a float holds.
+_DIGIT_CODE = r"^-?(0[0-9]+|[0-9]{16,})$"
+# A cell that is no number has the first of these forms that it matches.
+_FORMS = (
+    ("code", r"(?i)^(0x[0-9a-f]+|[0-9a-f]{6,}(-[0-9a-f]+)*)$"),
+    ("displayed", cells.DISPLAYED),
+    ("unit", r"^[-+]?[0-9]+\pL{1,8}$"),
+    ("code", r"^[A-Za-z_:-]*[0-9][A-Za-z0-9_:.-]*$"),
+    ("word", ""),
+)
+_MOSTLY = 0.9
+# With so few values, categories carry as much as numbers would.
+_FEW_VALUES = 20
+_FEW_WORDS = 3
+_PLAINLY_TEXT_ROWS = 1000
+
+
+class NotANumber(ValueError):
+    """A cell that spoils a numeric column. `encode_table` looks up its row."""
+
+    def __init__(self, message: str, column: str = "", value: str = "") -> None:
+        super().__init__(message)
+        self.column = column
+        self.value = value
+
+
+class Evidence:
+    """Counts the rows of each form.
+
+    Attributes:
+        rows: By form: `"number"`, of which some are a `"fraction"` or a `"digit code"`; and `"other"`, each of which
+            has one of `_FORMS`.
+    """
+
+    def __init__(self, name: str) -> None:
+        self.rows: collections.Counter[str] = collections.Counter()
+        self._name = name
+        self._examples: dict[str, str] = {}
+
+    @property
+    def is_numeric(self) -> bool:
+        are_ids = self.rows["digit code"] and not self.rows["fraction"]
+        return bool(self.rows["number"]) and not self.rows["other"] and not are_ids
+
+    @property
+    def is_plainly_text(self) -> bool:
+        like_numbers = self.rows["number"] + self.rows["displayed"]
+        return self.rows["other"] - self.rows["displayed"] > max(_PLAINLY_TEXT_ROWS, 9 * like_numbers)
+
+    @property
+    def example(self) -> str:
+        """A cell that is no plain number."""
+        return next(iter(self._examples.values()))
+
+    def add(self, column: Column) -> None:
+        is_number = ~np.isnan(column.numbers)
+        is_fraction = is_number & (column.numbers != np.floor(column.numbers))
+        self.rows["number"] += int(column.counts[is_number].sum())
+        self.rows["fraction"] += int(column.counts[is_fraction].sum())
+        self.rows["other"] += int(column.counts[column.is_other].sum())
+        if pa.types.is_floating(column.values.type):
+            return
+        self._note("digit code", column.text, column.counts, cells.matches(column.text, _DIGIT_CODE))
+        text = column.text.filter(column.is_other)
+        counts = column.counts[column.is_other]
+        for form, pattern in _FORMS:
+            has_form = cells.matches(text, pattern)
+            self._note(form, text, counts, has_form)
+            text = text.filter(~has_form)
+            counts = counts[~has_form]
+
+    def _note(self, form: str, text: pa.Array, counts: np.ndarray, has_form: np.ndarray) -> None:
+        has_form = has_form & (counts > 0)
+        if has_form.any():
+            self.rows[form] += int(counts[has_form].sum())
+            self._examples.setdefault(form, text[int(has_form.argmax())].as_py())
+
+    def object_to_category(self, values: pa.Array | None) -> None:
+        """Raises if the column is numbers that a few stray cells, or the way they are written, would make text.
+
+        Args:
+            values: Its distinct values, or None if there were too many to keep.
+        """
+        form = self._spoiling_form(values)
+        if form is None:
+            return
+        example = self._examples[form]
+        message = (
+            f"Column {self._name!r} looks numeric, but {example!r} is not a plain number. Write numbers like -1234.5, "
+            "with no unit, thousands mark or decimal comma, and leave missing ones empty; or name the column in "
+            '`kinds` as a "category".'
+        )
+        has_few_values = values is not None and len(values) <= _FEW_VALUES
+        if not has_few_values or "," in example:
+            raise NotANumber(message, self._name, example)
+        if self.rows["number"]:
+            warnings.warn(f"{message} It is treated as categorical.", stacklevel=2)
+
+    def _spoiling_form(self, values: pa.Array | None) -> str | None:
+        rows = self.rows
+        total = rows["number"] + rows["other"]
+        if rows["digit code"] and not rows["fraction"]:  # Among postal codes, a few with letters are no surprise.
+            return None
+        is_mostly_numbers = rows["number"] + rows["displayed"] + rows["unit"] >= _MOSTLY * total
+        # Codes such as 250.8 and V57 recur, while measurements are mostly fractions that differ.
+        are_measurements = rows["fraction"] > rows["number"] / 2 and (
+            values is None or len(values) > rows["number"] / 2
+        )
+        if not is_mostly_numbers:
+            return "word" if self._has_word_for_missing(values) else None
+        if rows["displayed"] > rows["code"]:
+            return "displayed"
+        if rows["code"]:
+            return "code" if are_measurements else None
+        if rows["unit"] and (rows["number"] or values is None or _has_one_unit(values)):
+            return "unit"
+        return "word" if rows["word"] else None
+
+    def _has_word_for_missing(self, values: pa.Array | None) -> bool:
+        """Whether all but many different fractions is a word or two, such as "unknown"."""
+        if not self.rows["fraction"] or self.rows["word"] != self.rows["other"] or values is None:
+            return False
+        words = int(cells.as_numbers(self._name, values)[1].sum())
+        return words <= _FEW_WORDS and len(values) - words > _FEW_VALUES
+
+
+def _has_one_unit(values: pa.Array) -> bool:
+    """12kg and 13kg are numbers, and 12A and 13F are seats."""
+    return len({value.lstrip("-+0123456789") for value in values[:1000].to_pylist()}) == 1

@@ -1,0 +1,125 @@
+"""Turns one file into chunks of columns and targets, and knows where in the file each row came from."""
+
+import contextlib
+import dataclasses
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Protocol
+
+import numpy as np
+import pyarrow as pa
+
+from keras_seq.data.field_encoder import _cells as cells
+from keras_seq.data.field_encoder._column import Column, each_column
+from keras_seq.data.tables._table import Batch, Table
+
+# Each chunk costs a pass over the vocabulary, so chunks are as large as memory comfortably allows.
+CHUNK_BYTES = 96 << 20
+CHUNK_ROWS = 1 << 19
+
+
+@dataclasses.dataclass
+class Chunk:
+    """Many consecutive rows of a file."""
+
+    table: Table
+    #: The number of each row in its file, from 0.
+    rows: np.ndarray
+    columns: list[Column]
+    #: What each `Target` made of its column.
+    targets: dict[str, np.ndarray]
+    #: The share of the file read so far.
+    progress: float
+
+    def place(self, row: int) -> str:
+        return self.table.place(int(self.rows[row]))
+
+    @contextlib.contextmanager
+    def located(self) -> Iterator[None]:
+        """Adds the file and the line to a fault in one of the cells."""
+        try:
+            yield
+        except cells.BadCell as error:
+            advice = self.table.advice()
+            raise ValueError(f"{self.place(error.row)}: {error.message}.{advice}") from None
+
+
+class Target(Protocol):
+    """Reads a column that is no feature, such as the label, as one number for each row."""
+
+    name: str
+
+    def read(self, column: Column, chunk: Chunk) -> np.ndarray: ...
+
+
+class Chunks:
+    """The chosen columns of one file. Making it checks that they are all there.
+
+    Args:
+        features: The names of a chunk's first `columns`, in which `na_values` count as missing.
+        carried: The names of its further `columns`.
+    """
+
+    def __init__(
+        self, table: Table, features: list[str], targets: Mapping[str, Target], carried: Sequence[str] = ()
+    ) -> None:
+        self._table = table
+        self._features = features
+        self._targets = targets
+        others = [*carried, *(target.name for target in targets.values())]
+        self._names = features + others
+        self._places = table.find(features) + [table.find([name])[0] for name in others]
+
+    def __iter__(self) -> Iterator[Chunk]:
+        pieces = self._pieces()
+        first_row = 0
+        # Parsing keeps only one core busy, so the next piece is parsed while this one is in use.
+        with ThreadPoolExecutor(1) as parser:
+            ahead = parser.submit(next, pieces, None)
+            while (piece := ahead.result()) is not None:
+                ahead = parser.submit(next, pieces, None)
+                chunk = self._chunk(piece, first_row)
+                first_row += sum(len(batch.columns) for batch in piece)
+                del piece
+                if chunk is not None:
+                    yield chunk
+
+    def _pieces(self) -> Iterator[list[Batch]]:
+        piece: list[Batch] = []
+        rows = 0
+        size = 0
+        for batch in self._table.batches(self._places):
+            piece.append(batch)
+            rows += len(batch.columns)
+            size += batch.columns.get_total_buffer_size()
+            if rows >= CHUNK_ROWS or size >= CHUNK_BYTES:
+                yield piece
+                piece = []
+                rows = 0
+                size = 0
+        if rows:
+            yield piece
+
+    def _chunk(self, piece: list[Batch], first_row: int) -> Chunk | None:
+        whole = pa.Table.from_batches([batch.columns for batch in piece])
+        rows = first_row + np.arange(len(whole))
+        is_blank = np.concatenate([batch.is_blank for batch in piece])
+        # Without labels, a row of bare separators may be an example that is to get a prediction.
+        if self._targets and is_blank.any():
+            whole = whole.filter(~is_blank)
+            rows = rows[~is_blank]
+        if not len(rows):
+            return None
+        try:
+            columns = each_column(Column.read, self._names, whole.columns, rows=len(rows))
+        except ValueError as error:
+            raise ValueError(f"{self._table.path}: {error}") from None
+
+        first_target = len(columns) - len(self._targets)
+        chunk = Chunk(self._table, rows, columns[:first_target], {}, piece[-1].progress)
+        for place in range(len(self._features)):
+            chunk.columns[place] = columns[place].without(self._table.options.na_values or ())
+        with chunk.located():
+            for (key, target), column in zip(self._targets.items(), columns[first_target:], strict=True):
+                chunk.targets[key] = target.read(column, chunk)
+        return chunk
