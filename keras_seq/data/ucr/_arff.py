@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from keras_seq.data.ucr._cells import UNLABELLED, Lines, Row, check_has_values, label_of, values_of
+from keras_seq.data.ucr._cells import UNLABELLED, Contents, Lines, Row, check_has_values, label_of, values_of
 
 _NUMERIC = ("numeric", "real", "integer")
 _ATTRIBUTE = re.compile(r"""\s*@attribute\s+('[^']*'|"[^"]*"|[^\s{]+)\s*(.*)""", re.IGNORECASE)
@@ -12,8 +12,7 @@ _NAME = re.compile(r"""'[^']*'|"[^"]*"|[^\s,{}][^,{}]*""")
 _RELATIONAL = re.compile(r"""\s*(['"])([^'"]*)\1\s*,?(.*)""")
 
 
-def arff_rows(path: Path, header: Lines, lines: Lines, labelled: bool) -> tuple[list[Row], bool]:
-    """The signals, and whether their labels are numeric targets."""
+def arff_rows(path: Path, header: Lines, lines: Lines, labelled: bool) -> Contents:
     attributes = [(number, match[1], match[2].strip()) for number, line in header if (match := _ATTRIBUTE.match(line))]
     relational = bool(attributes) and attributes[0][2].lower() == "relational"
     steps = attributes[relational : len(attributes) - labelled]
@@ -45,7 +44,7 @@ def arff_rows(path: Path, header: Lines, lines: Lines, labelled: bool) -> tuple[
                 f"found the label {label[:30]!r}."
             )
         rows.append(check_has_values(path, Row(number, label, [values_of(path, number, each) for each in channels])))
-    return rows, has_targets
+    return Contents(rows, has_targets, tuple(declared or ()))
 
 
 def _cells(path: Path, number: int, line: str, steps: int, relational: bool) -> tuple[list[list[str]], str]:

@@ -7,8 +7,9 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
+from keras_seq._core import missing
+
 UNLABELLED = " For lines that hold values alone, set `labelled` to false."
-_MISSING = {"", "?", "na", "n/a", "#n/a", "null"}
 
 Label: TypeAlias = int | float | str
 #: The lines that are neither empty nor comments, each with its number.
@@ -21,6 +22,16 @@ class Row(NamedTuple):
     number: int
     label: str
     channels: list[np.ndarray]
+
+
+class Contents(NamedTuple):
+    """A file's signals, and what its header says about their labels."""
+
+    rows: list[Row]
+    #: Whether the labels are numeric targets.
+    has_targets: bool = False
+    #: The classes that the header lists, whether or not they occur.
+    declared: tuple[Label, ...] = ()
 
 
 def values_of(path: Path, number: int, cells: list[str]) -> np.ndarray:
@@ -39,14 +50,14 @@ def values_of(path: Path, number: int, cells: list[str]) -> np.ndarray:
 
 
 def _value(path: Path, number: int, column: int, cell: str) -> float:
+    if cell.lower() in missing.WORDS_AMONG_NUMBERS:
+        return np.nan
     try:
-        return np.nan if cell.lower() in _MISSING else float(cell)
+        return float(cell)
     except ValueError:
-        hint = (
-            "Use a decimal point and one separator."
-            if re.search(r"\d[,;\s]", cell)
-            else "Write numbers like -1234.5, with no header or title."
-        )
+        hint = "Write numbers like -1234.5, with no header or title."
+        if re.search(r"\d[,;\s]", cell):
+            hint = "Use a decimal point and one separator."
         raise ValueError(
             f"{path}, line {number}, value {column}: expected a number, found {cell[:30]!r}. {hint}"
         ) from None

@@ -2,19 +2,18 @@
 
 import re
 import unicodedata
-import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from keras_seq._core import checks
+from keras_seq._core import checks, missing
 from keras_seq._core.files import existing_file
 from keras_seq._core.signals import MAX_PADDING, is_too_ragged
 from keras_seq._core.types import PathLike
 from keras_seq.data.ucr._arff import arff_rows
-from keras_seq.data.ucr._cells import UNLABELLED, Label, Lines, Row, label_of
+from keras_seq.data.ucr._cells import UNLABELLED, Contents, Label, Lines, Row, label_of
 from keras_seq.data.ucr._text import text_rows
 from keras_seq.data.ucr._ts import ts_rows
 
@@ -40,9 +39,11 @@ def read_ucr(path: PathLike, classes: Sequence[Label] | None = None, *, labelled
         A named tuple of three.
         `x`: float32 `(examples, time, channels)`, with NaN for missing values and after a shorter signal's end.
         `y`: int32 positions in `classes`, or float64 targets if the header declares a numeric target.
-        `classes`: The sorted labels: numbers if all are numbers, and otherwise strings. None for targets.
+        `classes`: The sorted labels, with any others that the header declares: numbers if all are numbers, and
+        otherwise strings. None for targets.
     """
-    path, labelled = existing_file(path), checks.choice("labelled", labelled, [True, False])
+    path = existing_file(path)
+    checks.choice("labelled", labelled, [True, False])
     try:
         text = path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as error:
@@ -51,17 +52,20 @@ def read_ucr(path: PathLike, classes: Sequence[Label] | None = None, *, labelled
     header, lines = _header_and_data(path, lines)
     if not lines:
         raise ValueError(f"{path} is empty: it holds no signals.")
-    if header:
-        is_arff = any(line.split()[0].lower() in ("@relation", "@attribute") for _, line in header)
-        rows, has_targets = (arff_rows if is_arff else ts_rows)(path, header, lines, labelled)
+    if not header:
+        contents = Contents(text_rows(path, lines, labelled, knows_classes=classes is not None))
+    elif any(line.split()[0].lower() in ("@relation", "@attribute") for _, line in header):
+        contents = arff_rows(path, header, lines, labelled)
     else:
-        rows, has_targets = text_rows(path, lines, labelled), False
-    x = _padded(path, rows)
+        contents = ts_rows(path, header, lines, labelled)
+    x = _padded(path, contents.rows)
     if not labelled:
-        return Signals(x, np.full(len(rows), -1, "int32"), [] if classes is None else list(classes))
-    if has_targets and classes is not None:
+        return Signals(x, np.full(len(x), -1, "int32"), [] if classes is None else list(classes))
+    if not contents.has_targets:
+        return Signals(x, *_class_numbers(path, contents, classes))
+    if classes is not None:
         raise ValueError(f"{path} declares numeric targets, but classes were expected: {list(classes)[:20]}.")
-    return Signals(x, _targets(path, rows), None) if has_targets else Signals(x, *_class_numbers(path, rows, classes))
+    return Signals(x, _targets(path, contents.rows), None)
 
 
 def _without_comments(path: Path, lines: Lines) -> Lines:
@@ -96,11 +100,12 @@ def _targets(path: Path, rows: list[Row]) -> np.ndarray:
     return np.array(targets, "float64")
 
 
-def _class_numbers(path: Path, rows: list[Row], classes: Sequence[Label] | None) -> tuple[np.ndarray, list[Label]]:
-    labels = [label_of(label) for _, label, _ in rows]
+def _class_numbers(path: Path, contents: Contents, classes: Sequence[Label] | None) -> tuple[np.ndarray, list[Label]]:
+    rows = contents.rows
+    labels = [_as_declared(label_of(row.label), contents.declared) for row in rows]
     spellings: dict[str, Label] = {}
     for (number, _, _), label in zip(rows, labels, strict=True):
-        if str(label).lower() in ("", "?", "nan"):
+        if str(label).lower() in missing.WORDS and (label == "" or label not in contents.declared):
             raise ValueError(f"{path}, line {number}: the label is missing.{UNLABELLED}")
         # "a" and "A" may be two letters.
         if spellings.setdefault(str(label).lower(), label) != label and len(str(label)) > 1:
@@ -109,8 +114,8 @@ def _class_numbers(path: Path, rows: list[Row], classes: Sequence[Label] | None)
                 f"{spellings[str(label).lower()]!r}. Spell each class one way."
             )
     if classes is None:
-        found = set(labels)
-        _warn_of_lookalikes(path, found)
+        _check_lookalikes(path, set(labels) - set(contents.declared))
+        found = {*labels, *contents.declared}
         classes = sorted(map(str, found)) if any(isinstance(label, str) for label in found) else sorted(found)
     positions = {label_of(label): i for i, label in enumerate(classes)}
     if len(positions) != len(classes):
@@ -123,11 +128,22 @@ def _class_numbers(path: Path, rows: list[Row], classes: Sequence[Label] | None)
     return np.array([positions[label] for label in labels], "int32"), list(classes)
 
 
-def _warn_of_lookalikes(path: Path, labels: set[Label]) -> None:
+def _as_declared(label: Label, declared: tuple[Label, ...]) -> Label:
+    """The header's spelling of a label that a row has in another letter case."""
+    if label in declared:
+        return label
+    return next((each for each in declared if str(each).lower() == str(label).lower()), label)
+
+
+def _check_lookalikes(path: Path, labels: set[Label]) -> None:
     seen: dict[str, str] = {}
     for label in sorted(map(str, labels)):
-        if (other := seen.setdefault(unicodedata.normalize("NFKC", label).rstrip(".\0"), label)) != label:
-            warnings.warn(f"{path}: the labels {other!r} and {label!r} look alike, but are two classes.", stacklevel=4)
+        other = seen.setdefault(unicodedata.normalize("NFKC", label).rstrip(".\0"), label)
+        if other != label:
+            raise ValueError(
+                f"{path}: the labels {other!r} and {label!r} look alike. Spell each class one way, or list both in "
+                "`classes` if they are two."
+            )
 
 
 def _padded(path: Path, rows: list[Row]) -> np.ndarray:

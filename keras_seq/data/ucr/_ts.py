@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from keras_seq._core.signals import MAX_PADDING
-from keras_seq.data.ucr._cells import UNLABELLED, Lines, Row, check_has_values, label_of, values_of
+from keras_seq.data.ucr._cells import UNLABELLED, Contents, Lines, Row, check_has_values, label_of, values_of
 
 _PAIR = re.compile(r"\(([^(),]*),([^(),]*)\)")
 # A colon inside brackets belongs to a time of day.
@@ -15,8 +15,7 @@ _COLON = re.compile(r"\([^()]*\)|(:)")
 _JITTER = 0.3
 
 
-def ts_rows(path: Path, header: Lines, lines: Lines, labelled: bool) -> tuple[list[Row], bool]:
-    """The signals, and whether their labels are numeric targets."""
+def ts_rows(path: Path, header: Lines, lines: Lines, labelled: bool) -> Contents:
     settings = {key.lower().replace("_", ""): words for key, *words in (line.split() for _, line in header)}
 
     def says(key: str, word: str) -> bool:
@@ -29,8 +28,10 @@ def ts_rows(path: Path, header: Lines, lines: Lines, labelled: bool) -> tuple[li
     if has_labels and not labelled:
         raise ValueError(f"{path}: expected a .ts file without class labels or targets, but it declares them.")
     names = settings.get("@classlabel", [])[1:] if not has_targets else []
-    declared, stamped = {label_of(name.lower()) for name in names}, says("@timestamps", "true")
-    rows, stamps = [], []
+    declared = {label_of(name.lower()) for name in names}
+    stamped = says("@timestamps", "true")
+    rows = []
+    stamps = []
     for number, line in lines:
         channels = _split_stamped(line) if stamped else line.split(":")
         label = channels.pop() if labelled else ""
@@ -53,7 +54,7 @@ def ts_rows(path: Path, header: Lines, lines: Lines, labelled: bool) -> tuple[li
         length = max(map(len, rows[0].channels))
     for row in rows:
         _check_size(path, row, channels_said, length)
-    return rows, has_targets
+    return Contents(rows, has_targets, tuple(map(label_of, names)))
 
 
 def _count(settings: dict[str, list[str]], *keys: str) -> int | None:

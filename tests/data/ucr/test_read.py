@@ -139,9 +139,14 @@ STAMPED = "@timeStamps true\n@classLabel true a b\n@data\n"
         (ARFF + "1,?,'b, c'\n3, 4, a\n", [[[1], [NAN]], [[3], [4]]], [1, 0], ["a", "b, c"]),
         (RELATIONAL + "'1,2\\n3,4',0.1\n", [[[1, 3], [2, 4]]], [0.1], None),
         ("@classLabel false\n@targetLabel true\n@data\n1,2:0.1\n3,4:-7\n", [[[1], [2]], [[3], [4]]], [0.1, -7], None),
-        ("@dimensions 2\n@seriesLength 2\n" + TS + "1,2:?:up\n", [[[1, NAN], [2, NAN]]], [0], ["up"]),
-        (STAMPED + "(3,4),(0,1),(1,2):(1,7):b\n", [[[1, NAN], [2, 7], [NAN, NAN], [4, NAN]]], [0], ["b"]),
-        (STAMPED + "(2020-01-01 08:00:00,1),(2020-02-01 08:00:00,2),(2020-03-01,3):a", [[[1], [2], [3]]], [0], ["a"]),
+        ("@dimensions 2\n@seriesLength 2\n" + TS + "1,2:?:up\n", [[[1, NAN], [2, NAN]]], [1], ["down", "up"]),
+        (STAMPED + "(3,4),(0,1),(1,2):(1,7):b\n", [[[1, NAN], [2, 7], [NAN, NAN], [4, NAN]]], [1], ["a", "b"]),
+        (
+            STAMPED + "(2020-01-01 08:00:00,1),(2020-02-01 08:00:00,2),(2020-03-01,3):a",
+            [[[1], [2], [3]]],
+            [0],
+            ["a", "b"],
+        ),
         ("caf\u00e9,1\ncafe\u0301,2\n", [[[1]], [[2]]], [0, 0], ["caf\u00e9"]),
     ],
 )
@@ -186,14 +191,27 @@ def test_rows_are_held_to_their_header(read, text, message):
     [
         ("".join(f"{i / 64},{i % 3},2\n" for i in range(30)), "windows_from_table"),
         ("a,1,2\nb,3,1\nTotal,4,3\n", "line 3 is the sum"),
+        ("a,1,2\nb,3,1\nAverage,2,1.5\n", "line 3 is the mean"),
+        ("".join(f"{i // 1.1},{i % 3},2\n" for i in range(30)), "windows_from_table"),
         ("a,5,2\nb,1,300.5,2\n", "line 2 may have commas between thousands"),
         ("walk,1\nwalk.,2\n", "look alike"),
     ],
-    ids=range(4),
+    ids=range(6),
 )
-def test_a_doubtful_file_gets_a_warning(read, text, message):
-    with pytest.warns(UserWarning, match=message):
+def test_a_doubtful_file_is_refused(read, text, message):
+    with pytest.raises(ValueError, match=message):
         read(text)
+
+
+def test_listed_classes_settle_the_doubt(read):
+    assert read("a,1,2\nb,3,1\nTotal,4,3\n", classes=["a", "b", "Total"]).y.tolist() == [0, 1, 2]
+    assert read("".join(f"{i},{i % 3},2\n" for i in range(30)), classes=range(30)).y.tolist() == list(range(30))
+
+
+@pytest.mark.parametrize(("text", "y"), [(TS + "1,2:UP\n", 1), (TS + "1,2:down\n", 0), (ARFF + "1,2,'b, c'\n", 1)])
+def test_a_class_that_the_header_declares_keeps_its_number(read, text, y):
+    found = read(text)
+    assert (found.y.tolist(), len(found.classes)) == ([y], 2)
 
 
 @given(data=st.data(), text=st.sampled_from([ARFF + "1,2,a\n", RELATIONAL + "'1,2',3\n", STAMPED + "(0,1),(1,2):a\n"]))
