@@ -2,7 +2,9 @@
 
 import collections
 import dataclasses
+import itertools
 import re
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -43,6 +45,14 @@ class Layout:
     end_mark: str
 
 
+class _Fit(NamedTuple):
+    """How well a separator suits a file. The greater is the better."""
+
+    splits: bool
+    fits_names: bool
+    even_rows: int
+
+
 def find_dialect(lines: list[str], options: ReadOptions) -> Dialect:
     """The separator that splits the most rows into the same number of cells."""
     spaces = [Dialect(" ", is_aligned=True), Dialect(" ")]
@@ -55,7 +65,14 @@ def find_dialect(lines: list[str], options: ReadOptions) -> Dialect:
     if " " in text and _has_numbers_between_spaces(lines):
         candidates.append(spaces[0])
     fits = {dialect: _fit_of(dialect, lines, options) for dialect in candidates}
-    return max(fits, key=fits.__getitem__, default=Dialect(","))
+    splitting = [dialect for dialect in candidates if fits[dialect].splits]
+    if splitting:
+        return max(splitting, key=fits.__getitem__)
+    # There is one column, whose rows may end in a separator.
+    first = next(line for line in lines if line.strip())
+    ending = [sep for sep in SEPARATORS if first.rstrip("\r\n").endswith(sep)]
+    absent = [sep for sep in ",;\t" if sep not in text]
+    return Dialect([*ending, *absent, ","][0])
 
 
 def _has_numbers_between_spaces(lines: list[str]) -> bool:
@@ -63,19 +80,27 @@ def _has_numbers_between_spaces(lines: list[str]) -> bool:
     rows = [line.split() for line in lines if line.strip()]
     words = rows[len(rows) // 2]
     has_other_separator = any(word[0] in DEBRIS or word[-1] in DEBRIS for word in words[:-1])
-    return not has_other_separator and any(map(is_number, words))
+    return len(rows[0]) > 1 and not has_other_separator and any(map(is_number, words))
 
 
-def _fit_of(dialect: Dialect, lines: list[str], options: ReadOptions) -> tuple[bool, bool, int]:
-    """Whether it splits rows at all, whether into as many cells as `names` has, and how many rows into that many."""
+def _fit_of(dialect: Dialect, lines: list[str], options: ReadOptions) -> _Fit:
     records = dialect.records(lines, 1)
     if not records:
-        return False, False, 0
+        return _Fit(False, False, 0)
     width = usual_width(records)
     usual = [record for record in records if record.width == width]
-    filled = [any(cell.strip(DEBRIS) for cell in column.to_pylist()) for column in dialect.columns_of(usual, width)]
+    filled = _filled(dialect.columns_of(usual, width))
     fits_names = options.names is None or _fits_names(len(options.names), filled)
-    return sum(filled) > 1, fits_names, len(usual)
+    splits = sum(filled) > 1
+    if records[0].width == 1:  # That is a title, or else the name of the only column, whose cells have separators.
+        below_title = list(itertools.dropwhile(lambda record: record.width != width, records))
+        is_decimal = dialect.sep == options.decimal
+        splits = splits and len(usual) >= _MOSTLY * len(below_title) and not is_decimal
+    return _Fit(splits, fits_names, len(usual))
+
+
+def _filled(columns: list[pa.Array]) -> list[bool]:
+    return [any(cell.strip(DEBRIS) for cell in column.to_pylist()) for column in columns]
 
 
 def _fits_names(count: int, filled: list[bool]) -> bool:
@@ -184,8 +209,7 @@ def _one_name_a_cell(names: list[str], dialect: Dialect, data: list[Record], has
     if len(names) >= width:
         return names if any(names[width:]) else names[:width]
     columns = dialect.columns_of(data, width)
-    filled = [any(cell.strip(DEBRIS) for cell in column.to_pylist()) for column in columns]
-    if _fits_names(len(names), filled):  # Each row ends with a separator.
+    if _fits_names(len(names), _filled(columns)):  # Each row ends with a separator.
         return names + [""] * (width - len(names))
     if has_header and len(names) == width - 1 > 1 and _are_row_names(columns[0], data):
         return ["", *names]

@@ -127,7 +127,8 @@ def _located(error: NotANumber, place: int, spool: Spool) -> ValueError:
         if value < 0:
             continue
         advice = chunk.table.advice()
-        if "," in error.value and "decimal=" not in advice and chunk.table.options.decimal == ".":
+        ends_in_decimals = "," in error.value.rpartition(".")[2]
+        if ends_in_decimals and "decimal=" not in advice and chunk.table.options.decimal == ".":
             advice = f" For a decimal comma, pass decimal=','.{advice}"
         if not any(map(str.isdigit, error.value)):
             advice = f" If it stands for a missing value, pass na_values=[{error.value!r}].{advice}"

@@ -39,7 +39,7 @@ class TextTable(Table):
         head = self._head()
         top = head[:_LAYOUT_LINES]
         dialect = _layout.find_dialect(top, options)
-        if dialect.sep == "\t" and self._has_literal_quotes(dialect):
+        if dialect.sep == "\t" and not self._uses_quotes(dialect):
             dialect = dataclasses.replace(dialect, is_quoted=False)
         self._dialect = dialect
         self._layout = _layout.find_layout(dialect, dialect.records(top, options.skip_rows + 1), options)
@@ -50,7 +50,7 @@ class TextTable(Table):
     def batches(self, places: list[int]) -> Iterator[Batch]:
         first_row = 0
         for batch, progress in self._parsed():
-            if any(map(self._may_swallow_rows, batch.columns)):
+            if self._dialect.is_quoted and any(map(_has_line_breaks, batch.columns)):
                 self._check_quotes()
             try:
                 columns = [self._tidied(batch.column(place), place) for place in places]
@@ -183,10 +183,6 @@ class TextTable(Table):
             f"{row.actual_columns}: {row.text[:80]!r}.{_quote_hint(row.text)}{self.advice()}"
         )
 
-    def _may_swallow_rows(self, column: pa.Array) -> bool:
-        data = cells.characters(column)[0].tobytes()
-        return b"\n" in data or b"\r" in data
-
     def _check_quotes(self) -> None:
         if self._open_quote is not None:
             raise ValueError(
@@ -202,10 +198,11 @@ class TextTable(Table):
                 return line
         return None
 
-    def _has_literal_quotes(self, dialect: Dialect) -> bool:
+    def _uses_quotes(self, dialect: Dialect) -> bool:
         """TSV as registered has no quoting, while pandas and spreadsheets do quote it.
 
-        A file is of the first kind if each line is a whole row, and one of them is not valid with quoting.
+        A file is of the first kind if it has no quotes, or if each line is a whole row and one of them is not valid
+        with quoting.
         """
         opener = gzip.open if self._is_gzip else open
         with opener(self.path, "rb") as raw, contextlib.suppress(*_GZIP_ERRORS):
@@ -217,9 +214,9 @@ class TextTable(Table):
             for line in itertools.dropwhile(lambda line: "\t" not in line, filter(str.strip, file)):
                 tab_counts.add(line.count("\t"))
                 if len(tab_counts) > 1:
-                    return False
+                    return True
                 is_invalid = is_invalid or ('"' in line and not dialect.has_valid_quotes(line))
-        return is_invalid
+        return not is_invalid
 
     def _tidied(self, column: pa.Array, place: int) -> pa.Array:
         if self._layout.end_mark and place == len(self.names) - 1:
@@ -252,6 +249,11 @@ class TextTable(Table):
             f"{self.path} is not {self.options.encoding} text. Pass its `encoding`, such as 'cp1252' or 'utf-16'. Save "
             "a spreadsheet as CSV first, and unpack any archive other than gzip."
         )
+
+
+def _has_line_breaks(column: pa.Array) -> bool:
+    data = cells.characters(column)[0].tobytes()
+    return b"\n" in data or b"\r" in data
 
 
 def _quote_hint(row: str) -> str:

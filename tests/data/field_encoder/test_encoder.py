@@ -301,7 +301,7 @@ def test_a_far_code_has_a_knot_that_no_other_value_shares():
 
 
 SPELLINGS = [
-    ["Mobile", "mobile", " MOBILE\t", "\ufeffMobile\xa0"],
+    ["Mobile", "mobile.", "\uff2dobile\0", " MOBILE\t", "\ufeffMobile\xa0"],
     ["New York", "new  york", "NEW\xa0YORK"],
     ["Café", unicodedata.normalize("NFD", "café"), "CAFÉ"],
     [True, "TRUE", "true", 1, 1.0, "1.00"],

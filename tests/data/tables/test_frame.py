@@ -70,6 +70,20 @@ def test_a_first_row_of_data_is_not_taken_for_units(opened):
     assert len(read_frame(opened("gait,x\nsit,NA\nwalk,1\nrun,2\n"))) == 3
 
 
+@pytest.mark.parametrize(
+    ("text", "options", "expected"),
+    [
+        ("c\nShop 5\nShop 7\n", {}, ["Shop 5", "Shop 7"]),
+        ("c\na|b\nc\nd|e\n", {}, ["a|b", "c", "d|e"]),
+        ("c\n1,5\n2,5\n", {"decimal": ","}, [1.5, 2.5]),
+        ("c,\n1,\n2,\n", {}, [1, 2]),
+        ('c\n"a,b"\nd\n', {}, ["a,b", "d"]),
+    ],
+)
+def test_a_single_column_is_not_split(opened, text, options, expected):
+    assert read_frame(opened(text, **options)).to_dict("list") == {"c": expected}
+
+
 def test_types(opened):
     text = "ns,id,code,clock,x,none\n1709300000123456789,9007199254740993,007,18.00.00,+1e3,\n2,N/A,12,,none,\n"
     frame = read_frame(opened(text))

@@ -25,7 +25,8 @@ TIME_RULES = (
 TIME = r"^([0-9]{4}-[0-9]{2}-[0-9]{2}|[0-9]{2}:[0-9]{2}:[0-9]{2})"
 FLAGS = {"true": "1", "false": "0"}
 
-_SPACE_RULES = ((r"[ \t\n\v\f\r]+", " "), (r"^ | $", ""), (cells.WHOLE_WITH_POINT, r"\1"))
+_SPACE_RULES = ((r"[\x00-\x20]+", " "), (r"^ | $", ""), (cells.WHOLE_WITH_POINT, r"\1"))
+_FULL_STOP_RULES = ((r"([^0-9. ])\.$", r"\1"),)
 _WORDS = dict.fromkeys(missing.WORDS, "") | FLAGS
 _INVISIBLE = "\u200b\ufeff"
 _NOT_ASCII = r"[^\x00-\x7f]"
@@ -37,7 +38,7 @@ _SHIFTS = (30, 27, 31)
 
 
 def tidied(text: pa.Array) -> pa.Array:
-    """One spelling of accents, spaces, times, true and false, and "" for a missing value. Letter case stays."""
+    """One spelling of accents, widths, spaces, times, true and false, and "" for a missing value. Letter case stays."""
     data, _ = cells.characters(text)
     is_ascii = data.max(initial=0) < _FIRST_NOT_ASCII
     if not is_ascii:
@@ -67,14 +68,17 @@ def tidied_tensor(text: Tensor) -> Tensor:
 
 
 def lowered(text: pa.Array) -> pa.Array:
-    """Tidied text without its letter case."""
-    if cells.characters(text)[0].max(initial=0) >= _FIRST_NOT_ASCII:
+    """Tidied text without its letter case, and without a full stop after a word."""
+    data, _ = cells.characters(text)
+    if data.max(initial=0) >= _FIRST_NOT_ASCII:
         text = _translated(text, _folded)
+    if (data == ord(".")).any():
+        text = replaced(text, _FULL_STOP_RULES)
     return pc.ascii_lower(text)
 
 
 def lowered_tensor(text: Tensor) -> Tensor:
-    return tf.strings.lower(_translated_tensor(text, _folded))
+    return tf.strings.lower(replaced_tensor(_translated_tensor(text, _folded), _FULL_STOP_RULES))
 
 
 def replaced(text: pa.Array, rules: tuple[tuple[str, str], ...]) -> pa.Array:
@@ -103,11 +107,16 @@ def _decomposed(character: str) -> str:
         return ""
     if character.isspace():
         return " "
+    if unicodedata.decomposition(character).startswith(("<wide>", "<narrow>")):
+        return unicodedata.normalize("NFKD", character)
     return unicodedata.normalize("NFD", character)
 
 
 def _folded(character: str) -> str:
-    return unicodedata.normalize("NFD", character.casefold()) if character.casefold() != character else character
+    folded = character.casefold()
+    if folded == character:
+        return character
+    return unicodedata.normalize("NFD", folded)
 
 
 @functools.cache
