@@ -95,6 +95,7 @@ class _ColumnCensus:
         self.has_gaps = False
         self.counter = _RowCounter()
         self._kind = kind
+        self._holds_lists = False
         self._settings = settings
 
     def checked_tally(self, column: Column) -> Tally | None:
@@ -113,13 +114,15 @@ class _ColumnCensus:
         if tally is not None:
             tally.add(column)
         self.has_gaps = self.has_gaps or bool(column.counts[column.is_missing].any())
+        self._holds_lists |= column.holds_lists
         self.counter.add(column)
 
     def fields(self) -> list[Kind]:
         if self.tally is not None:
             return self.tally.fields()
         nothing = Column(self.name, pa.array([], cells.TEXT), np.zeros(0, int))
-        return (self._kind or KINDS["category"]).new_tally(nothing, self._settings).fields()
+        default = KINDS["tokens" if self._holds_lists else "category"]
+        return (self._kind or default).new_tally(nothing, self._settings).fields()
 
 
 def _has_values(column: Column) -> bool:

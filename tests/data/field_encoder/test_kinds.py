@@ -74,6 +74,7 @@ def test_positions_rise_with_the_numbers(values, knots):
 def test_tokens_keep_the_last_and_an_empty_list_is_missing():
     new = [["b", "a", "c"], ["new", None], [], None]
     assert codes([["a", "b"], ["c"]], new, max_tokens=2) == [[2, 4], [0, -1], [1, -1], [1, -1]]
+    assert codes([[], []], new, max_tokens=2) == [[0, 0], [0, -1], [1, -1], [1, -1]]
 
 
 @pytest.mark.parametrize("separator", ["|", ";", ", ", " "])

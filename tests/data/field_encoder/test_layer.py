@@ -1,4 +1,5 @@
 import json
+import pickle
 import unicodedata
 
 import keras
@@ -10,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from keras_seq.data import FieldEncoder, encode_table
-from tests.helpers import run_python, tensorflow_only
+from tests.helpers import ROOT, run_python, tensorflow_only
 
 pytestmark = tensorflow_only
 
@@ -156,3 +157,21 @@ def test_the_codes_for_missing_are_served_too(tmp_path):
     layer = encoder.to_keras()
     assert layer(tensors(frame, layer)).numpy().tolist() == encoder.transform(frame).tolist()
     assert encoder.transform(frame).tolist() == [[1, 1], [1, 2.5], [3, 3]]
+
+
+@pytest.mark.parametrize("name", ["fitted", "hashed", "binned"])
+def test_an_older_encoder_is_served_with_its_own_ids(name):
+    stored = ROOT / "tests/stored/version_2"
+    encoder = pickle.loads((stored / "encoders.pickle").read_bytes())[name]
+    log = pd.read_csv(stored / "clicks.csv")[:20]
+    layer = encoder.to_keras()
+    columns = {}
+    for column, spec in layer.input_signature.items():
+        if spec.shape.rank == 2:
+            columns[column] = np.array(log[column].map(json.loads).tolist())
+        elif spec.dtype == tf.string:
+            columns[column] = log[column].fillna("").to_numpy(str)
+        else:
+            columns[column] = log[column].to_numpy("float64")
+    expected = json.loads((stored / "expected.json").read_text())["encoders"][name]
+    np.testing.assert_allclose(layer(columns), expected, atol=1e-6)

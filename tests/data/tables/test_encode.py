@@ -279,6 +279,7 @@ def test_the_encoder_remembers_the_codes(encode, tmp_path):
     np.testing.assert_array_equal(encoder.transform(FRAME.fillna({"price": -9999})[:1]), ids[:1])
 
 
+@pytest.mark.skipif(int(pa.__version__.split(".")[0]) < 21, reason="this pyarrow cannot write such a file")
 def test_newer_and_older_parquet_types(encode):
     ends = np.array(["9999-12-31", "2024-01-01T05"] * 5, "datetime64[us]")
     frame = pd.DataFrame({"ends": ends, "site": ["a", "b"] * 5, "price": [1.5, 2.5] * 5, "y": "yes"})

@@ -3,7 +3,9 @@
 Each rule is here for Arrow and for TensorFlow.
 """
 
+import functools
 import re
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -25,6 +27,7 @@ COMPACT_FORMATS = ("%Y%m%d", "%Y%m%d%H%M", "%Y%m%d%H%M%S")
 # Unix times start in 1973. From a thousand times that they are milliseconds, and so on to nanoseconds.
 _FIRST_UNIX = 1e8
 _UNIX_UNITS = (1, 1e3, 1e6, 1e9)
+_MAX_TRACED_COLUMNS = 64
 _DIGITS = {"Y": 4, "y": 2, "m": 2, "d": 2, "H": 2, "M": 2, "S": 2}
 # The calendar repeats itself after 400 years.
 _CYCLE_MONTHS = 4800
@@ -114,7 +117,7 @@ def open_order(name: str, cell: object, formats: tuple[str, ...]) -> str:
     first, second = (f"kinds={{{name!r}: ('date', {each!r})}}" for each in formats)
     return (
         f"Column {name!r} holds dates such as {cell!r}, and none of them shows the order of day and month. Pass "
-        f"{first} or {second}"
+        f"{first} or {second}, or another kind if they are no dates"
     )
 
 
@@ -149,6 +152,16 @@ def calendar_tensor(seconds: Tensor) -> dict[str, Tensor]:
 
 def seconds_tensor(name: str, column: Tensor, reading: Reading) -> Tensor:
     """`seconds_of`, to the hour and up to whole cycles of the calendar. The graph fails at a cell that is no date."""
+    return _traced(name, reading)(column)
+
+
+@functools.lru_cache(_MAX_TRACED_COLUMNS)
+def _traced(name: str, reading: Reading) -> Callable[[Tensor], Tensor]:
+    """One graph for all the parts of a column's dates."""
+    return tf.function(lambda column: _checked_seconds(name, column, reading), autograph=False, reduce_retracing=True)
+
+
+def _checked_seconds(name: str, column: Tensor, reading: Reading) -> Tensor:
     if column.dtype == tf.string:
         text = tf.strings.lower(tf.strings.strip(column))
         is_missing = tf.reduce_any(text[:, None] == list(missing.WORDS_AMONG_NUMBERS), axis=1)

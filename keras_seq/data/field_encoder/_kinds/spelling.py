@@ -37,6 +37,16 @@ _MIXERS = (0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB)
 _SHIFTS = (30, 27, 31)
 
 
+def _traced_once(function: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tensor]:
+    """Makes a function of a vector of text one graph, which all the fields of a SavedModel then share."""
+
+    @functools.cache
+    def traced() -> Callable[[Tensor], Tensor]:
+        return tf.function(function, input_signature=[tf.TensorSpec((None,), tf.string)], autograph=False)
+
+    return lambda text: traced()(text)
+
+
 def tidied(text: pa.Array) -> pa.Array:
     """One spelling of accents, widths, spaces, times, true and false, and "" for a missing value. Letter case stays."""
     data, _ = cells.characters(text)
@@ -55,6 +65,7 @@ def tidied(text: pa.Array) -> pa.Array:
     return text
 
 
+@_traced_once
 def tidied_tensor(text: Tensor) -> Tensor:
     text = _translated_tensor(text, _decomposed)
     text = replaced_tensor(text, _SPACE_RULES)
@@ -77,6 +88,7 @@ def lowered(text: pa.Array) -> pa.Array:
     return pc.ascii_lower(text)
 
 
+@_traced_once
 def lowered_tensor(text: Tensor) -> Tensor:
     return tf.strings.lower(replaced_tensor(_translated_tensor(text, _folded), _FULL_STOP_RULES))
 
@@ -133,21 +145,14 @@ def _translated(text: pa.Array, rule: Callable[[str], str]) -> pa.Array:
     return pc.replace_with_mask(text, is_foreign, pa.array(words, cells.TEXT))
 
 
-@functools.cache
-def _constants(rule: Callable[[str], str]) -> tuple[Tensor, Tensor]:
-    """Made outside any graph, so that a SavedModel holds them once and not for each field."""
-    table = _table(rule)
-    with tf.init_scope():
-        return tf.constant(list(table), tf.int32), tf.constant(list(table.values()))
-
-
 def _translated_tensor(text: Tensor, rule: Callable[[str], str]) -> Tensor:
-    points, results = _constants(rule)
+    points = np.array(list(_table(rule)), np.int32)
+    results = list(_table(rule).values())
 
     def translated() -> Tensor:
         characters = tf.strings.unicode_split(text, "UTF-8")
         given = tf.strings.unicode_decode(text, "UTF-8").values
-        places = tf.minimum(tf.searchsorted(points, given), tf.size(points) - 1)
+        places = tf.minimum(tf.searchsorted(points, given), len(points) - 1)
         changed = tf.where(tf.gather(points, places) == given, tf.gather(results, places), characters.values)
         return tf.strings.unsorted_segment_join(changed, characters.value_rowids(), tf.size(text, tf.int64))
 
