@@ -10,6 +10,7 @@ import threading
 import warnings
 from collections.abc import Iterator, Sequence
 
+from keras_seq._core.files import without_secrets
 from keras_seq.cli._flags import Parser
 from keras_seq.cli._settings import COMMANDS
 
@@ -67,4 +68,4 @@ def _say(kind: str, message: object, flags: list[str]) -> None:
     line = " ".join((bold[1] if bold else str(message)).split())
     line = re.sub(r"`(\w+)`", lambda word: f"--{word[1]}" if word[1] in flags else word[0], line)
     line = re.sub(r"(?<=[ (])(\w+)=(?=\S)", lambda word: f"--{word[1]} " if word[1] in flags else word[0], line)
-    print(f"keras-seq: {kind}: {line}", file=sys.stderr)
+    print(f"keras-seq: {kind}: {without_secrets(line)}", file=sys.stderr)

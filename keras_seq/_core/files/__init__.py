@@ -1,8 +1,16 @@
 """Files, local and remote."""
 
 from keras_seq._core.files._reading import check_archive, existing_file, find_files, natural_key, readable
-from keras_seq._core.files._remote import is_copy, is_url, shown_name
-from keras_seq._core.files._writing import PARTIAL_PREFIX, as_cell, commit, local_path, partial_path, written_aside
+from keras_seq._core.files._remote import is_copy, is_url, shown_name, without_secrets
+from keras_seq._core.files._writing import (
+    PARTIAL_PREFIX,
+    as_cell,
+    commit,
+    folder_written_aside,
+    local_path,
+    partial_path,
+    written_aside,
+)
 
 __all__ = [
     "PARTIAL_PREFIX",
@@ -11,6 +19,7 @@ __all__ = [
     "commit",
     "existing_file",
     "find_files",
+    "folder_written_aside",
     "is_copy",
     "is_url",
     "local_path",
@@ -18,5 +27,6 @@ __all__ = [
     "partial_path",
     "readable",
     "shown_name",
+    "without_secrets",
     "written_aside",
 ]

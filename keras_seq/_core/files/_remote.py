@@ -11,16 +11,34 @@ import hashlib
 import os
 import re
 import tempfile
-from pathlib import Path
+import urllib.parse
+from pathlib import Path, PurePosixPath
+from typing import TYPE_CHECKING
 
 from keras_seq._core import checks
 from keras_seq._core.types import PathLike
 
+if TYPE_CHECKING:
+    from fsspec import AbstractFileSystem
+
 _PREFIX = "keras_seq-downloads-"
+# The empty keys by which S3's console and Hadoop mark a folder.
+_MARKERS = ("/", "_$folder$")
+# A password may hold a slash, as the secret keys of AWS do.
+_USER = re.compile(r"://([^\s/:@]*:(?!\d+/|/)[^\s?]*|[^\s/?]+)@")
+_QUERY = re.compile(r"(://[^\s?]*)\?([\w.%-]+=[^\s'\"]*)")
+_SHORTEST_TOKEN = 8
+# What cannot be part of a file's name.
+_UNFIT = re.compile(r'^\.\.?$|[\\:<>"|]' if os.name == "nt" else r"^\.\.?$")
 
 
 def is_url(path: PathLike) -> bool:
     return isinstance(path, str) and re.match(r"(\w+::)*[A-Za-z][\w+.-]+://", path) is not None
+
+
+def without_secrets(text: str) -> str:
+    """`text` without the user, password and query of any URL in it. A query may hold a signature."""
+    return _QUERY.sub(r"\1", _USER.sub("://", text))
 
 
 def fetched(url: str, recursive: bool, beside: str) -> Path:
@@ -28,14 +46,34 @@ def fetched(url: str, recursive: bool, beside: str) -> Path:
 
     With `recursive`, a folder has its subfolders. A file called `beside` comes too, where one lies beside the others.
     """
-    system, root = checks.extra("fsspec.core", "remote", f"Reading {url}").url_to_fs(url)
+    fsspec = checks.extra("fsspec.core", "remote", f"Reading {without_secrets(url)}")
+    secrets = _secrets_of(url)
+    try:
+        system, root = fsspec.url_to_fs(url)
+        return _copied(url, system, root, recursive, beside)
+    except Exception as error:
+        if not secrets:
+            raise
+        # The store's own errors, and their causes, quote the URL or parts of it.
+        message = without_secrets(f"Cannot read {url} ({type(error).__name__}): {error}")
+        for secret in secrets:
+            message = message.replace(secret, "***")
+        kind = next((kind for kind in (FileNotFoundError, PermissionError) if isinstance(error, kind)), OSError)
+    raise kind(message)
+
+
+def _secrets_of(url: str) -> list[str]:
+    """The password and the query, and each long value of the query, as written and as decoded. Longest first."""
+    found = [match[1].partition(":")[2] or match[1] for match in _USER.finditer(url)]
+    for match in _QUERY.finditer(url):
+        values = [pair.partition("=")[2] for pair in match[2].split("&")]
+        found += [match[2], *(value for value in values if len(value) >= _SHORTEST_TOKEN)]
+    return sorted({*found, *map(urllib.parse.unquote, found)}, key=len, reverse=True)
+
+
+def _copied(url: str, system: "AbstractFileSystem", root: str, recursive: bool, beside: str) -> Path:
     system.invalidate_cache()
-    if is_file := system.isfile(root):
-        names = [root]
-    elif glob.has_magic(root) and not system.isdir(root):
-        names = [name for name, info in system.glob(root, detail=True).items() if info["type"] == "file"]
-    else:
-        names = system.find(root, maxdepth=None if recursive else 1)
+    names = _listed(system, root, recursive)
     if not names:
         raise FileNotFoundError(f"No file matches {url}.")
     if beside:
@@ -44,13 +82,28 @@ def fetched(url: str, recursive: bool, beside: str) -> Path:
     versions = {name: system.ukey(name) for name in sorted(names)}
     copy = Path(_scratch().name, f"{_number([url, versions]):x}")
     for name, version in versions.items():
-        if not (path := _place(copy, name)).exists():
-            path.parent.mkdir(parents=True, exist_ok=True)
-            with tempfile.TemporaryDirectory(dir=_scratch().name) as aside:
-                system.get_file(name, partial := os.path.join(aside, "file"))
-                os.utime(partial, (0, _number(version) % 2**30))  # A resumed run knows a file by its size and time.
-                os.replace(partial, path)
-    return _place(copy, names[0] if is_file else root)
+        path = _place(copy, name)
+        if path.exists():
+            continue
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=_scratch().name) as aside:
+            partial = os.path.join(aside, "file")
+            system.get_file(name, partial)
+            os.utime(partial, (0, _number(version) % 2**30))  # A resumed run knows a file by its size and time.
+            os.replace(partial, path)
+    return _place(copy, root)
+
+
+def _listed(system: "AbstractFileSystem", root: str, recursive: bool) -> list[str]:
+    """The keys that `root` names. A store may list a folder as an empty file too, with or without a last slash."""
+    if not root.endswith("/") and system.isfile(root) and system.size(root) != 0:
+        return [root]
+    if glob.has_magic(root) and not system.exists(root):
+        names = [name for name, info in system.glob(root, detail=True).items() if info["type"] == "file"]
+    else:
+        names = system.find(root, maxdepth=None if recursive else 1)
+    folders = {str(folder) for name in names for folder in PurePosixPath(name).parents}
+    return [name for name in names if not name.endswith(_MARKERS) and str(PurePosixPath(name)) not in folders]
 
 
 def is_copy(path: Path) -> bool:
@@ -61,13 +114,22 @@ def is_copy(path: Path) -> bool:
 def shown_name(path: Path) -> str:
     """A local path as it is, and a copy by its place in the store."""
     starts = [i + 2 for i, part in enumerate(path.parts) if part.startswith(_PREFIX)]
-    return "/".join(path.parts[starts[0] :]) if starts else str(path)
+    if not starts:
+        return str(path)
+    return "/".join(path.parts[starts[0] :])
 
 
 def _place(copy: Path, name: str) -> Path:
-    """A key may hold anything, and none may lead out of the copy. A URL's query is no part of its file's name."""
-    parts = (name.partition("?")[0] if "://" in name else name).split("/")
-    return copy.joinpath(*(re.sub(r"^\.\.$|[\\:]", "_", part) for part in parts if part))
+    """Where a key lies in the copy: under its own name, as far as this system allows, and never outside the copy."""
+    if "://" in name:  # The web's keys are URLs.
+        name = _USER.sub("://", name).partition("?")[0].partition("://")[2]
+    parts = [_UNFIT.sub(_escaped, part) for part in name.split("/") if part]
+    return copy.joinpath(*parts)
+
+
+def _escaped(match: re.Match[str]) -> str:
+    """As in a URL, which is also how the names of Parquet partitions are decoded."""
+    return "".join(f"%{ord(character):02X}" for character in match[0])
 
 
 def _number(value: object) -> int:

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 import keras
 
+from keras_seq._core.files import folder_written_aside
 from keras_seq._core.types import Endpoint, PathLike
 
 
@@ -17,4 +18,7 @@ def write(
         archive.track(resource)
     for name, (function, signature) in endpoints.items():
         archive.add_endpoint(name, function, signature)
-    archive.write_out(os.fspath(path), verbose=verbose is not False)
+    with folder_written_aside(path) as folder:
+        archive.write_out(os.fspath(folder), verbose=False)
+    if verbose is not False:
+        print(f"Saved {path}, with the endpoints {', '.join(endpoints)}.")

@@ -1,11 +1,13 @@
 import json
+from pathlib import Path
 
+import keras
 import numpy as np
 import pandas as pd
 import pytest
 
 import keras_seq as ks
-from tests.helpers import numpy, run_python
+from tests.helpers import numpy, run_python, tensorflow_only
 
 SERVER = """
 import json, pathlib, sys
@@ -66,3 +68,16 @@ def test_every_export_serves_with_tensorflow_alone(tmp_path):
         assert answer.keys() == wanted.keys()
         for key, value in answer.items():
             np.testing.assert_allclose(value, wanted[key], atol=1e-5)
+
+
+@tensorflow_only
+def test_an_export_that_fails_leaves_the_earlier_one(tmp_path, monkeypatch):
+    def half_written(archive, path, **options):
+        Path(path, "saved_model.pb").write_bytes(b"half")
+        raise OSError("No space left on device")
+
+    (tmp_path / "saved_model.pb").write_bytes(b"earlier")
+    monkeypatch.setattr(type(keras.export.ExportArchive()), "write_out", half_written)
+    with pytest.raises(OSError, match="No space"):
+        ks.models.AutoFM([2], interactions=[]).export(tmp_path)
+    assert [path.read_bytes() for path in tmp_path.iterdir()] == [b"earlier"]
