@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 from pandas.api.typing import DataFrameGroupBy, SeriesGroupBy
 
+from keras_seq._core.arrays import as_array
 from keras_seq._core.types import ArrayLike
 
 
@@ -18,7 +19,7 @@ def as_sequences(name: str, value: ArrayLike) -> list[np.ndarray]:
         and (not value or hasattr(value[0], "shape"))
         and not (value and np.ndim(value[0]) == 0)
     )
-    arrays = [np.asarray(each) for each in (value if several or np.ndim(value) == 3 else [value])]
+    arrays = [as_array(each) for each in (value if several or np.ndim(value) == 3 else [value])]
     if not arrays:
         raise ValueError(f"`{name}` must hold at least one sequence. Received none.")
     sequences = [array[:, None] if array.ndim == 1 else array for array in arrays]
@@ -50,7 +51,7 @@ def tables_in(value: object) -> list[pd.DataFrame | pd.Series]:
 def _numbers(owner: str, table: ArrayLike, columns: pd.Index | None) -> np.ndarray:
     """A table's values, with its columns in the order of `columns`."""
     if not isinstance(table, pd.DataFrame | pd.Series):
-        return np.asarray(table)
+        return as_array(table)
     if isinstance(table, pd.DataFrame) and columns is not None and not table.columns.equals(columns):
         if set(table.columns) != set(columns) or table.columns.has_duplicates:
             raise ValueError(f"{owner} must have the columns {list(columns)}. Received: {list(table.columns)}")

@@ -5,6 +5,7 @@ import warnings
 import numpy as np
 from sklearn.utils import check_array
 
+from keras_seq._core.arrays import as_array
 from keras_seq._core.types import ArrayLike
 
 # Padding to the longest signal may make the array this many times the size of the values given, or this many bytes.
@@ -57,6 +58,8 @@ def warn_if_channels_first(time: int, channels: int, remedy: str, stacklevel: in
 
 
 def _numbers(name: str, value: ArrayLike) -> np.ndarray:
+    if hasattr(value, "detach"):
+        value = as_array(value)
     is_table = getattr(value, "ndim", 0) == 2 and np.shape(value)[0] > 0
     with np.errstate(over="ignore"):
         return check_array(

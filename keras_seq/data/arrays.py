@@ -6,6 +6,7 @@ import keras
 import numpy as np
 
 from keras_seq._core import digests
+from keras_seq._core.arrays import as_array
 from keras_seq._core.labels import check_class_labels, is_flat
 from keras_seq._core.types import ArrayLike, Dataset, Nest, Tensor
 from keras_seq.data._loading.dataset import make_dataset
@@ -56,7 +57,7 @@ def _as_nest(name: str, value: Nest) -> Nest:
         return {key: _as_nest(f"{name}[{key!r}]", part) for key, part in value.items()}
     if isinstance(value, tuple | list) and value and (isinstance(value[0], dict) or getattr(value[0], "ndim", 0) > 0):
         return tuple(_as_nest(f"{name}[{i}]", part) for i, part in enumerate(value))
-    array = np.asarray(value)
+    array = as_array(value)
     if array.ndim == 0:
         raise ValueError(f"`{name}` must be an array with examples on its first axis. Received: {name}={value!r}")
     if array.dtype.kind not in "biufcSU" and not all(isinstance(item, str | bytes) for item in array.flat):

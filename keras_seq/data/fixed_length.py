@@ -9,6 +9,7 @@ import numpy as np
 
 from keras_seq._backend.tensorflow import tf
 from keras_seq._core import checks
+from keras_seq._core.arrays import as_array
 from keras_seq._core.files import find_files, written_aside
 from keras_seq._core.labels import check_class_labels
 from keras_seq._core.types import ArrayLike, Dataset, Nest, PathLike, Paths, Tensor
@@ -60,7 +61,8 @@ def write_fixed_length(
         y: Labels from 0 to 255.
         dtype, data_format: As in `fixed_length_dataset`.
     """
-    x, y = np.asarray(x), np.asarray(y)
+    x = as_array(x)
+    y = as_array(y)
     if x.ndim != 3 or 0 in x.shape or y.shape != x.shape[:1] or x.dtype.kind not in "biuf":
         raise ValueError(
             "`x` must be numbers of shape (examples, time, channels), and `y` of shape (examples,). "
@@ -142,7 +144,10 @@ class _Records(Source):
 
     def decode(self, *columns: Tensor) -> Nest:
         signals, labels = columns
-        return tf.transpose(signals, (0, 2, 1)) if self.transposed else signals, labels
+        if not self.transposed:
+            return signals, labels
+        transpose = np.transpose if isinstance(signals, np.ndarray) else tf.transpose
+        return transpose(signals, (0, 2, 1)), labels
 
     def check_labels(self, num_classes: int) -> None:
         for i, path in enumerate(self.files):

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from keras_seq._core.arrays import as_array
 from keras_seq._core.fields import sizes_of
 from keras_seq._core.files import existing_file
 from keras_seq._core.types import ArrayLike, Dataset, PathLike
@@ -54,7 +55,7 @@ class EncodedTable(Source):
         self.field_sizes = sizes_of(fields)
         self.size, width = self.arrays[0].shape
         if sample_weight is not None:
-            weights = np.asarray(sample_weight, "float32")
+            weights = as_array(sample_weight).astype("float32", copy=False)
             has_labels = len(self.arrays) > 1
             if not has_labels or weights.shape != (self.size,):
                 raise ValueError(

@@ -7,6 +7,7 @@ import keras
 import numpy as np
 from keras import ops
 
+from keras_seq._backend import precision
 from keras_seq._core import checks
 from keras_seq._core.types import ArrayLike, Config, Shape, Tensor
 from keras_seq.layers._signal.bank import Bank, cut_off
@@ -86,7 +87,7 @@ class IntervalQuantiles(Bank):
         centred = cut_off(series - ops.sum(series, axis=1, keepdims=True) / lengths, lengths)
         batch, whole = ops.shape(series)[0], (ops.shape(series)[1] + frame - 1) // frame * frame
         frames = ops.transpose(ops.pad(centred, [[0, 0], [0, frame], [0, 0]])[:, :whole], (0, 2, 1))
-        parts = ops.matmul(ops.reshape(frames, (-1, frame)), self._constant(_waves(frame)))
+        parts = precision.matmul(ops.reshape(frames, (-1, frame)), self._constant(_waves(frame)))
         power = ops.sum(ops.reshape(ops.square(parts), (batch, self._channels, -1, frame // 2)), axis=2)
         return ops.take(ops.sqrt(power / lengths + 1e-10), np.arange(self.points) * frame // (2 * self.points), axis=2)
 

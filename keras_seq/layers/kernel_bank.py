@@ -9,7 +9,7 @@ import keras
 import numpy as np
 from keras import ops
 
-from keras_seq._backend import fast_path
+from keras_seq._backend import fast_path, precision
 from keras_seq._core import checks
 from keras_seq._core.signals import lengths_of
 from keras_seq._core.types import ArrayLike, Config, Shape, Tensor
@@ -161,7 +161,7 @@ class KernelBank(Bank):
         """`(batch, dilations, time, taps * slots + 1)`: what each step sees, and then a 1."""
         batch, time, slots = ops.shape(series)[0], ops.shape(series)[1], mixing.shape[2]
         # A tap past either end reads a zero: the one put first here, or the spare step.
-        mixed = ops.matmul(ops.pad(series, [[0, 0], [1, 0], [0, 0]]), ops.reshape(mixing, (self._channels, -1)))
+        mixed = precision.matmul(ops.pad(series, [[0, 0], [1, 0], [0, 0]]), ops.reshape(mixing, (self._channels, -1)))
         offsets = ops.reshape(spacing, (-1, 1, 1)) * self._constant(_OFFSETS) + 1
         places = ops.relu(ops.reshape(steps_of(series), (-1, 1)) + offsets)
         places = ops.cast(ops.minimum(places, ops.cast(time, places.dtype)), "int32")
@@ -172,11 +172,11 @@ class KernelBank(Bank):
 
     def _pooled(self, windows: Tensor, kernel: Tensor, weights: Tensor) -> Tensor:
         """The shares of steps at which a kernel is above, is above there or at the next, and both of a pair are."""
-        above, side = ops.relu6(ops.matmul(windows, kernel)), math.isqrt(self.kernels)
+        above, side = ops.relu6(precision.matmul(windows, kernel)), math.isqrt(self.kernels)
         either = ops.max_pool(above, (1, 2), 1, "valid", "channels_last")
         left = ops.transpose(above[..., :side], (0, 1, 3, 2)) * (weights / 6)
-        both = ops.reshape(ops.matmul(left, above[..., -side:]), (-1, kernel.shape[0], side**2))
-        shares = ops.matmul(weights, above)[:, :, 0], ops.matmul(weights[..., :-1], either)[:, :, 0], both
+        both = ops.reshape(precision.matmul(left, above[..., -side:]), (-1, kernel.shape[0], side**2))
+        shares = precision.matmul(weights, above)[:, :, 0], precision.matmul(weights[..., :-1], either)[:, :, 0], both
         return ops.concatenate(list(shares), axis=-1)
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
