@@ -90,14 +90,15 @@ def _may_call_python(tensor: Tensor, training: bool, callers: list[tuple[str, st
         torch = sys.modules["torch"]
         is_traced = torch.jit.is_tracing() or torch.compiler.is_compiling()
         is_transformed = any(module.startswith(("torch._functorch", "torch.fx")) for module, _ in callers)
-        return tensor.device.type == "cpu" and not is_traced and not is_transformed
+        # Nothing public tells whether a `dual_level` is open, and any weight may carry a tangent.
+        is_forward_mode = torch.autograd.forward_ad._current_level >= 0
+        return tensor.device.type == "cpu" and not (is_traced or is_transformed or is_forward_mode)
     if backend == "jax":
         jax = sys.modules["jax"]
         is_symbolic = not all(isinstance(size, int) for size in tensor.shape)
-        is_forward_mode = any(module == jax.jvp.__module__ and name == "jvp" for module, name in callers)
         has_callbacks = importlib.util.find_spec("jax.experimental.buffer_callback") is not None
         is_local = jax.default_backend() == "cpu" and jax.device_count() == 1
-        return is_local and has_callbacks and not is_symbolic and not is_forward_mode
+        return is_local and has_callbacks and not is_symbolic
     if not is_backend() or not _has_only_cpus() or tf.distribute.has_strategy():
         return False
     if tf.executing_eagerly():

@@ -6,10 +6,14 @@ from collections.abc import Callable, Sequence
 import jax
 import numpy as np
 from jax.experimental.buffer_callback import buffer_callback
+from jax.extend.core import Primitive
+from jax.interpreters import ad, batching, mlir
 
 from keras_seq._core.types import Nest, Shape, Tensor
 from keras_seq._native import reference
-from keras_seq._native.recurrence import Options, Recurrence
+from keras_seq._native.recurrence import Operands, Options, Recurrence
+
+_OPERANDS = len(Operands._fields)
 
 
 def run(options: Options, training: bool, *operands: Tensor) -> list[Tensor]:
@@ -24,7 +28,7 @@ def _compiled(options: Options) -> Callable[..., list[Tensor]]:
 
 
 def _function(options: Options) -> Callable[..., list[Tensor]]:
-    recurrence, plain = Recurrence(options), functools.partial(reference.recurrence, options)
+    recurrence = Recurrence(options)
 
     def forward(record: bool, *operands: Tensor) -> list[Tensor]:
         x, _, h, c = operands[:4]
@@ -32,26 +36,73 @@ def _function(options: Options) -> Callable[..., list[Tensor]]:
         like = [outputs, h, c, jax.ShapeDtypeStruct((), "int32")]
         return _call(functools.partial(recurrence.forward, record), operands, like)
 
-    def backward(ticket: Tensor, *tensors: Tensor) -> list[Tensor]:
-        return _call(recurrence.backward, [ticket, *tensors], [tensors[3], *tensors[5:]])
+    def plain_with_ticket(*operands: Tensor) -> list[Tensor]:
+        return [*reference.recurrence(options, *operands), np.int32(-1)]
 
-    def plain_backward(ticket: Tensor, *tensors: Tensor) -> list[Tensor]:
-        d_x, _, *others = jax.vjp(plain, *tensors[3:])[1](list(tensors[:3]))
+    def derivative(operands: Sequence[Tensor], changes: Sequence[Tensor]) -> Nest:
+        *results, ticket = _differentiated_as(functools.partial(forward, True), plain_with_ticket)(*operands)
+        d_x, _, *others = changes
+        return results, _tangents.bind(ticket, *operands, d_x, *others, recurrence=recurrence)
+
+    function = jax.custom_jvp(lambda *operands: forward(False, *operands)[:3])
+    function.defjvp(derivative)
+    return function
+
+
+def _plain_tangents(ticket: Tensor, *tensors: Tensor, recurrence: Recurrence) -> list[Tensor]:
+    """From the `Operands`, and then the changes of all but the mask, to the changes of the results."""
+    x, mask, *others = tensors[:_OPERANDS]
+
+    def plain(x: Tensor, *others: Tensor) -> list[Tensor]:
+        return reference.recurrence(recurrence.options, x, mask, *others)
+
+    return jax.jvp(plain, (x, *others), tensors[_OPERANDS:])[1]
+
+
+def _tangent_types(ticket: Tensor, *tensors: Tensor, recurrence: Recurrence) -> list[Tensor]:
+    x, _, h, c = tensors[:4]
+    steps = x.shape[1] * recurrence.options.sequences
+    shapes = [(x.shape[0], steps, h.shape[1]), h.shape, c.shape]
+    return [jax.core.ShapedArray(shape, x.dtype) for shape in shapes]
+
+
+def _gradients(upstream: Sequence[Tensor], ticket: Tensor, *tensors: Tensor, recurrence: Recurrence) -> list[Tensor]:
+    """The transpose of `_plain_tangents`, from the kernel."""
+
+    def backward(ticket: Tensor, *given: Tensor) -> list[Tensor]:
+        return _call(recurrence.backward, [ticket, *given], [given[3], *given[5:]])
+
+    def plain_backward(ticket: Tensor, *given: Tensor) -> list[Tensor]:
+        plain = functools.partial(reference.recurrence, recurrence.options)
+        d_x, _, *others = jax.vjp(plain, *given[3:])[1](list(given[:3]))
         return [d_x, *others]
 
-    recorded = _differentiated_as(functools.partial(forward, True), lambda *given: [*plain(*given), np.int32(-1)])
+    upstream = [ad.instantiate_zeros(each) for each in upstream]
+    found = _differentiated_as(backward, plain_backward)(ticket, *upstream, *tensors[:_OPERANDS])
+    pairs = zip(found, tensors[_OPERANDS:], strict=True)
+    wanted = [gradient if ad.is_undefined_primal(change) else None for gradient, change in pairs]
+    return [None] * (1 + _OPERANDS) + wanted
 
-    def forward_rule(*operands: Tensor) -> Nest:
-        *results, ticket = recorded(*operands)
-        return results, (ticket, operands)
 
-    def backward_rule(saved: Nest, upstream: Sequence[Tensor]) -> Nest:
-        d_x, *others = _differentiated_as(backward, plain_backward)(saved[0], *upstream, *saved[1])
-        return d_x, None, *others
+def _batched_tangents(tensors: Sequence[Tensor], axes: Sequence[int | None], recurrence: Recurrence) -> Nest:
+    plain = functools.partial(_plain_tangents, recurrence=recurrence)
+    return jax.vmap(plain, tuple(axes))(*tensors), [0, 0, 0]
 
-    function = jax.custom_vjp(lambda *operands: forward(False, *operands)[:3])
-    function.defvjp(forward_rule, backward_rule)
-    return function
+
+def _tangents_of_tangents(tensors: Sequence[Tensor], changes: Sequence[Tensor], recurrence: Recurrence) -> Nest:
+    plain = functools.partial(_plain_tangents, recurrence=recurrence)
+    return jax.jvp(plain, tuple(tensors), tuple(map(ad.instantiate_zeros, changes)))
+
+
+# `jax.custom_vjp` would forbid forward mode. This linear map runs in plain ops, and only its transpose in the kernel.
+_tangents = Primitive("keras_seq_recurrence_tangents")
+_tangents.multiple_results = True
+_tangents.def_impl(_plain_tangents)
+_tangents.def_abstract_eval(_tangent_types)
+mlir.register_lowering(_tangents, mlir.lower_fun(_plain_tangents, multiple_results=True))
+ad.primitive_transposes[_tangents] = _gradients
+ad.primitive_jvps[_tangents] = _tangents_of_tangents
+batching.primitive_batchers[_tangents] = _batched_tangents
 
 
 def forward_only(

@@ -1,12 +1,13 @@
 """The kernels as differentiable TensorFlow functions."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import tensorflow as tf
 
 from keras_seq._core.types import Nest, Shape, Tensor
+from keras_seq._native import reference
 from keras_seq._native.recurrence import Options, Recurrence
 
 
@@ -21,14 +22,49 @@ def run(options: Options, training: bool, x: Tensor, mask: Tensor, *others: Tens
         shapes = [(batch, x.shape[1] if options.sequences else 0, h.shape[1]), (batch, h.shape[1]), (batch, c.shape[1])]
         *results, ticket = _call(functools.partial(recurrence.forward, training), operands, [*shapes, ()])
 
-        @tf.custom_gradient
-        def backward(*tensors: Tensor) -> Nest:
+        def backward(*tensors: Tensor) -> list[Tensor]:
             given = [ticket, *tensors[:4], mask, *tensors[4:]]
-            return _call(recurrence.backward, given, [each.shape for each in tensors[3:]]), _refuse
+            return _call(recurrence.backward, given, [each.shape for each in tensors[3:]])
 
-        return results, lambda *upstream: backward(*map(tf.convert_to_tensor, upstream), x, h, c, *weights)
+        def plain(x: Tensor, *others: Tensor) -> list[Tensor]:
+            return reference.recurrence(options, x, mask, *others)
+
+        return results, lambda *upstream: differentiable_gradient(backward, plain, upstream, [x, h, c, *weights])
 
     return forward(x, *others)
+
+
+def differentiable_gradient(
+    backward: Callable[..., Sequence[Tensor]],
+    plain: Callable[..., list[Tensor]],
+    upstream: Sequence[Tensor],
+    operands: Sequence[Tensor],
+) -> list[Tensor]:
+    """`backward(*upstream, *operands)`, which is the gradient of `plain`, with the derivatives of that gradient."""
+    count = len(upstream)
+
+    @tf.custom_gradient
+    def gradient(*tensors: Tensor) -> Nest:
+        def first(*given: Tensor) -> list[Tensor]:
+            return _gradients(plain, given[count:], given[:count])
+
+        def second(*changes: Tensor) -> list[Tensor]:
+            return _gradients(first, tensors, changes)
+
+        return list(backward(*tensors)), second
+
+    return gradient(*map(tf.convert_to_tensor, upstream), *operands)
+
+
+def _gradients(function: Callable[..., Nest], operands: Sequence[Tensor], upstream: Sequence[Tensor]) -> list[Tensor]:
+    """Always from a graph, since a tape that is opened inside a forward-mode derivative records nothing."""
+    upstream = [tf.convert_to_tensor(each) for each in upstream]
+    if tf.executing_eagerly():
+        traced = tf.function(lambda *lists: _gradients(function, *lists), autograph=False)
+        return traced.get_concrete_function(list(operands), upstream)(list(operands), upstream)
+    given = [tf.identity(each) for each in operands]  # This keeps apart two operands that are one tensor.
+    found = tf.gradients(tf.nest.flatten(function(*given)), given, upstream, unconnected_gradients="zero")
+    return [tf.convert_to_tensor(each) for each in found]
 
 
 def forward_only(
@@ -39,10 +75,7 @@ def forward_only(
     @tf.custom_gradient
     def forward(*tensors: Tensor) -> Nest:
         def backward(upstream: Tensor) -> list[Tensor]:
-            with tf.GradientTape() as tape:
-                tape.watch(tensors)
-                result = plain(*tensors)
-            return tape.gradient(result, tensors, upstream, unconnected_gradients="zero")
+            return _gradients(plain, tensors, [upstream])
 
         return _call(lambda *arrays: [kernel(*arrays)], list(tensors), [shape])[0], backward
 
@@ -57,9 +90,3 @@ def _call(function: Callable[..., list[np.ndarray]], tensors: list[Tensor], shap
     for result, shape in zip(results, shapes, strict=True):
         result.set_shape(shape)
     return results
-
-
-def _refuse(*upstream: Tensor) -> None:
-    raise NotImplementedError(
-        "On TensorFlow, FusedLSTM and FusedGRU have first derivatives only. For a gradient penalty, use Keras's layers."
-    )

@@ -44,19 +44,36 @@ class _Function(torch.autograd.Function):
 
     @staticmethod
     def backward(context: Any, *upstream: Tensor) -> tuple[Tensor, ...]:
-        operands, needed = context.saved_tensors, context.needs_input_grad[2:]
-        if not torch.is_grad_enabled():
-            gradients = context.recurrence.backward(context.ticket, *_arrays([*upstream, *operands]))
-            d_x, *others = map(torch.from_numpy, gradients)
-            return None, None, d_x, None, *others
-        # The caller is going to differentiate the gradient. Views keep apart two operands that are one tensor.
-        operands = [each.view_as(each) for each in operands]
-        results = reference.recurrence(context.recurrence.options, *operands)
-        total = [(result, given) for result, given in zip(results, upstream, strict=True) if result.requires_grad]
-        wanted = [each for each, is_needed in zip(operands, needed, strict=True) if is_needed]
-        outputs, weights = zip(*total, strict=True)
-        found = iter(torch.autograd.grad(outputs, wanted, weights, create_graph=True, allow_unused=True))
-        return None, None, *(next(found) if is_needed else None for is_needed in needed)
+        operands = context.saved_tensors
+        will_be_differentiated = torch.is_grad_enabled()
+        if will_be_differentiated or not all(map(_has_memory, upstream)):
+            needed = context.needs_input_grad[2:]
+            return None, None, *_plain_gradients(context.recurrence.options, operands, needed, upstream)
+        gradients = context.recurrence.backward(context.ticket, *_arrays([*upstream, *operands]))
+        d_x, *others = map(torch.from_numpy, gradients)
+        return None, None, d_x, None, *others
+
+
+def _plain_gradients(
+    options: Options, operands: Sequence[Tensor], needed: Sequence[bool], upstream: Sequence[Tensor]
+) -> list[Tensor]:
+    with torch.enable_grad():
+        operands = [each.view_as(each) for each in operands]  # Views keep apart two operands that are one tensor.
+        results = reference.recurrence(options, *operands)
+    pairs = [(result, given) for result, given in zip(results, upstream, strict=True) if result.requires_grad]
+    outputs, weights = zip(*pairs, strict=True)
+    wanted = [each for each, is_needed in zip(operands, needed, strict=True) if is_needed]
+    found = iter(torch.autograd.grad(outputs, wanted, weights, create_graph=torch.is_grad_enabled(), allow_unused=True))
+    return [next(found) if is_needed else None for is_needed in needed]
+
+
+def _has_memory(tensor: Tensor) -> bool:
+    """False for one that stands for a batch of tensors, as in a vectorised Jacobian."""
+    try:
+        tensor.data_ptr()
+    except RuntimeError:
+        return False
+    return True
 
 
 def _arrays(tensors: Sequence[Tensor]) -> list[np.ndarray]:

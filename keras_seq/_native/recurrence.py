@@ -97,7 +97,7 @@ class Recurrence:
                 f"`x` must be (batch, steps, features), and `recurrent` a matrix. Received: {np.shape(given.x)}"
             )
         (batch, steps, features), units = given.x.shape, len(given.recurrent)
-        width, mask = units * (3 if is_gru else 4), (batch, steps if given.mask.size else 0)
+        width, mask = units * (3 if is_gru else 4), (batch, steps if given.mask.shape[-1] else 0)
         shapes = [
             given.x.shape,
             mask,

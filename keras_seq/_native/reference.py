@@ -1,4 +1,4 @@
-"""What the kernel computes, in Keras's ops, for derivatives beyond the first."""
+"""What the kernel computes, in Keras's ops, for every derivative but a plain gradient."""
 
 from keras import ops
 
@@ -9,7 +9,7 @@ from keras_seq._native.recurrence import Options
 def recurrence(options: Options, *operands: Tensor) -> list[Tensor]:
     """From `Operands` to the first three results of `Recurrence.forward`."""
     x, mask, h, c, kernel, recurrent, bias = operands
-    live = mask if mask.shape[1] else ops.ones(x.shape[:2], "bool")
+    live = mask if mask.shape[1] != 0 else ops.ones(ops.shape(x)[:2], "bool")
     fed = ops.matmul(x, kernel) + (bias[0] if options.is_gru else bias)
 
     def step(state: tuple[Tensor, Tensor], frame: tuple[Tensor, Tensor]) -> Nest:

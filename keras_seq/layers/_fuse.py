@@ -10,21 +10,33 @@ from keras_seq.layers.fused_lstm import FusedLSTM
 
 M = TypeVar("M", bound=keras.Layer)
 
-_OURS = {keras.layers.LSTM: FusedLSTM, keras.layers.GRU: FusedGRU}
+
+# Keras files a layer's weights under the name of its class, so these two have the names of the stock layers.
+@keras.saving.register_keras_serializable("keras_seq")
+class LSTM(FusedLSTM):
+    """What `fuse` makes of a `keras.layers.LSTM`."""
+
+
+@keras.saving.register_keras_serializable("keras_seq")
+class GRU(FusedGRU):
+    """What `fuse` makes of a `keras.layers.GRU`."""
+
+
+_OURS = {keras.layers.LSTM: LSTM, keras.layers.GRU: GRU}
 
 
 def fuse(model: M) -> M:
     """Turns every `LSTM` and `GRU` in `model` into a `FusedLSTM` or `FusedGRU`, and returns the same model.
 
     It works in place and at any depth, so it suits subclassed models too, and the weights, the optimizer's state and
-    the layers' names all stay. Subclasses of the two layers are left alone. Keras files a layer's weights under its
-    class, so load a `.weights.h5` of the stock model before you call this.
+    the layers' names all stay. Weight files and checkpoints pass between the fused and the stock model, both ways.
+    Subclasses of the two layers are left alone.
 
     Example:
 
     >>> model = keras.Sequential([keras.Input((10, 3)), keras.layers.Bidirectional(keras.layers.GRU(4))])
-    >>> type(fuse(model).layers[0].forward_layer).__name__
-    'FusedGRU'
+    >>> isinstance(fuse(model).layers[0].forward_layer, FusedGRU)
+    True
     """
     if not isinstance(model, keras.Layer):
         raise TypeError(f"`model` must be a Keras model or layer. Received: {type(model).__name__}")

@@ -16,8 +16,6 @@ class FusedLSTM(keras.layers.LSTM):
     that, as under `jit_compile` or a distribution strategy, they run as XLA loops. The stock code serves GPUs, exports,
     other activations, `unroll=True`, and training with `recurrent_dropout`.
 
-    On TensorFlow it has first derivatives only.
-
     Example:
 
     >>> FusedLSTM(8, return_sequences=True)(keras.ops.ones((4, 10, 3))).shape == (4, 10, 8)

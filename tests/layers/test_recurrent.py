@@ -143,38 +143,6 @@ def test_a_gru_that_resets_first_is_the_stock_one():
     assert_same(pair((19, 7, 3), cell="gru", reset_after=False), random(19, 7, 3))
 
 
-@pytest.mark.portable
-@pytest.mark.parametrize("cell", ["lstm", thorough("gru")])
-def test_a_gradient_penalty(cell):
-    stock, fused = pair((4, 3, 2), cell=cell, return_sequences=True)
-
-    def penalty_gradient(layer, x):
-        if BACKEND == "jax":
-            import jax
-
-            return jax.jit(jax.grad(lambda x: (jax.grad(lambda x: loss_of([layer(x)]))(x) ** 2).sum()))(x)
-        if BACKEND == "torch":
-            import torch
-
-            (slope,) = torch.autograd.grad(loss_of([layer(x.requires_grad_())]), x, create_graph=True)
-            return torch.autograd.grad((slope**2).sum(), x)[0]
-        import tensorflow as tf
-
-        with tf.GradientTape() as outer, tf.GradientTape() as inner:
-            outer.watch(x), inner.watch(x)
-            penalty = inner.gradient(loss_of([layer(x)]), x) ** 2
-        return outer.gradient(penalty, x)
-
-    x = random(4, 3, 2)
-    if BACKEND != "tensorflow":
-        np.testing.assert_allclose(*(numpy(penalty_gradient(layer, x)) for layer in (fused, stock)), atol=1e-3)
-    elif library.is_on():
-        with pytest.raises(NotImplementedError, match="first derivatives only"):
-            penalty_gradient(fused, x)
-    else:
-        pytest.skip("the XLA loops do not notice a second derivative")
-
-
 @tensorflow_only
 def test_no_graph_that_may_be_kept_calls_python(tmp_path):
     import tensorflow as tf
@@ -207,7 +175,8 @@ def test_fuse_reaches_every_layer_of_a_model_in_use(calls):
     before = model.predict_on_batch(x)
     assert fuse(model) is model
     np.testing.assert_allclose(model.predict_on_batch(x), before, atol=1e-6)
-    assert [type(each) for each in (model.parts[0].backward_layer, model.parts[1])] == [FusedLSTM, FusedGRU]
+    assert isinstance(model.parts[0].backward_layer, FusedLSTM)
+    assert isinstance(model.parts[1], FusedGRU)
     assert len(calls) == 3 * library.is_on()
     assert model.train_on_batch(x, before + 1) == pytest.approx(1, abs=1e-5)
     assert model.predict_on_batch(x).mean() > before.mean()

@@ -19,17 +19,26 @@ INLINE Vector tanh_of(Vector x) {
     return e / (e + 2.0f);
 }
 
+// Far from 0, an activation must be exactly at its limit. Its slope is then exactly 0, however large the input by which
+// the gradient multiplies it. The shared divisions below would miss the limit by a rounding.
+INLINE Vector saturated(Vector x, Vector value, float lowest) {
+    value = x > 20.0f ? Vector{} + 1.0f : value;
+    return x < -40.0f ? Vector{} + lowest : value;
+}
+
 // Two gates share a division, which is the slowest step.
 INLINE void sigmoids(Vector& a, Vector& b) {
     const Vector below_a = exp_minus_one(-a) + 2.0f, below_b = exp_minus_one(-b) + 2.0f;
     const Vector inverse = 1.0f / (below_a * below_b);
-    a = inverse * below_b, b = inverse * below_a;
+    a = saturated(a, inverse * below_b, 0.0f);
+    b = saturated(b, inverse * below_a, 0.0f);
 }
 
 INLINE void tanh_and_sigmoid(Vector& a, Vector& b) {
     const Vector e = exp_minus_one(a + a), below_b = exp_minus_one(-b) + 2.0f;
     const Vector inverse = 1.0f / ((e + 2.0f) * below_b);
-    a = e * below_b * inverse, b = (e + 2.0f) * inverse;
+    a = saturated(a, e * below_b * inverse, -1.0f);
+    b = saturated(b, (e + 2.0f) * inverse, 0.0f);
 }
 
 // A share's part of the tape, or for a prediction two steps that take turns.

@@ -1,9 +1,14 @@
 """FusedLSTM's path for TensorFlow on a CPU: pads to a few shapes, and gives each core a share of the batch."""
 
+import functools
+
 import tensorflow as tf
 
 from keras_seq._backend import fast_path
 from keras_seq._core.types import Tensor
+from keras_seq._native import reference
+from keras_seq._native.on_tensorflow import differentiable_gradient
+from keras_seq._native.recurrence import Options
 from keras_seq.layers._kernels.lstm_loops import Layout, kernels_for
 
 # Widths are padded with zero weights to whole vectors, which makes 60 units a fifth faster.
@@ -42,6 +47,8 @@ def lstm(
     x, h, c, kernel, recurrent, *bias = (tf.cast(value, dtype) for value in (x, *state, *weights))
     units = recurrent.shape[0]
     spare_units = -units % _LANES
+    if spare_units:  # Their weights are 0, and infinity times that would be NaN.
+        x = tf.clip_by_value(x, dtype.min, dtype.max)
     spare_inputs = -(kernel.shape[0] + len(bias)) % _LANES
     joined = tf.concat([tf.pad(recurrent, [[0, spare_units], [0, 0]]), kernel, *(b[None] for b in bias)], axis=0)
     joined = tf.pad(tf.reshape(joined, (-1, 4, units)), [[0, spare_inputs], [0, 0], [0, spare_units]])
@@ -78,8 +85,9 @@ def _differentiable(
         calls = list(zip(shares.split(x), masks, shares.split(h), shares.split(c), strict=True))
         results = [(recording if training else plain)(*call, weights, shares.steps) for call in calls]
 
-        def gradient(*upstream: Tensor) -> Tensor:
-            dh, dc, *d_outputs = (shares.split(tf.stop_gradient(tf.convert_to_tensor(d))) for d in upstream)
+        def gradient(*tensors: Tensor) -> Tensor:
+            upstream = tensors[: -len(inputs)]
+            dh, dc, *d_outputs = (shares.split(tf.stop_gradient(each)) for each in upstream)
             taped = results if training else [recording(*call, weights, shares.steps) for call in calls]
             parts = [
                 backward(taped[i][3], masks[i], dh[i], dc[i], [d[i] for d in d_outputs], weights, shares.steps)
@@ -89,9 +97,23 @@ def _differentiable(
             return *map(shares.join, d_inputs), tf.add_n(d_weights)
 
         hs, cs, outputs, _ = zip(*results, strict=True)
-        return [shares.join(part) for part in (hs, cs, *zip(*outputs, strict=True))], gradient
+        joined = [shares.join(part) for part in (hs, cs, *zip(*outputs, strict=True))]
+        in_plain_ops = functools.partial(_in_plain_ops, layout, mask)
+        return joined, lambda *upstream: differentiable_gradient(gradient, in_plain_ops, upstream, inputs)
 
     return run(x, h, c, weights)
+
+
+def _in_plain_ops(layout: Layout, mask: Tensor, x: Tensor, h: Tensor, c: Tensor, weights: Tensor) -> list[Tensor]:
+    """What `_differentiable` returns, for derivatives beyond the first."""
+    recurrent, kernel, biases = tf.split(weights, [layout.units, layout.features, -1])
+    if mask is None:
+        mask = tf.zeros((0, 0), tf.bool)
+    options = Options(is_gru=False, reverse=False, sequences=bool(layout.shown), threads=1)
+    outputs, h, c = reference.recurrence(options, x, mask, h, c, kernel, recurrent, tf.reduce_sum(biases, 0))
+    if layout.shown:
+        return [h, c, outputs[..., : layout.shown]]
+    return [h, c]
 
 
 class _Shares:
