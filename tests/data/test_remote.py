@@ -1,11 +1,14 @@
 import sys
+import traceback
 
 import fsspec
 import numpy as np
 import pandas as pd
 import pytest
+from fsspec.implementations.memory import MemoryFile, MemoryFileSystem
 
 import keras_seq as ks
+from keras_seq._core import files
 
 
 @pytest.fixture
@@ -71,3 +74,41 @@ def test_mistakes(monkeypatch):
     monkeypatch.setitem(sys.modules, "fsspec.core", None)
     with pytest.raises(ModuleNotFoundError, match=r"keras_seq\[remote\]"):
         ks.data.read_ucr("memory://none")
+
+
+def test_keys_keep_their_names_and_a_folders_marker_is_no_file(uploaded):
+    memory = fsspec.filesystem("memory")
+    names = ["a:1", "a_1", "hour=10:00"]
+    memory.pipe({f"/bucket/logs/{name}": name.encode() for name in [*names, "old_$folder$"]})
+    memory.store["/bucket/logs/"] = MemoryFile(memory, "/bucket/logs/", b"")
+    for url in "memory://bucket/logs", "memory://bucket/logs/", "memory://bucket/logs/*":
+        assert {path.name: path.read_text() for path in files.find_files(url)} == {name: name for name in names}
+
+
+@pytest.mark.parametrize("has_manifest", [False, True])
+def test_a_missing_shard_is_missed_in_a_remote_glob(has_manifest, tmp_path, uploaded):
+    shards = ks.data.write_tfrecords(tmp_path, ({"n": n} for n in range(3)), 1)
+    shards.pop(1).unlink()
+    if not has_manifest:
+        (tmp_path / "keras_seq_manifest.json").unlink()
+        for shard in shards:
+            shard.rename(tmp_path / f"{shard.stem}-of-00003")
+    with pytest.raises(ValueError, match="part-00001"):
+        ks.data.tfrecord_dataset(f"{uploaded()}/part-*")
+    assert len(ks.data.tfrecord_dataset(f"{uploaded()}/part-00002*")) == 1
+
+
+def test_no_error_shows_a_password_or_a_signature(monkeypatch):
+    def refuse(self, path, **options):
+        raise RuntimeError(f"Denied: {path}") from ValueError(path)
+
+    def check(function):
+        with pytest.raises((OSError, ValueError), match=r"bucket/a\.tsv") as caught:
+            function(url)
+        assert "made-up" not in "".join(traceback.format_exception(caught.value))
+
+    url = "memory://reader:made-up-password@bucket/a.tsv?signature=made-up-token"
+    check(ks.data.read_ucr)
+    check(ks.callbacks.Checkpoint)
+    monkeypatch.setattr(MemoryFileSystem, "isfile", refuse)
+    check(ks.data.read_ucr)

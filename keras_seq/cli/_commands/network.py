@@ -30,7 +30,7 @@ def run(flags: Network) -> None:
     x = train.element_spec[0]
     if x.dtype.name == "string":
         raise ValueError(f"The feature {feature!r} holds bytes, and a network needs numbers. {_RAW}")
-    with Run(flags, _FREE, digest(shards_in(flags.train)[0])).held() as folder:
+    with Run(flags, _FREE, digest(shards_in(flags.train).files)).held() as folder:
         layers = digest([existing_file(flags.spec)])
         if folder.facts.setdefault("spec", layers) != layers:
             raise ValueError(f"{flags.spec} has changed since the run began. Choose another --run_dir.")

@@ -41,7 +41,7 @@ def write_tfrecords(
     ['part-00000.tfrecord', 'part-00001.tfrecord']
     """
     shard_size = checks.integer("shard_size", shard_size)
-    checks.choice("compression", "gzip" if compression == "GZIP" else compression, [None, "gzip"])
+    checks.choice("compression", compression, [None, "gzip"])
     if isinstance(examples, Mapping | str | bytes) or not isinstance(examples, Iterable):
         raise ValueError(
             f"`examples` must be an iterable of dicts, one for each example. Received: a {type(examples).__name__}"
@@ -69,12 +69,14 @@ def tfrecord_dataset(
 
     Args:
         paths: A file, a folder, a glob or a list of them.
-        label: The feature to yield as `y`. It need not be in `features`.
+        label: The feature to yield as `y`. It need not be in `features`. A record that lacks it is refused, unless
+            `pad_value` is a dict that names it, or it is a list of varying length, which may be empty.
         features: The features to read, if not all: a list of names, or a dict of names to `(dtype, shape)` or None.
             A numeric dtype decodes a feature of raw little-endian bytes. The first axis may be None.
         pad_value: What fills short or absent values: a number, a string, or a dict of them by name. By default NaN
             for floats, -1 for integers (which is the largest value if unsigned), False and `""`.
-        on_corrupt: `"error"` raises with the file and offset. `"skip"` drops the damaged records, and warns.
+        on_corrupt: `"error"` raises at a damaged record, with its file and offset, or at a missing shard. `"skip"`
+            reads what is intact, and warns.
         batch_size, shuffle, seed, drop_remainder, repeat: As in `array_dataset`. Gzip files cannot seek, so they are
             shuffled through a buffer of up to 10,000 records.
 
@@ -102,6 +104,8 @@ def tfrecord_dataset(
     fields = schema.resolve(index, asked, pad_value)
     if label is not None and len(fields) == 1:
         raise ValueError(f"`label` must leave a feature for `x`. Received: label={label!r}, the only one read")
+    if label is not None and not (isinstance(pad_value, Mapping) and label in pad_value):
+        schema.require_label(next(field for field in fields if field.name == label), index.size)
     return make_dataset(RecordSource(index, fields, label), batch_size, shuffle, seed, drop_remainder, repeat)
 
 

@@ -8,10 +8,11 @@ import warnings
 from collections.abc import Collection
 from pathlib import Path
 
+import google_crc32c
 import numpy as np
 
 from keras_seq._core import checks
-from keras_seq._core.files import PARTIAL_PREFIX, is_copy
+from keras_seq._core.files import PARTIAL_PREFIX
 from keras_seq._core.types import Paths, Shape
 from keras_seq.data.tfrecords import _frames as frames
 from keras_seq.data.tfrecords._folders import shards_in
@@ -32,15 +33,20 @@ class Index:
 
     def __init__(self, paths: Paths, wanted: Collection[str] | None, on_corrupt: str) -> None:
         self.skip = checks.choice("on_corrupt", on_corrupt, ["error", "skip"]) == "skip"
-        found, gaps = shards_in(paths)
+        self._shards = shards_in(paths)
+        found = self._shards.files
         self.files = [path.absolute() for path in found if path.name != NAME]
         self.stamps = [stamp(path.stat()) for path in self.files]
         self.gzip = [frames.is_gzip(path) for path in self.files]
         #: The dtype and shape of each feature that a manifest names.
         self.declared: dict[str, tuple[str, Shape]] = {}
         self.survey = Survey(wanted, self._place)
+        #: The CRC-32C of all intact records.
+        self.digest = 0
 
-        self._warnings = gaps
+        self._warnings: list[str] = []
+        for gap in self._shards.gaps:
+            self._refuse_or_warn(gap)
         self._damage: dict[int, frames.Damage] = {}
         self._firsts: list[int] = []
         self._offsets, self._lengths = array.array("q"), array.array("i")
@@ -77,7 +83,7 @@ class Index:
                 continue
             expected.update(shards)
             for path, (records, _) in shards.items():
-                if not os.path.isfile(path) and (folder / NAME in chosen or not is_copy(folder)):
+                if self._shards.is_missing(path):
                     self._refuse_or_warn(f"{path} is missing, with the {records} records that {NAME} lists for it.")
             self._declare(manifest, folder, origins, wanted)
         return expected
@@ -121,6 +127,7 @@ class Index:
         return unreadable + self._survey(waiting)
 
     def _survey(self, latest: list[bytes]) -> list[int]:
+        self.digest = google_crc32c.extend(self.digest, b"".join(latest))
         numbers = range(len(self._offsets) - len(latest), len(self._offsets))
         unreadable = self.survey.add(numbers, latest) if latest else []
         for number in unreadable:

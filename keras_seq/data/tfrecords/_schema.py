@@ -98,6 +98,17 @@ def require_feature(argument: str, name: object, known: list[str]) -> None:
         raise ValueError(f"`{argument}` names {name!r}, which is not among {known}.{checks.suggestion(name, known)}")
 
 
+def require_label(field: Field, records: int) -> None:
+    """Raises unless each of so many records has the label. A list of varying length may be empty."""
+    absent = records - field.seen.records
+    may_be_empty = field.shape[:1] == (None,)
+    if absent and not may_be_empty:
+        raise ValueError(
+            f"Every record must have the label {field.name!r}, and {absent} of {records} lack it. Leave those out, or "
+            f"say what stands for none with pad_value={{{field.name!r}: ...}}, and give that no weight in a `map`."
+        )
+
+
 def _first(field: Field) -> int:
     return (field.shape[0] or 0) if field.shape else 1
 

@@ -4,12 +4,12 @@ import contextlib
 import functools
 import itertools
 import os
+import zlib
 from collections.abc import Callable, Iterator
 from typing import BinaryIO
 
 import numpy as np
 
-from keras_seq._core import digests
 from keras_seq._core.types import Nest, Tensor
 from keras_seq.data._loading.source import Source, index_blocks
 from keras_seq.data.tfrecords._frames import HEADER, Stream
@@ -47,8 +47,9 @@ class RecordSource(Source):
         return (next(iter(batch.values())) if len(batch) == 1 else batch), y
 
     def digest(self) -> int:
-        """Reading from the middle of a gzip file would take as long as a pass."""
-        return digests.of_arrays([self.index.lengths, *next(self.read(None, 0, _RUN_RECORDS))])
+        """Of the records, which the scan has read already, and of what is decoded from them."""
+        fields = [(field.name, field.dtype, field.shape, str(field.fill)) for field in self.fields]
+        return zlib.crc32(repr([self.label, fields]).encode(), self.index.digest)
 
     def check_labels(self, num_classes: int) -> None:
         field = next((field for field in self.fields if field.name == self.label), None)

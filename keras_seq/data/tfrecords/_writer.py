@@ -10,6 +10,7 @@ import numpy as np
 
 from keras_seq._backend.tensorflow import tf
 from keras_seq._core import files
+from keras_seq._core.arrays import as_array
 from keras_seq._core.types import ArrayLike, Shape
 from keras_seq.data.tfrecords._frames import MAX_RECORD_BYTES
 from keras_seq.data.tfrecords._manifest import MAX_RANK, NAME, STORAGE, Manifest, joint_shape
@@ -126,7 +127,7 @@ class _Encoder:
 def _as_array(value: ArrayLike) -> tuple[str | None, np.ndarray]:
     if isinstance(value, list | tuple) and not value:
         return None, np.zeros(0)
-    array = np.asarray(value, object if isinstance(value, str | bytes) else None)
+    array = np.asarray(value, object) if isinstance(value, str | bytes) else as_array(value)
     if array.ndim > MAX_RANK or array.size > MAX_RECORD_BYTES or np.ma.is_masked(value):
         raise ValueError(
             f"an array may have up to {MAX_RANK} axes and {MAX_RECORD_BYTES} values, and no masked ones. "

@@ -31,8 +31,12 @@ def test_a_missing_shard_is_named(present, missing, tmp_path):
     for number in present:
         shard(tmp_path / f"train-{number:05}-of-00003.tfrecord")
     shard(tmp_path / "test-00000-of-00001.tfrecord")
-    with pytest.warns(UserWarning, match=f"2 of the 3 shards.*train-0000{missing}-of-00003.tfrecord"):
-        ks.data.tfrecord_dataset(tmp_path)
+    words = f"2 of the 3 shards.*train-0000{missing}-of-00003.tfrecord"
+    for chosen in (tmp_path, tmp_path / "train-*"):
+        with pytest.raises(ValueError, match=words):
+            ks.data.tfrecord_dataset(chosen)
+    with pytest.warns(UserWarning, match=words):
+        assert len(ks.data.tfrecord_dataset(tmp_path, on_corrupt="skip", batch_size=1)) == 3
     for chosen in (tmp_path / "test-*", list(tmp_path.iterdir())):
         assert len(ks.data.tfrecord_dataset(chosen)) == 1
     shard(tmp_path / f"train-{missing:05}-of-00003.tfrecord")

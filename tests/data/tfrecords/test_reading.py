@@ -204,10 +204,17 @@ def test_labels_are_checked_without_reading(tmp_path):
     order.check_labels(3)
     with pytest.raises(ValueError, match=r"The label is 2 in \S+ at offset [1-9]"):
         order.check_labels(2)
+
+
+def test_a_record_gets_no_label_that_it_lacks(tmp_path):
+    path = write(tmp_path / "a", example(x=[1.0], y=[0]), example(x=[1.0]))
+    for pad_value in None, 0:
+        with pytest.raises(ValueError, match="the label 'y', and 1 of 2 lack it"):
+            tfrecord_dataset(path, "y", pad_value=pad_value)
+    named = tfrecord_dataset(path, "y", pad_value={"y": -1})
+    assert next(named.as_numpy_iterator())[1].tolist() == [0, -1]
     with pytest.raises(ValueError, match="is -1 in the 1 records that have no 'y'"):
-        loader_of(
-            tfrecord_dataset(write(path, example(x=[1.0], y=[0]), example(x=[1.0])), "y")
-        ).description.check_labels(2)
+        loader_of(named).description.check_labels(2)
 
 
 @pytest.mark.parametrize("shuffle", [False, True])
