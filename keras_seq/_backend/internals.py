@@ -8,12 +8,27 @@ from typing import Any
 import keras
 
 from keras_seq._backend.tensorflow import is_backend, tf
-from keras_seq._core.types import Json, Tensor
+from keras_seq._core.types import Json, Nest, Tensor
 
 
 def mark_as_maximised(metric: keras.Metric) -> None:
     """Monitors with `mode="auto"` read a metric's direction from this attribute, and there is no public setter."""
     metric._direction = "up"
+
+
+def mode_of(metric: keras.Metric) -> str | None:
+    """Whether a metric is best at its "max" or its "min", if it says so."""
+    return {"up": "max", "down": "min"}.get(getattr(metric, "_direction", ""))
+
+
+def all_metrics(model: keras.Model) -> list[keras.Metric]:
+    """The model's metrics, with the compiled ones taken out of the private container that holds them."""
+    return [inner for outer in model.metrics for inner in getattr(outer, "metrics", [outer])]
+
+
+def loss_weights_of(model: keras.Model) -> Nest:
+    """The `loss_weights` that `compile` was given. The public config of `compile` fails for a loss without a config."""
+    return getattr(getattr(model, "_compile_loss", None), "_user_loss_weights", None)
 
 
 class SparseValueClipping:

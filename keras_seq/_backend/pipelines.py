@@ -1,25 +1,43 @@
 """Finds our loaders in a `tf.data` pipeline, along which TensorFlow has no public way to look back."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from keras_seq._backend import tracing
 from keras_seq._backend.tensorflow import is_dataset
 from keras_seq._core.loader import Loader
-from keras_seq._core.types import Data, Dataset
+from keras_seq._core.types import Data, Dataset, Tensor
 
 _ATTRIBUTE = "_keras_seq_loader"
-# Element `n` of each comes from element `n` of its input, taken as repeating.
-_ONE_TO_ONE = ("MapDataset", "ParallelMapDataset", "PrefetchDataset", "OptionsDataset", "RepeatDataset")
+# Element `n` of each comes from element `n` of its input, taken as repeating. With each, how to apply it again.
+_ONE_TO_ONE: dict[str, Callable[[Dataset, Dataset], Dataset]] = {
+    "MapDataset": lambda data, stage: data.map(stage._map_func._func),
+    "ParallelMapDataset": lambda data, stage: data.map(stage._map_func._func, stage._num_parallel_calls),
+    "PrefetchDataset": lambda data, stage: data.prefetch(stage._buffer_size),
+    "OptionsDataset": lambda data, stage: data.with_options(stage.options()),
+    "RepeatDataset": lambda data, stage: data.repeat(stage._count),
+}
 
 
 def attach(loader: Loader, dataset: Dataset) -> None:
     setattr(dataset, _ATTRIBUTE, loader)
 
 
+def is_batched(data: Data) -> bool:
+    """Whether `data` is a `tf.data.Dataset`, or the `PyDataset` that a loader of ours is without TensorFlow."""
+    return is_dataset(data) or hasattr(data, _ATTRIBUTE)
+
+
+def is_endless(data: Data) -> bool:
+    """Whether `data` is known to repeat without end."""
+    if is_dataset(data):
+        return bool(data.cardinality() == -1)
+    return is_batched(data) and data.num_batches is None
+
+
 def stages(data: Data) -> list[Dataset]:
     """A dataset and all that it is made from, back to our loaders, last stage first. Empty for other data."""
-    if not is_dataset(data):
+    if not is_batched(data):
         return []
     sources = [] if hasattr(data, _ATTRIBUTE) else data._inputs()
     return [data, *(stage for source in sources for stage in stages(source))]
@@ -47,10 +65,33 @@ def loaders_in(data: Data) -> list[Loader]:
     return [getattr(stage, _ATTRIBUTE) for stage in stages(data) if hasattr(stage, _ATTRIBUTE)]
 
 
+def tensors_in(data: Data) -> list[list[Tensor]]:
+    """The tensors of each `from_tensor_slices` and `from_tensors` that `data` is made from."""
+    return [stage._tensors for stage in stages(data) if hasattr(stage, "_tensors")]
+
+
 def loader_of(data: Data) -> Loader | None:
     """The loader whose batches `data` yields one for one, be it through a `map`."""
     found = loaders_in(data)
     return found[0] if found and all(kind in _ONE_TO_ONE for kind in kinds(data)) else None
+
+
+def with_loader_shuffled(data: Data) -> Data:
+    """For data that has a `loader_of`, the same stages on top of that loader's shuffled twin."""
+    *later, first = stages(data)
+    dataset = getattr(first, _ATTRIBUTE).description.shuffled()
+    for stage, kind in zip(reversed(later), reversed(kinds(data)), strict=True):
+        dataset = _ONE_TO_ONE[kind](dataset, stage)
+    return dataset
+
+
+@contextlib.contextmanager
+def looking_ahead(data: Data, frames: int) -> Iterator[None]:
+    """A context in which the window loaders in `data` score a frame only if its window holds `frames` later ones."""
+    with contextlib.ExitStack() as stack:
+        for description, _ in loaders_in(data):
+            stack.enter_context(description.looking_ahead(frames))
+        yield
 
 
 @contextlib.contextmanager

@@ -1,6 +1,6 @@
 """TensorFlow, imported on first use, so that the package imports without it."""
 
-import importlib
+import importlib.util
 import sys
 from typing import Any
 
@@ -17,6 +17,10 @@ tf = _Deferred()
 
 def is_backend() -> bool:
     return keras.backend.backend() == "tensorflow"
+
+
+def is_installed() -> bool:
+    return importlib.util.find_spec("tensorflow") is not None
 
 
 def is_dataset(data: object) -> bool:

@@ -7,12 +7,13 @@ import random
 import threading
 import zlib
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
 from typing import NamedTuple
 
 import numpy as np
 
 from keras_seq._core import checks
-from keras_seq._core.types import Config
+from keras_seq._core.types import Config, Dataset
 
 
 @dataclasses.dataclass(frozen=True)
@@ -25,12 +26,16 @@ class Description:
     shuffle: bool
     #: The seed that was asked for, if any.
     seed: int | None
-    #: Reads the examples, or a sample of many, and returns a number that changes with them.
+    #: Reads all the examples, and returns a number that changes with them.
     digest: Callable[[], int]
     #: Raises, naming the place, unless every label is a whole number below its argument.
     check_labels: Callable[[int], None]
     #: For an encoded table, the number of ids of each field, by name.
-    field_sizes: Mapping[str, int] | None = None
+    field_sizes: Mapping[str, int] | None
+    #: Returns the same loader with `shuffle=True`, and always the same one.
+    shuffled: Callable[[], Dataset]
+    #: A context in which a frame weighs nothing unless its window holds so many later frames, or all there are.
+    looking_ahead: Callable[[int], AbstractContextManager[None]]
 
 
 class Position:

@@ -1,19 +1,14 @@
-"""What a run has to know of its data: how it can be read again, and whether it is the same as last time."""
+"""How each kind of data can be read again, up to where an earlier run stopped."""
 
 import dataclasses
-import math
 from collections.abc import Iterator
 
 import keras
-import numpy as np
-from scipy import sparse
 
 from keras_seq._backend import pipelines, tracing
 from keras_seq._backend.tensorflow import is_backend, is_dataset, tf
-from keras_seq._core import digests
-from keras_seq._core.types import ArrayLike, Data, Dataset, Nest
+from keras_seq._core.types import Data, Dataset
 
-_MAX_VALUES = 1 << 24
 # Stages that make iterators over their input as they go, each of which draws from the input's shuffle.
 _REOPENING = ("RepeatDataset", "ConcatenateDataset", "DirectedInterleaveDataset")
 _KEEPING_STATE = {"AssignVariableOp", "RngReadAndSkip"}
@@ -45,6 +40,8 @@ def is_arrays(data: Data) -> bool:
 def reading_of(data: Data) -> Reading:
     if is_dataset(data):
         return _reading_of_pipeline(data)
+    if pipelines.is_endless(data):  # A loader that repeats, without TensorFlow.
+        return Reading(seeks=True, runs_python=False)
     if is_arrays(data):
         return Reading(runs_python=False)
     doubt = ""
@@ -81,26 +78,3 @@ def _reading_of_pipeline(data: Dataset) -> Reading:
         reads_ahead=True,
         doubt=doubt,
     )
-
-
-def digest_of(nest: Nest) -> int:
-    """Of a batch, or of the arrays that were given to `fit`."""
-    nest = list(nest) if isinstance(nest, list) else nest  # JAX's short executions are a subclass.
-    leaves = tf.nest.flatten(nest, expand_composites=True) if is_backend() else keras.tree.flatten(nest)
-    given = [leaf for leaf in leaves if leaf is not None and "variant" not in str(getattr(leaf, "dtype", ""))]
-    return digests.of_arrays(map(_sample, given))
-
-
-def _sample(leaf: ArrayLike) -> np.ndarray:
-    if sparse.issparse(leaf):
-        return leaf.tocoo().data
-    if (step := math.prod(np.shape(leaf)) // _MAX_VALUES) > 0:  # It may be on a disk or a GPU.
-        leaf = leaf[:: step + 1]
-    return np.asarray(keras.ops.convert_to_numpy(leaf) if keras.ops.is_tensor(leaf) else leaf)
-
-
-def content_of(data: Data) -> list[int]:
-    """Digests of arrays, and of the examples in our loaders. Other data shows itself only batch by batch."""
-    if data is not None and all(leaf is None or hasattr(leaf, "shape") for leaf in keras.tree.flatten(data)):
-        return [digest_of(data)]
-    return [description.digest() for description, _ in pipelines.loaders_in(data)]

@@ -1,56 +1,17 @@
 """What the callbacks that evaluate a model share."""
 
 import contextlib
-import functools
-import math
 import sys
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 
 import keras
 import numpy as np
 
 from keras_seq._backend import internals, pipelines
 from keras_seq._backend.internals import fellow_callbacks
-from keras_seq._core.types import Data, Logs, Tensor
+from keras_seq._core.types import Data, Tensor
 from keras_seq.callbacks._layer_state import recurrent_states
 from keras_seq.callbacks._optimizers import inner_optimizers
-
-_MONITORS = (keras.callbacks.EarlyStopping, keras.callbacks.ModelCheckpoint, keras.callbacks.ReduceLROnPlateau)
-_HIGHER_IS_BETTER = ("auc", "acc", "precision", "recall", "f1", "fbeta", "iou", "r2", "true_", "cosine", "correlation")
-
-
-def higher_is_better(name: str) -> bool:
-    """Tells from the name of a logged value."""
-    return "loss" not in name.lower() and any(word in name.lower() for word in _HIGHER_IS_BETTER)
-
-
-def prepare_monitors(logger: keras.callbacks.Callback, names: Collection[str]) -> None:
-    """Readies the stock monitors of this `fit` for values that `logger` logs, which may be NaN.
-
-    Left alone, they raise unless they are given a mode, and take a first NaN as a best that nothing can beat.
-    """
-    for callback in fellow_callbacks(logger):
-        if isinstance(callback, _MONITORS) and callback.monitor in names:
-            if callback.mode == "auto":
-                callback.mode = "max" if higher_is_better(callback.monitor) else "min"
-            if callback.best is None:
-                callback.best = -math.inf if callback.mode == "max" else math.inf
-
-
-def spare_patience(logger: keras.callbacks.Callback, names: Collection[str]) -> None:
-    """Keeps the stock monitors that follow `logger` from counting this epoch, in which it did not measure `names`."""
-    fellows = fellow_callbacks(logger)
-    for callback in fellows[fellows.index(logger) :] if fellows else ():
-        if isinstance(callback, _MONITORS) and callback.monitor in names and hasattr(callback, "wait"):
-            callback.on_epoch_end = functools.partial(_end_epoch_uncounted, callback)
-
-
-def _end_epoch_uncounted(monitor: keras.callbacks.Callback, epoch: int, logs: Logs | None = None) -> None:
-    del monitor.on_epoch_end
-    counters = {name: getattr(monitor, name) for name in ("wait", "cooldown_counter") if hasattr(monitor, name)}
-    monitor.wait, monitor.cooldown_counter = -math.inf, 0
-    monitor.on_epoch_end(epoch, logs)
-    vars(monitor).update(counters)
 
 
 def seed_variables(model: keras.Model) -> list[keras.Variable]:
@@ -80,7 +41,8 @@ def undisturbed(evaluator: keras.callbacks.Callback, data: Data) -> Iterator[Non
     values = values_of(variables)
     for variable, average in averages:
         variable.assign(values_of([average])[0])
-    with pipelines.unmoved(data), _torch_state_kept(model):
+    as_in_evaluate = pipelines.looking_ahead(data, getattr(model, "_lookahead", 0))
+    with pipelines.unmoved(data), as_in_evaluate, _torch_state_kept(model):
         try:
             yield
         finally:
@@ -106,5 +68,5 @@ def check_data(data: Data) -> None:
             "`data` must be a dataset that can be read repeatedly, or (x, y) or (x, y, weights). "
             f"Received: {type(data)}"
         )
-    if hasattr(data, "cardinality") and data.cardinality() == -1:
+    if pipelines.is_endless(data):
         raise ValueError("`data` must have an end. Received a dataset that repeats: build it with repeat=False.")

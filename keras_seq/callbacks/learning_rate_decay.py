@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from keras_seq._core import checks
 from keras_seq._core.types import Config, Logs
 from keras_seq.callbacks import _optimizers
+from keras_seq.callbacks._order import Turn, take_turns
 from keras_seq.callbacks._steps import StepCounter
 
 #: The share of the first rate at which a cosine stays.
@@ -33,6 +34,8 @@ class LearningRateDecay(StepCounter):
 
     >>> callbacks = [LearningRateDecay(0.95), LearningRateDecay({"gates": 0.5}, at_epochs=[3, 6])]
     """
+
+    _turn = Turn.SETS_RATES
 
     def __init__(
         self,
@@ -89,6 +92,7 @@ class LearningRateDecay(StepCounter):
                 )
 
     def on_epoch_begin(self, epoch: int, logs: Logs | None = None) -> None:
+        take_turns()
         if self.rate != "cosine":
             return
         done = epoch / self.params["epochs"]
@@ -107,7 +111,8 @@ class LearningRateDecay(StepCounter):
 
     def on_epoch_end(self, epoch: int, logs: Logs | None = None) -> None:
         if logs is not None:
-            logs.update(_optimizers.learning_rate_logs(self.model))
+            for name, rate in _optimizers.learning_rate_logs(self.model).items():
+                logs.setdefault(name, rate)  # A callback that has logged the rate may have changed it since.
         if self.at_epochs is not None:
             self._decay(self.at_epochs.count(epoch + 1))
         elif not self.every_examples:

@@ -8,6 +8,7 @@ from keras_seq._core import checks
 from keras_seq._core.types import Logs, Tensor
 from keras_seq.callbacks._evaluation import values_of
 from keras_seq.callbacks._optimizers import held_by
+from keras_seq.callbacks._order import Turn, take_turns
 from keras_seq.callbacks._steps import steps_done
 from keras_seq.optimizers import GRDA
 
@@ -28,6 +29,8 @@ class Sparsity(keras.callbacks.Callback):
     >>> callbacks = [Sparsity(target=0.7)]
     """
 
+    _turn = Turn.SETS_WEIGHTS
+
     def __init__(self, target: float | None = None) -> None:
         super().__init__()
         self.target = None if target is None else checks.number("target", target, 0, 1, "[]")
@@ -43,6 +46,7 @@ class Sparsity(keras.callbacks.Callback):
             )
 
     def on_epoch_begin(self, epoch: int, logs: Logs | None = None) -> None:
+        take_turns()
         self._epoch = epoch
 
     def on_train_batch_begin(self, batch: int, logs: Logs | None = None) -> None:

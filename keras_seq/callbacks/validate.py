@@ -4,7 +4,8 @@ import math
 
 from keras_seq._core import checks
 from keras_seq._core.types import Config, Data, Logs
-from keras_seq.callbacks import _evaluation
+from keras_seq.callbacks import _evaluation, _monitors
+from keras_seq.callbacks._order import Turn, take_turns
 from keras_seq.callbacks._steps import StepCounter
 
 
@@ -13,7 +14,7 @@ class Validate(StepCounter):
 
     The results go into the logs of that step, and into `history`. The latest also go into each epoch's logs, unless
     `fit` has logged its own under the same names; before the first evaluation they are NaN. An epoch without an
-    evaluation does not use up the patience of a monitor that comes after this callback.
+    evaluation does not use up the patience of a monitor.
 
     Args:
         data: A dataset, `(x, y)` or `(x, y, weights)`.
@@ -28,6 +29,8 @@ class Validate(StepCounter):
 
     >>> validate = Validate(([[0.0], [1.0]], [0, 1]), every_steps=500)
     """
+
+    _turn = Turn.FILLS_IN
 
     def __init__(self, data: Data, every_steps: int, *, prefix: str = "val_", batch_size: int = 256) -> None:
         super().__init__()
@@ -44,6 +47,7 @@ class Validate(StepCounter):
         self.history, self._names = {}, []
 
     def on_epoch_begin(self, epoch: int, logs: Logs | None = None) -> None:
+        take_turns()
         self._epoch_start = self._step
         if self._names:
             return
@@ -74,10 +78,10 @@ class Validate(StepCounter):
 
     def on_epoch_end(self, epoch: int, logs: Logs | None = None) -> None:
         logs = {} if logs is None else logs
-        _evaluation.prepare_monitors(self, self._names)
+        _monitors.prepare_monitors(self, self._names)
         missing = [name for name in self._names if name not in logs]
         if self._step // self.every_steps == self._epoch_start // self.every_steps:
-            _evaluation.spare_patience(self, missing)
+            _monitors.spare_patience(self, missing)
         logs.update({name: self.history.get(name, [math.nan])[-1] for name in missing})
 
     def get_state(self) -> Config:

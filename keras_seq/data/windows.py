@@ -1,11 +1,12 @@
 """Windows of recordings, for frame-by-frame models."""
 
+import contextlib
 from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from keras_seq._core import checks
+from keras_seq._core import checks, digests
 from keras_seq._core.labels import check_class_labels
 from keras_seq._core.sequences import as_sequences, check_finite
 from keras_seq._core.types import ArrayLike, Dataset
@@ -46,8 +47,8 @@ def window_dataset(
         warmup: Frames at the start of each window that weigh nothing in the loss, while the model's state settles.
         short: What to do with a sequence shorter than `length`: `"error"`, `"skip"`, or `"pad"` with copies of its
             last frame, which weigh nothing.
-        lookahead: Frames at the end of each window that weigh nothing, unless the sequence ends there. Set it to the
-            model's `delay`, because the input that those frames need lies outside the window.
+        lookahead: Frames at the end of each window that weigh nothing, unless the sequence ends there. Our models
+            leave out their `delay` in any case. Giving it here lays the windows so that those frames are scored too.
         sample_weight: A weight for each frame, in the form of `targets`.
         every_frame: Whether each frame that has a target is scored equally often, shuffled or not. That includes a
             sequence's first `warmup`, since a window there starts as a prediction does. Windows with no target are
@@ -91,7 +92,7 @@ def window_dataset(
     if short == "pad":
         fewest = 1 if every_frame else warmup + 1
     given = zip(inputs, targets, _frame_weights(sample_weight, inputs), strict=True)
-    sequences = [arrays for arrays in given if len(arrays[0]) >= fewest]
+    sequences: list[tuple[np.ndarray, ...]] = [arrays for arrays in given if len(arrays[0]) >= fewest]
     if not sequences:
         raise ValueError(f"Every sequence is shorter than {fewest} frames, so there is no window.")
     kind = _CoveringWindows if every_frame else _RandomWindows
@@ -130,6 +131,8 @@ class _WindowSource(Source):
         self.length = length
         self.warmup = warmup
         self.end = end
+        #: The look-ahead of the model that is reading the windows.
+        self.delay = 0
         self.has_gaps = any(y.dtype.kind == "f" and np.isnan(y.min(initial=0)) for _, y, _ in sequences)
         self.frames = np.array([len(x) for x, _, _ in sequences])
         x, y, _ = sequences[0]
@@ -144,9 +147,31 @@ class _WindowSource(Source):
         for places in self.places(rng, start, step):
             inputs, targets, weights = (self._cut(side, places) for side in range(3))
             is_scored = (steps >= places.first[:, None]) & (steps < places.end[:, None])
+            ends_its_sequence = places.starts + self.length >= self.frames[places.owners]
+            is_scored &= (steps < self.length - self.delay) | ends_its_sequence[:, None]
             if self.has_gaps:
                 is_scored &= ~np.isnan(targets).all(axis=-1)
             yield [inputs, targets, weights[..., 0] * is_scored]
+
+    @contextlib.contextmanager
+    def looking_ahead(self, frames: int) -> Iterator[None]:
+        cuts_sequences = self.frames.max() > self.length
+        if cuts_sequences and self.warmup + frames >= self.length:
+            raise ValueError(
+                f"Windows must be longer than `warmup` plus the model's `delay`, or no frame's look-ahead lies in its "
+                f"window. Received: length={self.length}, warmup={self.warmup}, delay={frames}"
+            )
+        before = self.delay
+        self.delay = frames
+        try:
+            yield
+        finally:
+            self.delay = before
+
+    def digest(self) -> int:
+        """Of the recordings, since windows in order may hold a frame many times, or never."""
+        layout = np.array([self.length, self.warmup, self.end, self.size])
+        return digests.of_arrays([layout, *(array for arrays in self.sequences for array in arrays)])
 
     def check_labels(self, num_classes: int) -> None:
         for i, (_, y, _) in enumerate(self.sequences):

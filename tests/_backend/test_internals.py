@@ -120,3 +120,19 @@ def test_a_trace_that_will_be_saved_takes_the_portable_path(tmp_path, saver):
     else:
         tf.saved_model.save(model, str(tmp_path), signatures=serve)
     assert seen[-1] is fast_path.Path.PORTABLE
+
+
+def test_metrics_directions_and_loss_weights_are_found():
+    model = line(metrics=["mse", keras.metrics.AUC(name="prc")], loss_weights=2.0)
+    model.test_on_batch(X, X)
+    modes = {metric.name: internals.mode_of(metric) for metric in internals.all_metrics(model)}
+    assert modes == {"loss": None, "mse": "min", "prc": "max"}
+    assert internals.loss_weights_of(model) == 2.0
+
+
+@tensorflow_only
+def test_the_tensors_of_a_pipeline_are_found():
+    import tensorflow as tf
+
+    data = tf.data.Dataset.from_tensor_slices([1, 2]).concatenate(tf.data.Dataset.from_tensors(3)).batch(2)
+    assert [[numpy(each).tolist() for each in tensors] for tensors in pipelines.tensors_in(data)] == [[[1, 2]], [3]]

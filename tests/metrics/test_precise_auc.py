@@ -18,10 +18,18 @@ def test_close_to_scikit_learn(rate, spread, from_logits):
     y = np.random.random(400_000) < rate
     z = ((np.random.normal(size=len(y)) + y) * spread + (special.logit(rate) if spread >= 1 else 0)).astype("float32")
     scores = z if from_logits else special.expit(z)
-    metric = PreciseAUC(from_logits)
-    for rows in np.split(np.arange(len(y)), 2):
-        metric.update_state(y[rows], scores[rows, None])
-    assert float(metric.result()) == pytest.approx(roc_auc_score(y, scores), abs=1e-5)
+    expected = roc_auc_score(y, scores)
+    for metric in PreciseAUC(from_logits), PreciseAUC():
+        for rows in np.split(np.arange(len(y)), 2):
+            metric.update_state(y[rows], scores[rows, None])
+        assert float(metric.result()) == pytest.approx(expected, abs=1e-5)
+
+
+def test_a_late_batch_may_show_that_the_scores_are_logits():
+    metric = PreciseAUC()
+    metric.update_state([0, 1], [0.9, 0.2])
+    metric.update_state([0, 1, 0, 1], [-3.0, -2.0, 4.0, 5.0])
+    assert float(metric.result()) == pytest.approx(5 / 9)
 
 
 @given(st.lists(st.tuples(st.booleans(), st.integers(0, 20), st.integers(1, 9)), min_size=2, max_size=40))
@@ -35,7 +43,7 @@ def test_ties_weights_and_the_ends(rows):
 def test_bins_count_past_float32():
     import keras
 
-    metric = PreciseAUC()
+    metric = PreciseAUC(from_logits=False)
     metric.update_state([0, 1, 0], [0.2, 0.5, 0.8], [2.0**24, 1, 2.0**24])
     step = lambda: metric.update_state(keras.ops.zeros(1), keras.ops.full((1,), 0.2))  # noqa: E731
     if keras.backend.backend() == "tensorflow":

@@ -11,7 +11,8 @@ import numpy as np
 from keras_seq._backend import pipelines
 from keras_seq._core import checks
 from keras_seq._core.types import ArrayLike, Data, Logs, Nest
-from keras_seq.callbacks import _evaluation
+from keras_seq.callbacks import _evaluation, _monitors
+from keras_seq.callbacks._order import Turn, take_turns
 from keras_seq.callbacks.auc._batches import as_numpy, batches_of
 from keras_seq.callbacks.auc._probe import pick, predictor
 from keras_seq.callbacks.auc._scores import auc_and_log_loss
@@ -21,7 +22,7 @@ class AUC(keras.callbacks.Callback):
     """Logs scikit-learn's exact AUC and log loss over all of `data`, as `val_auc` and `val_log_loss`.
 
     The output is binary, multi-class (each class against the rest, averaged) or multi-label (averaged).
-    Put this callback before those that monitor its values; they then need no `mode`. It sees what `evaluate`
+    Callbacks that monitor its values need no `mode`, and may stand anywhere in the list. It sees what `evaluate`
     does: masked steps are left out, and under `SwapEMAWeights` the averaged weights are scored.
 
     Args:
@@ -41,6 +42,8 @@ class AUC(keras.callbacks.Callback):
     >>> data = np.zeros((4, 3)), np.array([0, 1, 0, 1])
     >>> callbacks = [AUC(data), keras.callbacks.EarlyStopping("val_auc", patience=3)]
     """
+
+    _turn = Turn.SCORES
 
     def __init__(
         self,
@@ -64,14 +67,18 @@ class AUC(keras.callbacks.Callback):
         self.every_epochs = checks.integer("every_epochs", every_epochs)
         self.from_logits = checks.choice("from_logits", from_logits, [None, True, False])
         self.batch_size = checks.integer("batch_size", batch_size)
-        self._names = [prefix + name for name in ("auc", "log_loss", *([] if groups is None else ["group_auc"]))]
+        self._modes = {f"{prefix}auc": "max", f"{prefix}log_loss": "min"}
+        if groups is not None:
+            self._modes[f"{prefix}group_auc"] = "max"
+        self._names = list(self._modes)
         self._first_labels: np.ndarray | None = None
 
     def on_train_begin(self, logs: Logs | None = None) -> None:
         self._predict, self._tried = predictor(self.model, self.output, self.batch_size), False
 
     def on_epoch_begin(self, epoch: int, logs: Logs | None = None) -> None:
-        _evaluation.prepare_monitors(self, self._names)
+        take_turns()
+        _monitors.prepare_monitors(self, self._names)
         if not self._tried:  # On one batch, so that a mistake costs no epoch.
             with warnings.catch_warnings(action="ignore"):
                 self._score(self._predicted(most=1), None)
@@ -79,7 +86,7 @@ class AUC(keras.callbacks.Callback):
 
     def on_epoch_end(self, epoch: int, logs: Logs | None = None) -> None:
         if (epoch + 1) % self.every_epochs:
-            _evaluation.spare_patience(self, self._names)
+            _monitors.spare_patience(self, self._names)
             values = [math.nan] * len(self._names)
         else:
             rows = self._predicted()
@@ -139,7 +146,7 @@ class AUC(keras.callbacks.Callback):
     def _listed_groups(self, labels: np.ndarray) -> np.ndarray | None:
         if self.groups is None or callable(self.groups):
             return None
-        groups = np.asarray(self.groups).reshape(-1)
+        groups = as_numpy(self.groups).reshape(-1)
         if len(groups) != len(labels):
             raise ValueError(f"`groups` must have one id for each of {len(labels)} examples. Received: {len(groups)}")
         if self._first_labels is None:

@@ -26,14 +26,19 @@ class Checkpoint(keras.callbacks.Callback):
     state of Keras's own callbacks; and that of every callback that has `get_state` and `set_state`. It also saves when
     training is stopped, on Ctrl-C or a notebook's interrupt, and on SIGTERM.
 
+    A finished run is restored only for the data, loss and optimizer that it was trained with. An unfinished one goes on
+    with new ones, and with new data or a new loss its "best" starts again.
+
     Args:
         directory: Where the checkpoints, `best.keras` and `history.csv` go. Other files there are left alone.
         track: More to save: loaders, callbacks, and any object with `get_state()` and `set_state(state)`, where state
             is a nest of numbers, strings and arrays. What `fit` itself was given is found without this.
         every_epochs, every_steps, every_minutes: When to save. None turns one off.
         keep: How many checkpoints to keep.
-        monitor: A logged value, such as `"val_loss"`, by which `best.keras` is chosen.
-        mode: `"min"`, `"max"`, or `"auto"`, which maximises names such as AUC and accuracy.
+        monitor: A logged value, such as `"val_loss"`, by which `best.keras` is chosen. One that is not logged is
+            refused at the end of the first epoch.
+        mode: `"min"`, `"max"`, or `"auto"`, which asks the metric, and minimises a loss. A value whose direction
+            nothing tells is refused.
         resume: If False, training starts afresh, and an earlier run is moved into a subfolder.
 
     Example:
@@ -111,6 +116,9 @@ class Checkpoint(keras.callbacks.Callback):
         best = folder.best() if which == "best" else None
         if which == "best" and best is None:
             raise FileNotFoundError(f"There is no best model in {folder.path}. Train with `monitor` to keep one.")
+        chosen_by = list(state["progress"]["best"])
+        if best is not None and self.monitor is not None and chosen_by not in ([], [self.monitor]):
+            raise ValueError(f"The best model in {folder.path} was chosen by {chosen_by[0]!r}, not {self.monitor!r}.")
         if best is not None and best.suffix == ".npz":
             saved = read(best)["model"]
         models.restore_weights(model, saved, averaged=best is None and Progress(**state["progress"]).has_ended())

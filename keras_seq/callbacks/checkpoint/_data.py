@@ -10,7 +10,8 @@ from keras_seq._backend import epochs, pipelines
 from keras_seq._backend.tensorflow import is_backend, tf
 from keras_seq._core.loader import Loader
 from keras_seq._core.types import Config, Data, Nest
-from keras_seq.callbacks._data_kinds import digest_of, reading_of
+from keras_seq.callbacks._content import sample_digest
+from keras_seq.callbacks._data_kinds import reading_of
 from keras_seq.callbacks.checkpoint import _generators as generators
 from keras_seq.callbacks.checkpoint._replay import Event, Replay
 
@@ -47,6 +48,8 @@ class DataPosition:
         self.tap = epochs.Tap(iterator, self) if epochs.can_tap(iterator) else None
         #: Whether the data has begun an epoch that `fit` has not yet left.
         self.is_open = False
+        #: Whether `resume` has found another batch than the saved run had in that place.
+        self.differs = False
         self._log: list[Event] = []
         self._logged_states: Config = {}
         self._read: Event | None = None
@@ -78,7 +81,7 @@ class DataPosition:
 
     def see(self, batch: Nest) -> None:
         if self._read is not None and self._read[2] is None and self._read[1] == 1:
-            self._read[2] = digest_of(batch)
+            self._read[2] = sample_digest(batch)
         if is_backend():
             self.note_shapes(_shapes_of(batch))
 
@@ -128,11 +131,24 @@ class DataPosition:
             self._read, self.is_open = reads[-1] if reads else None, saved["is_open"]
             replay = Replay(self._data, self.reading, self.tap, self._generators, self._log, self.is_open)
             iterator, verdict, moved = replay.run(), replay.matches, replay.moved
+            self.differs = verdict is False
             self.tap.carry_on(saved["counters"], iterator, step, self.is_open)
         generators.set_states(generators.global_ones() | self.own, states, but=moved)
         if verdict is None and not (self.reading.counts_iterators or self.reading.runs_python):
             verdict = True
         return self.reading.doubt or {True: "", False: _DIFFERS, None: _UNCHECKED}[verdict]
+
+    def compare_first_batch(self, saved: Config) -> None:
+        """Sets `differs` from the very first batch of the saved run, which takes one read."""
+        log = saved["log"]
+        first = next(place for place, event in enumerate(log) if event[0] == "read")
+        start = [*log[:first], ["read", 1, log[first][2]]]
+        self.resume({**saved, "log": start, "is_open": False}, 0, {})
+
+    def has_other_values(self) -> bool:
+        """Whether a batch `differs` although the data's order does not depend on chance."""
+        is_random = self.reading.counts_iterators or self.reading.doubt
+        return self.differs and not is_random
 
     def _assumed(self, tap: epochs.Tap, saved: Config, step: int) -> Config:
         """For a run without a log of this data: one iterator has yielded the `carried` batches and this epoch's."""

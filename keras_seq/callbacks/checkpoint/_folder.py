@@ -19,7 +19,8 @@ import numpy as np
 from keras_seq._core import checks, files
 from keras_seq._core.types import Config, Json, Nest, PathLike
 
-VERSION, _MARKER_VERSION = 2, 1
+VERSION = 3
+_MARKER_VERSION = 1
 _CHECKPOINT = re.compile(r"checkpoint-(\d{6,})-([0-9a-f]{16})\.npz")
 _LOCK, _OWNED = ".keras_seq.lock", ".keras_seq.json"
 
@@ -148,29 +149,44 @@ class CheckpointFolder:
             raise ValueError(f"The best model, {path}, is damaged. The last checkpoint does not depend on it.")
         return path
 
-    def save_history(self, rows: list[Config]) -> None:
+    def save_history(self, rows: list[Config]) -> bool:
+        """Returns False if another program holds the file open, which on Windows forbids replacing it."""
         columns = list(dict.fromkeys(["epoch", *(name for row in rows for name in row)]))
-        with (
-            files.written_aside(self._claim("history.csv")) as partial,
-            partial.open("w", encoding="utf-8", newline="") as file,
-        ):
-            table = [columns, *([row.get(name, "") for name in columns] for row in rows)]
-            csv.writer(file).writerows([files.as_cell(value) for value in row] for row in table)
+        table = [columns, *([row.get(name, "") for name in columns] for row in rows)]
+        path = self._claim("history.csv")
+        try:
+            with files.written_aside(path) as partial, partial.open("w", encoding="utf-8", newline="") as file:
+                csv.writer(file).writerows([files.as_cell(value) for value in row] for row in table)
+        except PermissionError:
+            return False
+        return True
 
     def move_aside(self) -> Path | None:
         """Moves an earlier run's files into a new subfolder, and returns it."""
         extras = [path for role in self._owned() if (path := self.existing(role))]
-        files = [*(path for _, path in self.checkpoints()), *extras]
-        if not files:
+        # The files that another program may hold open go first, so that a failure leaves the run in one place.
+        paths = [*sorted(extras, key=lambda path: path.suffix != ".csv"), *(path for _, path in self.checkpoints())]
+        if not paths:
             return None
+        target = self._move([*paths, self.path / _OWNED])
+        self._files = {}
+        return target
+
+    def move_best_aside(self) -> Path | None:
+        """Moves the best model into a new subfolder, and returns that."""
+        paths = [path for role in ("best.npz", "best.keras") if (path := self.existing(role))]
+        if not paths:
+            return None
+        return self._move(paths)
+
+    def _move(self, paths: list[Path]) -> Path:
         number = 1
         while (target := self.path / f"earlier-{number}").exists():
             number += 1
         target.mkdir()
-        for path in [*files, self.path / _OWNED]:
+        for path in paths:
             if path.exists():
                 path.replace(target / path.name)
-        self._files = {}
         return target
 
 
@@ -185,12 +201,26 @@ def read(path: Path) -> Config:
         index = json.loads(arrays["index"].tobytes())
         checks.format_version(path, index.get("version"), VERSION)
         state = _decode(index["state"], arrays)
-    return _from_version_1(state) if index["version"] == 1 else state
+    if index["version"] == 1:
+        return _from_version_1(state)
+    if index["version"] == 2 and "given" in state:
+        return _from_version_2(state)
+    return state
 
 
 def _read_whole(path: Path) -> Config | None:
     """None if a checkpoint does not match the digest in its name, or if another worker has set it aside."""
     return read(path) if path.exists() and path.stem.endswith(_digest(path)) else None
+
+
+def _from_version_2(state: Config) -> Config:
+    """That version digested samples of the data, which cannot be compared with digests of the whole."""
+    given = dict(state["given"])
+    content = given.pop("content")
+    del given["validation"]
+    if given["arrays"]:
+        given["sample"] = content[0]
+    return {**state, "given": given}
 
 
 def _from_version_1(state: Config) -> Config:

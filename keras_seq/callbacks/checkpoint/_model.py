@@ -93,6 +93,8 @@ def layer_difference(model: keras.Model, saved: Config) -> str:
     if len(here) != len(layers):
         return f"it has {len(layers) - 1} layers, and this one has {len(here) - 1}"
     for now, then in zip(here, layers, strict=True):
+        # A fused layer computes what the stock layer does.
+        now, then = ({**each, "class": each["class"].removeprefix("Fused")} for each in (now, then))
         for key in then:
             # Settings that only one side has come from another release of Keras or of this package.
             if key in now and now[key] != then[key] and then[key] == then[key]:

@@ -1,4 +1,4 @@
-"""Does to the data again what an earlier run did."""
+"""Replays the saved reads, so that the iterator reaches the saved batch."""
 
 import collections
 import itertools
@@ -8,7 +8,8 @@ from typing import Any
 from keras_seq._backend import epochs, pipelines
 from keras_seq._backend.tensorflow import is_backend
 from keras_seq._core.types import Config, Data, Nest
-from keras_seq.callbacks._data_kinds import Reading, digest_of
+from keras_seq.callbacks._content import sample_digest
+from keras_seq.callbacks._data_kinds import Reading
 from keras_seq.callbacks.checkpoint import _generators as generators
 
 #: An entry of the log that `_data.py` describes.
@@ -42,7 +43,7 @@ class Replay:
         batches = itertools.islice(iterator, count)
         if digest is not None:
             first = next(batches, None)
-            self.matches = first is not None and digest_of(first) == digest
+            self.matches = first is not None and sample_digest(first) == digest
         collections.deque(batches, maxlen=0)
 
     def _seek(self) -> Iterator[Nest]:

@@ -4,6 +4,7 @@ import math
 import warnings
 import weakref
 from pathlib import Path
+from typing import NoReturn
 
 import keras
 
@@ -11,8 +12,10 @@ from keras_seq._backend import tracing
 from keras_seq._backend.internals import averages_of
 from keras_seq._backend.tensorflow import is_backend
 from keras_seq._core.types import Config, Logs
-from keras_seq.callbacks import _optimizers
+from keras_seq.callbacks import _monitors, _optimizers
+from keras_seq.callbacks._evaluation import values_of
 from keras_seq.callbacks.checkpoint import _model as models
+from keras_seq.callbacks.checkpoint import _task as tasks
 from keras_seq.callbacks.checkpoint import _tracking as tracking
 from keras_seq.callbacks.checkpoint._state import Progress, RunState, rates_of
 
@@ -20,14 +23,6 @@ from keras_seq.callbacks.checkpoint._state import Progress, RunState, rates_of
 _models: weakref.WeakKeyDictionary[keras.Model, tuple[Path, bool]] = weakref.WeakKeyDictionary()
 _rates: weakref.WeakKeyDictionary[_optimizers.Optimizer, float] = weakref.WeakKeyDictionary()
 
-_CHANGES = {
-    "steps": "its size, batch size or shuffling has changed",
-    "loaders": "its size, batch size or shuffling has changed",
-    "arrays": "its size, batch size or shuffling has changed",
-    "seeds": "its `seed` has changed",
-    "class_weight": "`class_weight` has changed",
-    "content": "its values have changed",
-}
 _WORTH_A_WORD = 1000
 
 
@@ -45,6 +40,7 @@ class Resume:
         self._new_rates: list[tuple[_optimizers.Optimizer, float]] = []
         self._given_rates: dict[str, float] = run.progress.stage["rates"]
         self._notes: list[str] = []
+        self._changes = tasks.changes(saved["given"], run.given)
 
     def begin(self) -> bool:
         """Refuses, if it does, before it has changed the model."""
@@ -73,7 +69,8 @@ class Resume:
         run.progress, run.validated = progress, self._saved["validation"]
         self._show_history(progress.history[then["first_row"] :])
         has_stopped = now["epochs"] <= (progress.stopped_early_of or 0)
-        if progress.epoch >= now["epochs"] or (has_stopped and self._stops_again()):
+        # A callback's verdict on another task says nothing about this one, so it is not asked again.
+        if progress.epoch >= now["epochs"] or (has_stopped and (self._changes or self._stops_again())):
             self._finish()
             return False
         self._take_up_rates()
@@ -87,14 +84,21 @@ class Resume:
 
     def restore(self) -> bool:
         """Returns whether the running metrics fit."""
-        run, saved = self._run, self._saved
-        models.restore_weights(run.model, saved["model"])
-        models.restore_global_seed(saved["model"])
-        fitted = models.restore_training(run.model, saved["model"])
+        self._restore_all_but_model()
+        return self._restore_model()
+
+    def _restore_all_but_model(self) -> None:
+        tracked = self._run.tracked
+        models.restore_global_seed(self._saved["model"])
+        for name in tracked.keys() & self._saved["tracked"].keys():
+            tracking.set_state(tracked[name], self._saved["tracked"][name])
+
+    def _restore_model(self) -> bool:
+        model = self._run.model
+        models.restore_weights(model, self._saved["model"])
+        fitted = models.restore_training(model, self._saved["model"])
         for optimizer, rate in self._new_rates:
             _optimizers.set_rate(optimizer, rate)
-        for name in run.tracked.keys() & saved["tracked"].keys():
-            tracking.set_state(run.tracked[name], saved["tracked"][name])
         return fitted
 
     def carry_on(self) -> None:
@@ -113,10 +117,14 @@ class Resume:
                 f"the attributes of {', '.join(unsaved)} change during training, and start afresh. If they matter, add "
                 "`get_state` and `set_state`, and for a model pass track=[model]."
             )
-        if trouble:
+        if trouble and not self._has_other_batches():
             run.say(f"the data's order cannot be restored, so the result may differ from an unbroken run's: {trouble}.")
         for note in dict.fromkeys(self._notes):
             run.say(note)
+        for change in self._changes:
+            run.say(f"{change.text}. Training carries on from the saved weights.")
+        if run.data.has_other_values() or any(change.alters_scores for change in self._changes):
+            run.forget_best()
 
     def stopper(self, hook: str) -> keras.callbacks.Callback | None:
         """The user's callback that stopped the saved run in `hook`, if this run has it too."""
@@ -138,7 +146,7 @@ class Resume:
         run = self._run
         if not is_backend() or run.data.tap is None:
             return
-        shapes = [] if self._data_change() else self._saved["data"]["shapes"]
+        shapes = [] if self._has_other_batches() else self._saved["data"]["shapes"]
         if not shapes and run.data.tap.steps_per_execution == 1:
             shapes = run.data.first_shapes()
         for each in shapes:
@@ -151,21 +159,20 @@ class Resume:
                 "unbroken run's. Use `keras.random` with a `SeedGenerator`."
             )
 
-    def _data_change(self) -> str:
-        now, then = self._run.given, self._saved["given"]
-        return next((text for key, text in _CHANGES.items() if then.get(key, now[key]) != now[key]), "")
+    def _has_other_batches(self) -> bool:
+        return any(change.alters_batches for change in self._changes)
 
     def _wind_data(self) -> str:
-        run, saved, step = self._run, self._saved, self._progress.step
-        if saved["given"].get("validation", run.given["validation"]) != run.given["validation"]:
-            self._notes.append(
-                "the validation data has changed, and earlier scores, the best among them, are of the old."
-            )
+        """Brings the data to the saved place. Returns why its order may not be an unbroken run's, if so."""
+        run = self._run
+        saved = self._saved
+        step = self._progress.step
+        if tasks.OTHER_VALIDATION in self._changes:
             run.validated = None
-        if change := self._data_change():
+        if self._has_other_batches():
             shared = {name: state for name, state in saved["random"].items() if name not in run.data.own}
             run.data.resume({"log": None, "starts": {}, "carried": 0}, step, shared)
-            return change
+            return "the data has changed"
         if (count := run.data.executions_to_read(saved["data"])) >= _WORTH_A_WORD:
             run.say(f"reading the batches of {count:,} earlier steps, since this data cannot skip them.")
         trouble = run.data.resume(saved["data"], step, saved["random"])
@@ -186,29 +193,63 @@ class Resume:
                 self._notes.append(f"the learning rate was {saved:.3g}, and is now {rate:.3g}, as you have set it.")
 
     def _finish(self) -> None:
-        run, progress = self._run, self._progress
-        self._take_up_rates()
-        has_new_rate, self._new_rates = bool(self._new_rates), []
-        self.restore()
-        how = "stopped early" if progress.stopped_early_of else "is finished"
+        """Restores a run that has nothing left to train, if it is the run that this `fit` asks for."""
+        run = self._run
+        progress = self._progress
+        self._refuse_changes(self._changes)
+        self._refuse_other_rates()
+        self._restore_all_but_model()
+        progress.step = 0
+        is_slow_to_wind = run.data.executions_to_read(self._saved["data"]) >= _WORTH_A_WORD
+        if is_slow_to_wind:
+            run.data.compare_first_batch(self._saved["data"])
+        else:
+            self._wind_data()
+        self._refuse_other_batches()
+        self._restore_model()
         run.loop.start_at_epoch(run.params["epochs"])
+        how = "stopped early" if progress.stopped_early_of else "is finished"
         run.say(
             f"the run in {run.folder.path} {how} after {progress.epoch} epochs, and its weights are restored. Nothing "
             "is left to train: raise `epochs` to carry on, or pass resume=False to start afresh."
         )
-        if has_new_rate:
-            run.say("it was trained with another learning rate than this model has been given.")
-        progress.step = 0
-        if run.data.executions_to_read(self._saved["data"]) >= _WORTH_A_WORD:
-            run.say(
-                "the data stays at its start, since it cannot skip batches. A later `fit` on it sees another order."
-            )
-        elif trouble := self._wind_data():
-            run.say(f"this is not the data that it was trained on, or not in that order: {trouble}.")
+        if is_slow_to_wind:
+            run.say("the data cannot skip batches, so it is not wound on. A later `fit` on it sees another order.")
+
+    def _refuse(self, reason: str) -> NoReturn:
+        # EarlyStopping and its like hold the saved run's best by now, and may be used again.
+        _monitors.forget_best(self._run.callbacks)
+        raise tasks.FinishedRunError(f"The run in {self._run.folder.path} has nothing left to train, and {reason}.")
+
+    def _refuse_changes(self, changes: list[tasks.Change]) -> None:
+        if changes:
+            self._refuse(", and ".join(change.text for change in changes))
+
+    def _refuse_other_batches(self) -> None:
+        """Another batch proves nothing where all values have been found equal, and the order is left to chance."""
+        run = self._run
+        is_known_whole = run.given["arrays"] or (run.given["content"] and run.data.reading.doubt)
+        if run.data.differs and not is_known_whole:
+            self._refuse(tasks.OTHER_BATCHES)
+
+    def _refuse_other_rates(self) -> None:
+        """Leaves the optimizers as they were, if it refuses."""
+        optimizers = _optimizers.held_by(self._run.model).values()
+        variables = [variable for optimizer in optimizers for variable in getattr(optimizer, "variables", ())]
+        values = values_of(variables)
+        self._take_up_rates()
+        if not self._new_rates:
+            return
+        for variable, value in zip(variables, values, strict=True):
+            variable.assign(value)
+        self._refuse("the learning rate has changed")
 
     def _pass_over(self, stage: Config) -> None:
         """This `fit` is done, and a later one in the script has trained on. Only the data must end as it did."""
         run, progress = self._run, self._progress
+        self._refuse_changes(tasks.changes(stage.get("given", {}), run.given))
+        run.data.resume(stage["data"], 0, stage["random"])
+        self._refuse_other_batches()
         models.restore_weights(run.model, self._saved["model"])
         # `fit` ends by putting the moving averages in place of the weights, so they must exist and equal those.
         if (optimizer := run.model.optimizer) is not None and not optimizer.built:
@@ -217,7 +258,6 @@ class Resume:
             pair for each in _optimizers.inner_optimizers(optimizer) for pair in averages_of(each)
         ):
             average.assign(variable)
-        run.data.resume(stage["data"], 0, stage["random"])
         self._show_history(progress.history[stage["first_row"] : stage["last_row"]])
         run.loop.start_at_epoch(run.params["epochs"])
         run.say(f"this `fit` is finished in {run.folder.path}. The model has the weights of a later one there.")
@@ -233,7 +273,8 @@ class Resume:
             source = "the model as it is" if keeps_model else "the saved weights"
             cause = cause or f"`initial_epoch` is past the {progress.epoch} epochs in {run.folder.path}"
             run.say(f"{cause}. Carrying on at epoch {start + 1}, with {source} and its optimizer as compiled.")
-        ended = {**progress.stage, "last_row": len(progress.history), "data": saved["data"], "random": saved["random"]}
+        ended = {**progress.stage, "last_row": len(progress.history)}
+        ended |= {key: saved[key] for key in ("data", "random", "given")}
         run.progress = Progress(
             epoch=start,
             total_steps=progress.total_steps,
@@ -242,6 +283,8 @@ class Resume:
             stage={**now, "first_row": len(progress.history)},
             earlier_stages=[*progress.earlier_stages, ended],
         )
+        if any(change.alters_scores for change in self._changes):
+            run.forget_best()
         run.loop.start_at_epoch(start)
 
     def _show_history(self, rows: list[Logs]) -> None:
@@ -251,11 +294,12 @@ class Resume:
             for row in rows:
                 history.on_epoch_end(row["epoch"], {name: value for name, value in row.items() if name != "epoch"})
         if run.is_chief and self._progress.history:
-            run.folder.save_history(self._progress.history)
+            run.save_history(self._progress.history)
 
     def _check_best(self) -> None:
         try:
-            self._run.folder.best()
+            if self._run.folder.best() is None:
+                self._progress.best = {}
         except ValueError as error:
             warnings.warn(f"{error} The next epoch's model will take its place.", stacklevel=2)
             self._progress.best = {}

@@ -223,7 +223,9 @@ class Run(keras.callbacks.Callback):
 
     def on_epoch_end(self, epoch: int, logs: Logs | None = None) -> None:
         state, logs = self._state, {} if logs is None else logs
-        self._before_validation, state.data.is_open = None, False
+        has_validated = self._before_validation is not None
+        self._before_validation = None
+        state.data.is_open = False
         state.follow_new_names(logs)
         self._forward("on_epoch_end", epoch, logs)
         if self._hushed:
@@ -231,7 +233,7 @@ class Run(keras.callbacks.Callback):
         else:
             state.progress.epoch, state.progress.step = epoch + 1, 0
             state.progress.history.append({"epoch": epoch, **logs})
-            improved = self._guarded(state.keep_best, logs)
+            improved = self._guarded(state.keep_best, logs, has_validated)
             last = epoch + 1 == self.params["epochs"] or self._loop.model.stop_training
             period = self._options.every_epochs
             self._settle(improved or last or bool(period and (epoch + 1) % period == 0))

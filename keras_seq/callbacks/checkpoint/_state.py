@@ -12,14 +12,15 @@ import keras
 
 from keras_seq._backend import cluster
 from keras_seq._backend.fit_loop import FitLoop
-from keras_seq._backend.pipelines import loaders_in
-from keras_seq._backend.tensorflow import is_dataset
+from keras_seq._backend.pipelines import is_batched, loaders_in
 from keras_seq._core import checks
 from keras_seq._core.types import Config, Logs, PathLike
-from keras_seq.callbacks import _data_kinds, _optimizers
-from keras_seq.callbacks._evaluation import higher_is_better, values_of
+from keras_seq.callbacks import _data_kinds, _monitors, _optimizers
+from keras_seq.callbacks._evaluation import values_of
+from keras_seq.callbacks._order import in_order
 from keras_seq.callbacks.checkpoint import _generators as generators
 from keras_seq.callbacks.checkpoint import _model as models
+from keras_seq.callbacks.checkpoint import _task as tasks
 from keras_seq.callbacks.checkpoint import _tracking as tracking
 from keras_seq.callbacks.checkpoint._data import DataPosition
 from keras_seq.callbacks.checkpoint._folder import CheckpointFolder
@@ -91,11 +92,11 @@ class RunState(keras.callbacks.Callback):
         self.set_model(loop.model)
         self.set_params(params)
         self.options, self.loop, self._on_failure = options, loop, on_failure
-        self.callbacks = list(loop.callback_list.callbacks)
+        self.callbacks = in_order(loop.callback_list.callbacks)
         self.is_chief, self.folder = cluster.is_chief(loop.model), CheckpointFolder(options.directory)
         listed = [loader for thing in options.track for loader in loaders_in(thing)]
         validating, training = loaders_in(loop.validation_data), loaders_in(loop.data)
-        if not is_dataset(loop.data) and not _data_kinds.is_arrays(loop.data):  # It may be reading a tracked loader.
+        if not is_batched(loop.data) and not _data_kinds.is_arrays(loop.data):  # It may be reading a tracked loader.
             training = [loader for loader in listed if loader not in validating]
         self.data = DataPosition(loop.data, loop.epoch_iterator, training, on_data_end, on_failure)
         self._validation: DataPosition | None = None
@@ -104,24 +105,15 @@ class RunState(keras.callbacks.Callback):
         others = [loader.position for loader in validating + listed if loader not in training]
         self.tracked = tracking.by_name([*filter(tracking.is_trackable, [*options.track, *self.callbacks]), *others])
         self.progress = Progress(epoch=loop.initial_epoch)
-        self._warned = False
+        self._is_history_held = False
 
     def begin(self) -> None:
         """Notes how things stand once all callbacks have begun, and before anything is restored."""
         loop, model = self.loop, self.model
         self._layers = models.describe(model)
         self._numbers = tracking.numbers_in([*self.callbacks, *self._untracked_model()])
-        loaders, is_arrays = [description for description, _ in loaders_in(loop.data)], _data_kinds.is_arrays(loop.data)
-        #: What tells that a later run has been given other data.
-        self.given = {
-            "steps": self.params["steps"],
-            "loaders": [[each.size, each.batch_size, each.batches, each.shuffle] for each in loaders],
-            "arrays": [loop.settings["batch_size"] or 32, str(loop.settings["shuffle"])] if is_arrays else None,
-            "seeds": [each.seed for each in loaders],
-            "class_weight": sorted((str(k), float(v)) for k, v in (loop.settings["class_weight"] or {}).items()),
-            "content": _data_kinds.content_of((loop.data, *loop.targets) if is_arrays else loop.data),
-            "validation": _data_kinds.content_of(loop.validation_data),
-        }
+        #: What tells that a later run has been given another task.
+        self.given = tasks.describe(loop, self.params["steps"], self.callbacks)
         self.progress.stage = {
             "initial_epoch": loop.initial_epoch,
             "epochs": self.params["epochs"],
@@ -157,7 +149,10 @@ class RunState(keras.callbacks.Callback):
             trouble = self._validation.resume(self.validated, 0, self.validated["random"])
             tap.reset()
             generators.set_states(around, states)
-            if trouble:
+            if self._validation.has_other_values():
+                self.say(f"{tasks.OTHER_VALIDATION.text}.")
+                self.forget_best()
+            elif trouble:
                 self.say(f"the validation data's order cannot be restored, so its scores may differ: {trouble}.")
 
     def end_validation(self) -> None:
@@ -189,8 +184,14 @@ class RunState(keras.callbacks.Callback):
         if self.is_chief:
             self.folder.save(state, self.options.keep)
             if not (self.progress.history and self.progress.step):
-                self.folder.save_history(self.progress.history)
+                self.save_history(self.progress.history)
         return True
+
+    def save_history(self, rows: list[Logs]) -> None:
+        was_held = self._is_history_held
+        self._is_history_held = not self.folder.save_history(rows)
+        if self._is_history_held and not was_held:
+            self.say("another program holds history.csv open. The first save after it is closed brings it up to date.")
 
     def follow_new_names(self, logs: Logs) -> None:
         """When a cell runs again, Keras names the metric `auc` `auc_1`. The history takes on the new name."""
@@ -202,18 +203,26 @@ class RunState(keras.callbacks.Callback):
                 if name in columns and new:
                     columns[new] = columns.pop(name)
 
-    def keep_best(self, logs: Logs) -> bool:
-        monitor, mode = self.options.monitor, self.options.mode
+    def forget_best(self) -> None:
+        """Starts "best" again, once the scores so far cannot be compared with those to come."""
+        self.progress.best = {}
+        _monitors.forget_best(self.callbacks)
+        if self.is_chief and (earlier := self.folder.move_best_aside()):
+            self.say(f'"best" starts again. The best model so far is in {earlier}.')
+
+    def keep_best(self, logs: Logs, has_validated: bool) -> bool:
+        """Saves the model if this epoch is the best so far, and returns whether it is."""
+        monitor = self.options.monitor
         if monitor is None:
             return False
         name = monitor if monitor in logs else _renamed(monitor, list(logs))
         if name is None:
-            self._warn_of_monitor(monitor, logs)
+            self._check_monitor_may_come(monitor, logs, has_validated)
             return False
-        self._warned = True  # There is nothing to warn of.
-        sign = -1 if mode == "max" or (mode == "auto" and higher_is_better(monitor)) else 1
-        value, best = float(logs[name]), self.progress.best.get(monitor, sign * math.inf)
-        if not sign * value < sign * best or not models.is_finite(values_of(self.model.weights)):
+        sign = -1 if self._mode_of(name) == "max" else 1
+        value = float(logs[name])
+        is_better = sign * value < sign * self.progress.best.get(monitor, sign * math.inf)
+        if not is_better or not models.is_finite(values_of(self.model.weights)):
             return False
         if self.is_chief:
             self._save_best(self.folder)
@@ -223,12 +232,27 @@ class RunState(keras.callbacks.Callback):
         self.progress.best = {monitor: value}
         return True
 
-    def _warn_of_monitor(self, monitor: str, logs: Logs) -> None:
-        # With `validation_freq`, some epochs have no validation.
-        awaited = self.loop.validation_data is not None and not any(name.startswith("val_") for name in logs)
-        if not awaited and not self._warned:
+    def _mode_of(self, name: str) -> str:
+        if self.options.mode != "auto":
+            return self.options.mode
+        mode = _monitors.mode_of(name, self.loop.model, self.callbacks)
+        if mode is None:
+            raise ValueError(
+                f"Checkpoint cannot tell whether a higher or a lower {name!r} is better, since no metric of the model "
+                'says so. Pass mode="max" or mode="min".'
+            )
+        return mode
+
+    def _check_monitor_may_come(self, monitor: str, logs: Logs, has_validated: bool) -> None:
+        """Raises, unless `validation_freq` has left out this epoch, or an earlier epoch has logged the monitor."""
+        awaits_validation = self.loop.validation_data is not None and not has_validated
+        if awaits_validation or any(monitor in row for row in self.progress.history):
+            return
+        if monitor.startswith("val_") and self.loop.validation_data is None:
+            hint = " `fit` has no `validation_data`."
+        else:
             hint = checks.suggestion(monitor, logs)
-            warnings.warn(f"Checkpoint's monitor {monitor!r} is not among {sorted(logs)}.{hint}", stacklevel=2)
+        raise ValueError(f"`monitor` must be one of the logged values, {sorted(logs)}. Received: {monitor!r}.{hint}")
 
     def _save_best(self, folder: CheckpointFolder) -> None:
         if not folder.existing("best.npz"):

@@ -9,7 +9,7 @@ import numpy as np
 from tqdm import tqdm
 
 from keras_seq._backend import cluster
-from keras_seq._backend.internals import keep_hooks_in_step
+from keras_seq._backend.internals import all_metrics, keep_hooks_in_step
 from keras_seq._core import checks
 from keras_seq._core.types import Config, Logs
 from keras_seq.callbacks._evaluation import values_of
@@ -122,17 +122,14 @@ class ETA(keras.callbacks.Callback):
 
     def _inspect_metrics(self) -> None:
         """After the first step, when they are built. The mean loss is weighted by examples, so it counts them."""
-        self._metric = next((metric for metric in self._metrics() if isinstance(metric, PreciseAUC)), None)
+        self._metric = next((each for each in all_metrics(self.model) if isinstance(each, PreciseAUC)), None)
         loss = next((each for each in self._means() if each.name == "loss"), None)
         # A tracker of the user's own counts steps.
         if loss is not None and (examples := float(keras.ops.convert_to_numpy(loss.count))) > self._step:
             self._batch_size = examples / self._step
 
-    def _metrics(self) -> list[keras.Metric]:
-        return [inner for outer in self.model.metrics for inner in getattr(outer, "metrics", [outer])]
-
     def _means(self) -> list[keras.metrics.Mean]:
-        return [metric for metric in self._metrics() if isinstance(metric, keras.metrics.Mean)]
+        return [metric for metric in all_metrics(self.model) if isinstance(metric, keras.metrics.Mean)]
 
     def _follow_losses(self, logs: Logs, first: int) -> None:
         """The `loss`, or where there is none, as in a GAN, each number with that word in its name."""
@@ -153,7 +150,7 @@ class ETA(keras.callbacks.Callback):
         if step == 0:
             self._window_auc = logs.get(self._metric.name)
         if self._step - step >= self.window and self.model is not None:  # Asking for the model syncs it on JAX.
-            now = sum(part.astype("float64") for part in values_of(self._metric.variables))
+            now = sum(part.astype("float64") for part in values_of(self._metric._parts()))
             self._window_auc = float(_auc_bins.area(keras.ops.convert_to_tensor(now - before, "float32")))
             self._histogram = (now, self._step)
 

@@ -10,10 +10,11 @@ from typing import Any
 import numpy as np
 
 from keras_seq._backend import pipelines
-from keras_seq._backend.tensorflow import tf
+from keras_seq._backend.tensorflow import is_installed, tf
 from keras_seq._core import checks
 from keras_seq._core.loader import Description, Loader, Position, choose_seed, pass_generator
 from keras_seq._core.types import Dataset, Nest, Tensor
+from keras_seq.data._loading.py_dataset import SourceBatches
 from keras_seq.data._loading.source import Source
 
 # Each call from TensorFlow into Python costs about 0.3 ms, so one call reads several batches.
@@ -51,7 +52,7 @@ class _Readers:
 def make_dataset(
     source: Source, batch_size: int, shuffle: bool, seed: int | None, drop_remainder: bool, repeat: bool
 ) -> Dataset:
-    """The dataset over `source`, with the arguments that every loader shares."""
+    """The dataset over `source`, with the arguments that every loader shares. Without TensorFlow, a `PyDataset`."""
     batch_size = checks.integer("batch_size", batch_size)
     for name, flag in {"shuffle": shuffle, "drop_remainder": drop_remainder, "repeat": repeat}.items():
         checks.choice(name, flag, [True, False])
@@ -62,11 +63,33 @@ def make_dataset(
             f"drop_remainder={drop_remainder}"
         )
     batches = math.ceil(stop / batch_size)
-    position, digest = Position(choose_seed(seed), batches), functools.cache(source.digest)
-    given_seed = None if seed is None or not shuffle else position.seed
+    position = Position(choose_seed(seed), batches)
+    shuffled = functools.partial(make_dataset, source, batch_size, True, seed, drop_remainder, repeat)
     description = Description(
-        source.size, batch_size, batches, bool(shuffle), given_seed, digest, source.check_labels, source.field_sizes
+        size=source.size,
+        batch_size=batch_size,
+        batches=batches,
+        shuffle=bool(shuffle),
+        seed=position.seed if shuffle and seed is not None else None,
+        digest=source.digest,
+        check_labels=source.check_labels,
+        field_sizes=source.field_sizes,
+        shuffled=functools.cache(shuffled),
+        looking_ahead=source.looking_ahead,
     )
+    if is_installed():
+        dataset = _pipeline(source, description, position, drop_remainder, repeat)
+    else:
+        dataset = SourceBatches(source, description, position, repeat)
+    pipelines.attach(Loader(description, position), dataset)
+    return dataset
+
+
+def _pipeline(
+    source: Source, description: Description, position: Position, drop_remainder: bool, repeat: bool
+) -> Dataset:
+    batch_size = description.batch_size
+    stop = min(source.size, description.batches * batch_size)
     step = batch_size * _batches_per_block(source, batch_size)
     readers = _Readers(source, description.shuffle, step, stop)
     dtypes = [tf.as_dtype(dtype) for dtype, _ in source.columns]
@@ -93,7 +116,7 @@ def make_dataset(
     nothing = _apply(_apply(once.filter, lambda n: n < 0).flat_map, passes).repeat()
     dataset = _apply(once.flat_map, passes).concatenate(nothing)
     if not repeat:
-        dataset = dataset.take(batches)
+        dataset = dataset.take(description.batches)
 
     options = tf.data.Options()
     options.experimental_warm_start = False  # It would claim a pass for an iterator that is never read.
@@ -101,9 +124,7 @@ def make_dataset(
     options.autotune.enabled = False
     options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.DATA
     dataset = _apply(dataset.map, source.decode, num_parallel_calls=2, deterministic=True)
-    dataset = dataset.prefetch(2).with_options(options)
-    pipelines.attach(Loader(description, position), dataset)
-    return dataset
+    return dataset.prefetch(2).with_options(options)
 
 
 def _apply(transformation: Callable[..., Any], function: Callable[..., Any], **options: object) -> Dataset:

@@ -1,5 +1,6 @@
 """What a file format provides to become a loader."""
 
+import contextlib
 from collections.abc import Iterator
 
 import numpy as np
@@ -7,7 +8,8 @@ import numpy as np
 from keras_seq._core import digests
 from keras_seq._core.types import Nest, Shape, Tensor
 
-_SAMPLES, _SAMPLE_EXAMPLES = 16, 64
+# Checkpoints hold digests that depend on this.
+_DIGEST_EXAMPLES = 2048
 
 
 class Source:
@@ -34,11 +36,14 @@ class Source:
         return columns if len(columns) > 1 else columns[0]
 
     def digest(self) -> int:
-        """Of stretches of examples from all over the source."""
-        starts = range(0, self.size, max(_SAMPLE_EXAMPLES, self.size // _SAMPLES))
-        return digests.of_arrays(
-            column for start in starts for column in next(self.read(None, start, _SAMPLE_EXAMPLES))
-        )
+        """A number that changes with any value of any example."""
+        blocks = self.read(None, 0, _DIGEST_EXAMPLES)
+        return digests.of_arrays(column for block in blocks for column in block)
+
+    @contextlib.contextmanager
+    def looking_ahead(self, frames: int) -> Iterator[None]:
+        """A context in which a source of windows gives no weight to a frame whose look-ahead its window lacks."""
+        yield
 
     def check_labels(self, num_classes: int) -> None:
         """Raises if a label is not a class number. Sources that cannot tell cheaply do nothing."""

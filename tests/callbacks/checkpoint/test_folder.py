@@ -127,9 +127,9 @@ def test_a_different_model_is_refused(run, options, message):
 
 def test_a_newer_format_is_refused(run, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(_folder, "VERSION", 3)
+        patch.setattr(_folder, "VERSION", 4)
         _folder.CheckpointFolder(run).save({}, keep=9)
-    with pytest.raises(ValueError, match=r"format version 3.*Upgrade"):
+    with pytest.raises(ValueError, match=r"format version 4.*Upgrade"):
         train(run)
 
 

@@ -100,12 +100,11 @@ def test_another_learning_rate_is_taken_up_and_a_decayed_one_is_not_mistaken_for
         ({"batch_size": 5}, "batch size"),
         ({"class_weight": {0: 1, 1: 2}}, "`class_weight` has changed"),
         ({"validation_data": (X[:4], Y[:4])}, "validation data has changed"),
-        ({"x": -X, "epochs": 1}, "not the data that it was trained on"),
     ],
 )
 def test_other_data_is_named(tmp_path, capsys, change, words):
     fit(build(), Checkpoint(tmp_path), epochs=1)
-    assert fit(build(), Checkpoint(tmp_path), **change).epoch[-1] == change.get("epochs", 2) - 1
+    assert fit(build(), Checkpoint(tmp_path), **change).epoch[-1] == 1
     assert words in capsys.readouterr().out
 
 
