@@ -8,7 +8,7 @@ from keras import ops
 
 from keras_seq._core.labels import check_class_labels
 from keras_seq._core.sequences import check_finite
-from keras_seq._core.types import Tensor
+from keras_seq._core.types import Shape, Tensor
 
 # A column of this few whole numbers, over many frames, is most likely one of labels.
 _FEW_VALUES, _MANY_FRAMES = 20, 200
@@ -57,6 +57,13 @@ def labels(y: Tensor, y_pred: Tensor) -> tuple[Tensor, Tensor]:
     y = ops.cast(y, "float32")
     present = y >= 0
     return ops.cast(ops.where(present, y, ops.zeros_like(y)), "int32"), ops.cast(present, y_pred.dtype)
+
+
+def check_shape(shape: Shape, outputs: int) -> None:
+    """Raises unless a batch of this shape has `outputs` numbers for each frame."""
+    if len(shape) != 3 or shape[-1] != outputs:
+        hint = " For a label on each frame, build the model with `num_classes`." if len(shape) == 2 else ""
+        raise ValueError(f"Targets must have the shape (batch, time, {outputs}). Received: shape {shape}.{hint}")
 
 
 def check(name: str, sequences: list[np.ndarray], num_classes: int | None) -> None:

@@ -14,7 +14,7 @@ class AutoFM(ClickModel):
 
     Args:
         field_sizes: A `FieldEncoder`'s `fields_`. Or a dict from each field's name to its number of ids, or a list. An
-            id outside its field counts as 0.
+            id outside its field counts as 0, and data in which most of a field's ids are outside is refused.
         embedding_dim: Length of the vectors `v` and `u`.
         order: 2 for all pairs, or 3 for all triples as well, of which there may be 50,000.
         interactions: Instead of all: tuples of two or three field names, or the table from `interactions()`.

@@ -1,14 +1,16 @@
 """A classifier of signals."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import keras
 import numpy as np
 from keras import ops
 
-from keras_seq._backend.tensorflow import is_backend, is_dataset, tf
+from keras_seq._backend import pipelines
+from keras_seq._backend.tensorflow import is_backend, tf
 from keras_seq._core import checks
+from keras_seq._core.arrays import as_array
 from keras_seq._core.signals import warn_if_channels_first
 from keras_seq._core.types import Config, Data, Dataset, Endpoint, Nest, Shape, Tensor
 from keras_seq.layers._batch_norm import BatchNorm
@@ -18,8 +20,9 @@ from keras_seq.layers._signal.masked_pooling import MaskedPooling
 from keras_seq.layers._signal.pointwise import Activation, LayerNormalization
 from keras_seq.layers._signal.standardize import Standardize, real_steps
 from keras_seq.layers._signal.whiten import Whiten
+from keras_seq.models._base.adapting import TrainingBatches, is_untrained
 from keras_seq.models._base.arguments import Argument
-from keras_seq.models._base.inputs import batches_of, check_labels, refuse_sequence_list, warn_if_unscaled
+from keras_seq.models._base.inputs import batches_of, check_labels, refuse_sequence_list
 from keras_seq.models._base.model import Model
 from keras_seq.models._base.stacks import build_in_turn, checked_units, lstm_stack
 
@@ -66,7 +69,6 @@ class Conv1DLSTM(Model):
 
     >>> x, y = np.random.normal(size=(16, 50, 2)), np.arange(16) % 3
     >>> model = Conv1DLSTM((50, 2), num_classes=3)
-    >>> model.adapt(x)
     >>> model.compile()
     >>> sorted(model.fit(x, y, verbose=0).history)
     ['accuracy', 'loss']
@@ -162,27 +164,27 @@ class Conv1DLSTM(Model):
     def adapt(self, x: Data, *, unscaled: Sequence[int] = ()) -> None:
         """Stores each channel's mean and deviation in the model, and fits the filter of `whiten`.
 
-        A constant channel is centred but not scaled.
+        The first `fit` does this by itself, if it has not been done. A constant channel is centred but not scaled.
 
         Args:
             x: Training signals: an array, a list of `(time, channels)` arrays, or a dataset of batches.
             unscaled: Numbers of the channels to leave as they are.
         """
-        self._scaling.adapt("x", self._arrays_in(x), unscaled)
-        if self._whitening is not None:
-            mean, scale = (weight.astype("float64") for weight in self._scaling.get_weights())
-            signals = (signal for array in self._arrays_in(x) for signal in (array if array.ndim == 3 else [array]))
-            self._whitening.adapt((signal - mean) / scale for signal in signals)
+        self._adapt(lambda: _arrays_in(x), unscaled)
 
-    def _arrays_in(self, x: Data) -> Iterator[np.ndarray]:
-        """Signals, or batches of them, with the channels on the last axis."""
-        if is_dataset(x):
-            arrays = (keras.tree.flatten(batch)[0] for batch in batches_of(x))
-        else:
-            arrays = (np.asarray(array) for array in (x if isinstance(x, list | tuple) else [x]))
-        for array in arrays:
-            lacks_channels = self._channels == 1 and array.ndim in (1, 2) and array.shape[1:] != (1,)
-            yield array[..., None] if lacks_channels else array
+    def _adapt(self, read: Callable[[], Iterable[np.ndarray]], unscaled: Sequence[int] = ()) -> None:
+        """`read` yields signals, or batches of them."""
+        self._scaling.adapt("x", map(self._with_channels, read()), unscaled)
+        if self._whitening is None:
+            return
+        mean, scale = (weight.astype("float64") for weight in self._scaling.get_weights())
+        arrays = map(self._with_channels, read())
+        signals = (signal for array in arrays for signal in (array if array.ndim == 3 else [array]))
+        self._whitening.adapt((signal - mean) / scale for signal in signals)
+
+    def _with_channels(self, array: np.ndarray) -> np.ndarray:
+        lacks_channels = self._channels == 1 and array.ndim in (1, 2) and array.shape[1:] != (1,)
+        return array[..., None] if lacks_channels else array
 
     def compile(
         self, optimizer: keras.Optimizer | str | None = None, loss: keras.Loss | str = _LOSS, **kwargs: Any
@@ -247,8 +249,10 @@ class Conv1DLSTM(Model):
     def _check_inputs(self, x: Data) -> None:
         refuse_sequence_list(x, "Stack them into one array, with NaN after the end of a shorter one.")
 
-    def _check_scale(self, x: Data) -> None:
-        warn_if_unscaled(self._scaling, x)
+    def _prepare(self, given: Config) -> None:
+        if not self._scaling.is_adapted() and is_untrained(self._head):
+            batches = TrainingBatches(given)
+            self._adapt(lambda: (batch.x for batch in batches))
         if self._time:
             remedy = "If so, pass `x.swapaxes(1, 2)`, and swap `input_shape` too."
             warn_if_channels_first(self._time, self._channels, remedy, stacklevel=3)
@@ -272,6 +276,12 @@ class Conv1DLSTM(Model):
         if self.logits:
             return endpoints
         return {**endpoints, "serving_default": (classify, endpoints["serve"][1])}
+
+
+def _arrays_in(x: Data) -> Iterator[np.ndarray]:
+    if pipelines.is_batched(x):
+        return (keras.tree.flatten(batch)[0] for batch in batches_of(x))
+    return map(as_array, x if isinstance(x, list | tuple) else [x])
 
 
 def _auto_stack(time: int | None) -> list[Stage]:

@@ -4,11 +4,14 @@ from collections.abc import Sequence
 from typing import Any
 
 import keras
+import numpy as np
 from keras import ops
 
 from keras_seq._core import checks
 from keras_seq._core.types import Config, Tensor
 from keras_seq.layers._signal.standardize import Standardize
+from keras_seq.models import _frame_targets
+from keras_seq.models._base.adapting import Batch, TrainingBatches, is_untrained
 from keras_seq.models._base.arguments import Argument
 from keras_seq.models._base.frames import FrameModel
 from keras_seq.models._base.stacks import build_in_turn, checked_units, lstm_stack
@@ -21,7 +24,8 @@ class DelayedLSTM(FrameModel):
 
     The model does the shifting: pass aligned arrays of any length, and get aligned outputs in the targets' units. Past
     its end, the input repeats its last frame. Trailing all-NaN frames are padding, and other NaNs count as the mean.
-    A target that is NaN, and a label that is NaN or -1, weighs nothing in the loss and the metrics.
+    A target that is NaN, and a label that is NaN or -1, weighs nothing in the loss and the metrics. Nor does a frame
+    whose look-ahead `window_dataset` has cut off. The first `fit` standardises the inputs and the targets.
 
     Args:
         input_dim, output_dim: Features of an input frame and of a target frame.
@@ -89,6 +93,27 @@ class DelayedLSTM(FrameModel):
             new_states += [h, c]
             start = end
         return self._head(x), ops.cast(ops.concatenate(new_states, axis=1), "float32")
+
+    def _prepare(self, given: Config) -> None:
+        needs_inputs = not self._input_scaling.is_adapted()
+        needs_targets = not (self.num_classes or self._target_scaling.is_adapted())
+        if not (needs_inputs or needs_targets) or not is_untrained(self._head):
+            return
+        batches = TrainingBatches(given)
+        if needs_inputs:
+            self._input_scaling.adapt("x", (batch.x for batch in batches))
+        if needs_targets:
+            self._target_scaling.adapt("y", (self._scored_targets(batch) for batch in batches))
+
+    def _scored_targets(self, batch: Batch) -> np.ndarray:
+        """`(frames, output_dim)`. A frame that weighs nothing may hold anything."""
+        if batch.y is None:
+            raise ValueError("The data has inputs but no targets. Pass both, to this call or to the loader.")
+        _frame_targets.check_shape(batch.y.shape, self.output_dim)
+        if batch.weights is None:
+            return batch.y
+        weights = batch.weights.reshape(*batch.weights.shape[:2], -1)
+        return batch.y[weights.any(axis=-1)]
 
     def state_size(self) -> int:
         return 2 * sum(self.units)

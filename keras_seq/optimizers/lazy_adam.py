@@ -28,6 +28,8 @@ class LazyAdam(SparseValueClipping, keras.optimizers.Optimizer):
         table_l2: Minimises the loss plus `table_l2 / 2 * sum(w**2)` over every row of the weights that are named
             `embeddings`, so that rare ids stay near 0. A row makes up for the steps that it missed when it is next
             touched. As Keras's loss is a mean, pass a strength such as 20, divided by the number of examples.
+        network_l2: The same penalty on the other matrices, such as dense kernels, and on the scales of normalisation.
+            A network that normalises its inputs undoes a penalty on the tables alone.
         average: If not 0, the momentum of a moving average of the weights, which replaces them at the end of `fit`, and
             in our click models at the end of each epoch. Unlike `use_ema`, it only visits the rows in the gradient.
         name: The optimizer's name.
@@ -47,6 +49,7 @@ class LazyAdam(SparseValueClipping, keras.optimizers.Optimizer):
         epsilon: float = 1e-7,
         *,
         table_l2: float = 0.0,
+        network_l2: float = 0.0,
         average: float = 0.0,
         name: str | None = None,
         **kwargs: Any,
@@ -58,6 +61,7 @@ class LazyAdam(SparseValueClipping, keras.optimizers.Optimizer):
         self.beta_2 = checks.number("beta_2", beta_2, 0, 1)
         self.epsilon = checks.number("epsilon", epsilon)
         self.table_l2 = checks.number("table_l2", table_l2)
+        self.network_l2 = checks.number("network_l2", network_l2)
         self.average = checks.number("average", average, 0, 1)
         if self.average and self.use_ema:
             raise ValueError("Pass either `average` or `use_ema`, since each keeps a moving average of the weights.")
@@ -68,9 +72,11 @@ class LazyAdam(SparseValueClipping, keras.optimizers.Optimizer):
         super().build(variables)
         self._momentums, self._velocities = self.add_optimizer_variables(variables, ["momentum", "velocity"])
         self._averages = self.add_optimizer_variables(variables, "average") if self.average else []
+        self._is_of_network = [_is_of_network(variable) for variable in variables]
         #: By a table's position, the step at which each of its rows was last touched.
+        #: "int" is int64 on TensorFlow, which would keep an int32 variable on the host, out of a GPU's reach.
         self._touched = {
-            str(i): self.add_variable((variable.shape[0], 1), dtype="int32", name=f"touched_{i}", aggregation="none")
+            str(i): self.add_variable((variable.shape[0], 1), dtype="int", name=f"touched_{i}", aggregation="none")
             for i, variable in enumerate(variables)
             if (self.table_l2 or self.average) and variable.name == "embeddings" and len(variable.shape) == 2
         }
@@ -107,7 +113,10 @@ class LazyAdam(SparseValueClipping, keras.optimizers.Optimizer):
             new = {name: tf.IndexedSlices(value, gradient.indices) for name, value in moved.items()}
         else:
             old = {name: ops.convert_to_tensor(each) for name, each in state.items()}
-            new = self._moved(ops.cast(gradient, dtype), rate, old)
+            gradient = ops.cast(gradient, dtype)
+            if self.network_l2 and self._is_of_network[index]:
+                gradient = gradient + self.network_l2 * old["weights"]
+            new = self._moved(gradient, rate, old)
         # Reading and replacing rows takes half the time of TensorFlow's subtraction from them.
         for name, value in new.items():
             self.assign(state[name], value)
@@ -118,7 +127,7 @@ class LazyAdam(SparseValueClipping, keras.optimizers.Optimizer):
         velocity = old["velocity"] + (ops.square(gradient) - old["velocity"]) * (1 - self.beta_2)
         scale = ops.sqrt(velocity) + self.epsilon
         new = {"momentum": momentum, "velocity": velocity, "weights": old["weights"] - momentum * rate / scale}
-        now = ops.cast(self.iterations + 1, "int32")
+        now = ops.cast(self.iterations + 1, "int")
         if "touched" in old and self.table_l2:
             # The implicit step never overshoots 0, however many steps were missed.
             missed = ops.cast(now - old["touched"], gradient.dtype)
@@ -142,10 +151,15 @@ class LazyAdam(SparseValueClipping, keras.optimizers.Optimizer):
             index = self._get_variable_index(variable)
             lag = ops.convert_to_tensor(self._averages[index])
             if str(index) in self._touched:
-                lag = lag * self._faded(ops.cast(self.iterations, "int32"), self._touched[str(index)], lag.dtype)
+                lag = lag * self._faded(ops.cast(self.iterations, "int"), self._touched[str(index)], lag.dtype)
             variable.assign(variable + lag)
             self._averages[index].assign(ops.zeros_like(lag))
 
     def get_config(self) -> Config:
-        names = ("beta_1", "beta_2", "epsilon", "table_l2", "average")
+        names = ("beta_1", "beta_2", "epsilon", "table_l2", "network_l2", "average")
         return {**super().get_config(), **{name: getattr(self, name) for name in names}}
+
+
+def _is_of_network(variable: keras.Variable) -> bool:
+    is_matrix = len(variable.shape) >= 2 and variable.name != "embeddings"
+    return is_matrix or variable.name == "gamma"

@@ -94,3 +94,18 @@ def test_the_penalty_weighs_a_rare_row_as_much_as_a_common_one():
     for step in range(1, 49):
         optimizer.apply([sparsely(np.float32((numpy(table) - 1) * (step % every == 0)))], [table])
     np.testing.assert_allclose(numpy(table)[:, :1], 1 / (1 + 0.5 * every), atol=0.01)
+
+
+@pytest.mark.portable
+def test_network_l2_is_adam_on_the_penalised_loss():
+    def trained(optimizer, penalty):
+        keras.utils.set_random_seed(0)
+        dense = keras.layers.Dense(3, kernel_regularizer=penalty)
+        model = keras.Sequential([keras.Input((2,)), dense, keras.layers.LayerNormalization(gamma_regularizer=penalty)])
+        model.compile(optimizer, "mse")
+        for _ in range(5):
+            model.train_on_batch(np.eye(2), np.eye(2, 3))
+        return np.concatenate([weight.ravel() for weight in model.get_weights()])
+
+    expected = trained(keras.optimizers.Adam(0.1), keras.regularizers.L2(0.25))
+    np.testing.assert_allclose(trained(LazyAdam(0.1, network_l2=0.5), None), expected, atol=1e-4)

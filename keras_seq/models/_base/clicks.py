@@ -14,10 +14,11 @@ from keras_seq._backend.internals import inner_optimizers, trained_by
 from keras_seq._backend.tensorflow import is_backend
 from keras_seq._core import checks
 from keras_seq._core.fields import Field, FieldSizes, are_ids, described, sizes_of, width_of
-from keras_seq._core.types import Config, Data, Dataset, Endpoint, FieldName, Logs, Nest, Shape, Tensor
+from keras_seq._core.types import ArrayLike, Config, Data, Dataset, Endpoint, FieldName, Logs, Nest, Shape, Tensor
+from keras_seq.callbacks._order import Turn
 from keras_seq.layers import FieldEmbedding, GatedInteractions
 from keras_seq.metrics import PreciseAUC
-from keras_seq.models._base import fields, inputs
+from keras_seq.models._base import click_optimizer, fields, inputs
 from keras_seq.models._base.arguments import Argument
 from keras_seq.models._base.model import Model
 from keras_seq.optimizers import GRDA, LazyAdam
@@ -65,6 +66,7 @@ class ClickModel(Model):
             "logits": bool(checks.choice("logits", logits, [True, False])),
         }
         super().__init__(arguments, **kwargs)
+        self._earlier_penalty: float | None = None
         self._bias = self.add_weight((), "zeros", name="bias", autocast=False)
         # To have seen an item says something else about a click than to be shown it, so no weight is shared here.
         unshared = {name: dataclasses.replace(field, shares=None) for name, field in self._fields().items()}
@@ -101,7 +103,10 @@ class ClickModel(Model):
         gate_optimizer: keras.Optimizer | str | None = None,
         **kwargs: Any,
     ) -> None:
-        """Defaults: `LazyAdam(0.003)`, `GRDA(0.3, c=0.16, mu=0.5)` for the gates of a search, and `PreciseAUC`.
+        """Defaults: `LazyAdam(0.01)`, `GRDA(0.3, c=0.16, mu=0.5)` for the gates of a search, and `PreciseAUC`.
+
+        The first `fit` gives that `LazyAdam` a `table_l2` and a `network_l2` of `100 / rows` and an `average` over a
+        third of an epoch, and starts from the share of clicks. Weights that have been trained keep their penalty.
 
         In a search the two are joined in a `MultiOptimizer`, under the names "weights" and "gates".
         `optimizer="adam"` is the paper's Adam: 0.001, with epsilon 1e-8.
@@ -110,7 +115,8 @@ class ClickModel(Model):
             raise ValueError("`gate_optimizer` needs a model with search=True and gated=True.")
         if isinstance(optimizer, str) and optimizer.lower() == "adam":
             optimizer = keras.optimizers.Adam(1e-3, epsilon=1e-8)
-        optimizer = LazyAdam(3e-3) if optimizer is None else keras.optimizers.get(optimizer)
+        optimizer = click_optimizer.default_optimizer() if optimizer is None else keras.optimizers.get(optimizer)
+        self._earlier_penalty = self._table_penalty()
         if self.search:
             optimizer = _with_gates(optimizer, gate_optimizer)
         if "metrics" not in kwargs and "weighted_metrics" not in kwargs:
@@ -147,6 +153,11 @@ class ClickModel(Model):
         tables = [] if is_backend() else [table.embeddings for table in (self._linear, *self._tables.values())]
         with sparse.row_gradients(table for table in tables if table.trainable and _takes_rows(self.optimizer, table)):
             return super().train_step(*state_and_data)
+
+    def predict_on_batch(self, x: ArrayLike) -> np.ndarray:
+        """As in Keras, and refuses rows that have not been encoded."""
+        fields.check_rows(x, self._fields())
+        return super().predict_on_batch(x)
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         width = width_of(self._fields())
@@ -201,6 +212,7 @@ class ClickModel(Model):
     def _take_weights(self, source: Self) -> None:
         """From a model with more interactions, or with fewer ids."""
         self._quantize_layers(source._quantized_layers())
+        self._earlier_penalty = source._table_penalty()
         self._bias.assign(ops.convert_to_numpy(source._bias))
         for layer in self.layers:
             if isinstance(layer, GatedInteractions):
@@ -209,6 +221,23 @@ class ClickModel(Model):
                 layer.take_vectors(source.get_layer(layer.name))
             else:
                 layer.set_weights(source.get_layer(layer.name).get_weights())
+
+    def _table_penalty(self) -> float | None:
+        """The `table_l2` that the weights were last trained with, if that is known."""
+        return click_optimizer.penalty_of(getattr(self, "optimizer", None)) or self._earlier_penalty
+
+    def _prepare(self, given: Config) -> None:
+        optimizer = click_optimizer.unsized(self.optimizer)
+        if optimizer is None:
+            return
+        is_trained = bool(ops.convert_to_numpy(self._bias))
+        if not is_trained:
+            self._bias.assign(click_optimizer.base_logit(given))
+        # Only an optimizer that starts anew on trained weights may be meeting a small part of their data.
+        is_warm_start = is_trained and not ops.convert_to_numpy(optimizer.iterations)
+        earlier = (self._earlier_penalty or click_optimizer.NO_PENALTY) if is_warm_start else None
+        click_optimizer.size_for(optimizer, given, earlier)
+        self.train_function = None  # It holds the optimizer's settings as constants.
 
     def _own_callbacks(self) -> list[keras.callbacks.Callback]:
         optimizers = inner_optimizers(getattr(self, "optimizer", None))
@@ -246,6 +275,8 @@ class ClickModel(Model):
 
 class _UseAverages(keras.callbacks.Callback):
     """Has validation, and each callback at an epoch's end, see the weights' average. Training goes on from it."""
+
+    _turn = Turn.SETS_WEIGHTS
 
     def on_epoch_begin(self, epoch: int, logs: Logs | None = None) -> None:
         self._is_due = True

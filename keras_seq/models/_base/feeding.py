@@ -3,11 +3,10 @@
 import math
 
 import keras
-import numpy as np
-from keras import ops
 
 from keras_seq._backend import pipelines
-from keras_seq._core.types import Config, Data, Logs
+from keras_seq._core.arrays import as_array
+from keras_seq._core.types import Config, Data, Dataset, Logs
 from keras_seq.data import array_dataset
 
 _PARTS = ("x", "y", "sample_weight")
@@ -22,7 +21,7 @@ def through_loader(given: Config) -> Config:
     parts = [given[name] for name in _PARTS if given[name] is not None]
     if given["shuffle"] in (False, "batch") or given["y"] is None or not all(hasattr(p, "__array__") for p in parts):
         return given
-    arrays = [ops.convert_to_numpy(part) if ops.is_tensor(part) else np.asarray(part) for part in parts]
+    arrays = [as_array(part) for part in parts]
     if any(array.dtype.kind not in "biuf" or array.shape[:1] != arrays[0].shape[:1] for array in arrays):
         return given
     rows, changes = len(arrays[0]), dict[str, object].fromkeys([*_PARTS, "batch_size"])
@@ -38,6 +37,24 @@ def through_loader(given: Config) -> Config:
     if isinstance(validation, tuple | list):
         changes["validation_batch_size"] = given["validation_batch_size"] or given["batch_size"]
     return given | changes
+
+
+def shuffled(dataset: Dataset, was_asked: bool) -> Dataset:
+    """`dataset` for `fit(shuffle=True)`: with our loader in it shuffled, if it is not yet.
+
+    `was_asked` tells an explicit `shuffle=True` from the default. A pipeline that cannot be shuffled refuses the first.
+    """
+    has_own_shuffle = any("Shuffle" in kind for kind in pipelines.kinds(dataset))
+    if has_own_shuffle or any(description.shuffle for description, _ in pipelines.loaders_in(dataset)):
+        return dataset
+    if pipelines.loader_of(dataset):
+        return pipelines.with_loader_shuffled(dataset)
+    if was_asked and pipelines.loaders_in(dataset):
+        raise ValueError(
+            f"`fit` cannot shuffle a loader behind the stages {pipelines.kinds(dataset)}. Build the loader with "
+            "shuffle=True, or pass shuffle=False here."
+        )
+    return dataset
 
 
 class Rewind(keras.callbacks.Callback):

@@ -1,6 +1,5 @@
 """A model's fields: their names, interactions given by name, and whether data suits them."""
 
-import warnings
 from collections.abc import Iterable
 
 import keras
@@ -9,11 +8,13 @@ import pandas as pd
 
 from keras_seq._backend import pipelines
 from keras_seq._core import checks
-from keras_seq._core.fields import Field, are_ids, described
-from keras_seq._core.types import Data, Dataset, FieldName
+from keras_seq._core.arrays import as_array
+from keras_seq._core.fields import PADDING, Field, described, width_of
+from keras_seq._core.types import ArrayLike, Data, Dataset, FieldName
 from keras_seq.models._base.inputs import batches_of
 
 _ROWS_TO_JUDGE_BY = 1000
+_ENCODE_FIRST = "Raw columns go through `FieldEncoder.transform` first."
 
 
 def numbered(interactions: Iterable[object], names: list[FieldName]) -> list[tuple[int, ...]]:
@@ -35,14 +36,51 @@ def numbered(interactions: Iterable[object], names: list[FieldName]) -> list[tup
 
 def check_ids(x: Data, fields: dict[FieldName, Field]) -> None:
     """Catches data that has not been through the encoder that `fields` came from."""
-    loader, sizes = pipelines.loader_of(x), {name: field.size for name, field in fields.items()}
-    stored = described(loader.description.field_sizes) if loader and loader.description.field_sizes else {}
-    if stored and (complaint := _complaint(stored, fields)) and _has_its_loaders_ids(x):
+    loader = pipelines.loader_of(x)
+    if loader and loader.description.field_sizes:
+        complaint = _complaint(described(loader.description.field_sizes), fields)
+        if complaint and _has_its_loaders_ids(x):
+            raise ValueError(complaint)
+    elif loader:
+        (batch,) = batches_of(x, 1)
+        check_rows(keras.tree.flatten(batch)[0], fields)
+    else:
+        check_rows(x, fields)
+
+
+def check_rows(x: Data, fields: dict[FieldName, Field]) -> None:
+    """Raises if an array or a table holds what no encoder with these fields makes. Other data passes."""
+    if tuple(getattr(x, "shape", ()))[1:] != (width_of(fields),) or not len(x):
+        return
+    if complaint := _order_complaint(list(getattr(x, "columns", ())), list(fields)):
         raise ValueError(complaint)
-    if not are_ids(fields):
-        _check_numeric(x)
-    elif isinstance(x, np.ndarray | pd.DataFrame) and x.shape[1:] == (len(sizes),):
-        _check_values(x, sizes)
+    sample = _as_numbers(x[:: 1 + len(x) // _ROWS_TO_JUDGE_BY])
+    owners = [(name, field) for name, field in fields.items() for _ in range(field.width)]
+    kinds = np.array([field.kind for _, field in owners])
+    must_be_whole = (kinds == "category") | (kinds == "tokens")
+    is_unfit = ~np.isfinite(sample) | (must_be_whole & (sample != np.floor(sample)))
+    if is_unfit.any():
+        column = int(is_unfit.any(axis=0).argmax())
+        rule = "Ids must be whole numbers" if must_be_whole[column] else "Encoded values must be finite numbers"
+        raise ValueError(f"{rule}, and those of the field {owners[column][0]!r} are not. {_ENCODE_FIRST}")
+    lowest = np.where(kinds == "tokens", PADDING, 0)
+    sizes = np.array([field.size for _, field in owners])
+    shares = (((sample < lowest) | (sample >= sizes)) & (kinds != "vector")).mean(axis=0)
+    # An id here and there outside its field counts as unseen. In a single row, that is a whole column.
+    share = shares.max() if len(sample) > 1 else shares.mean()
+    if share > 0.5:
+        name, field = owners[int(shares.argmax())]
+        raise ValueError(f"Most ids of the field {name!r} are outside 0 to {field.size - 1}. {_ENCODE_FIRST}")
+
+
+def _as_numbers(rows: ArrayLike) -> np.ndarray:
+    """float64, with NaN throughout a column that holds anything else."""
+    array = as_array(rows)
+    if array.dtype.kind in "biuf":
+        return array.astype("float64")
+    frame = pd.DataFrame(array).infer_objects()
+    numbers = frame.select_dtypes(["number", "bool"])
+    return numbers.reindex(columns=frame.columns).to_numpy("float64", na_value=np.nan)
 
 
 def _complaint(stored: dict[FieldName, Field], fields: dict[FieldName, Field]) -> str:
@@ -75,29 +113,6 @@ def check_grown(old: dict[FieldName, Field], new: dict[FieldName, Field]) -> Non
             raise ValueError(
                 f"The field {name!r} is not the model's with more ids. Call `grow` on the training encoder, and pass "
                 "its `fields_`. After `fit` or `partial_fit`, the ids mean other things."
-            )
-
-
-def _check_numeric(x: Data) -> None:
-    if isinstance(x, np.ndarray | pd.DataFrame):
-        sample = np.asarray(x[:_ROWS_TO_JUDGE_BY])
-        if sample.dtype.kind not in "iuf" or not np.isfinite(sample).all():
-            raise ValueError("Encoded rows hold finite numbers alone. Raw columns go through `FieldEncoder.transform`.")
-
-
-def _check_values(x: np.ndarray | pd.DataFrame, sizes: dict[FieldName, int]) -> None:
-    if isinstance(x, pd.DataFrame) and (complaint := _order_complaint(list(x.columns), list(sizes))):
-        raise ValueError(complaint)
-    advice = "Raw columns go through `FieldEncoder.transform` first."
-    for (field, size), (_, column) in zip(sizes.items(), pd.DataFrame(x[:_ROWS_TO_JUDGE_BY]).items(), strict=True):
-        # In NumPy, since pandas's operators would take longer than predicting a batch does.
-        ids = column.to_numpy("float64", na_value=np.nan) if pd.api.types.is_numeric_dtype(column) else None
-        if ids is None or not (np.isfinite(ids) & (ids == np.floor(ids))).all():
-            raise ValueError(f"Ids must be whole numbers, and those of the field {field!r} are not. {advice}")
-        if ((ids < 0) | (ids >= size)).sum() > len(ids) / 2:
-            warnings.warn(
-                f"Most ids of the field {field!r} are outside 0 to {size - 1}, and so count as 0. {advice}",
-                stacklevel=5,
             )
 
 

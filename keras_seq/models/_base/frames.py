@@ -10,13 +10,14 @@ from keras import ops
 
 from keras_seq._backend import pipelines
 from keras_seq._backend.internals import update_metrics
+from keras_seq._core.arrays import as_array
 from keras_seq._core.sequences import as_sequences
 from keras_seq._core.types import ArrayLike, Config, Data, Dataset, Endpoint, Logs, Nest, Shape, Tensor
 from keras_seq.layers._signal.standardize import Standardize, real_steps
 from keras_seq.models import _frame_targets
 from keras_seq.models import stream as streams
 from keras_seq.models._base.arguments import Argument, Untracked
-from keras_seq.models._base.inputs import refuse_sequence_list, warn_if_unscaled
+from keras_seq.models._base.inputs import refuse_sequence_list
 from keras_seq.models._base.model import Model
 from keras_seq.models._base.steps import CompiledStep, Step, WithScaling
 from keras_seq.models._frame_targets import _StandardizedMSE
@@ -63,9 +64,11 @@ class FrameModel(Model):
     def adapt(self, inputs: ArrayLike, targets: ArrayLike = None, *, unscaled: Sequence[int] = ()) -> None:
         """Stores each feature's mean and deviation in the model. A constant feature is centred but not scaled.
 
+        The first `fit` does this by itself, for the inputs or the targets that have not been adapted to.
+
         Args:
             inputs: One `(time, features)` array, or a list of them.
-            targets: Likewise. If given, the network learns standardised targets, and still returns the targets' units.
+            targets: Likewise. The network learns standardised targets, and still returns the targets' units.
                 Labels are only checked.
             unscaled: Numbers of the input features to leave as they are.
         """
@@ -108,11 +111,7 @@ class FrameModel(Model):
         if self.num_classes:
             y, share = _frame_targets.labels(y, y_pred)
             return super().compute_loss(x, y, y_pred, _frame_targets.weights_of(sample_weight, share), training)
-        if len(y.shape) != 3 or y.shape[-1] != self.output_dim:
-            hint = " For a label on each frame, build the model with `num_classes`." if len(y.shape) == 2 else ""
-            raise ValueError(
-                f"Targets must have the shape (batch, time, {self.output_dim}). Received: shape {y.shape}.{hint}"
-            )
+        _frame_targets.check_shape(y.shape, self.output_dim)
         y, share = _frame_targets.numbers(y, y_pred)
         if isinstance(self.loss, _StandardizedMSE):
             # The loss takes a frame's mean over all outputs, and this makes it one over those that are there.
@@ -157,9 +156,9 @@ class FrameModel(Model):
         Recordings, and batches of very long sequences, are predicted in pieces, in memory that does not grow with them.
         """
         if isinstance(x, list | tuple) and x and all(map(_is_recording, x)):
-            return [self._predict_recording(np.asarray(each)) for each in x]
+            return [self._predict_recording(as_array(each)) for each in x]
         if _is_recording(x):
-            return self._predict_recording(np.asarray(x))
+            return self._predict_recording(as_array(x))
         if isinstance(x, np.ndarray) and x.ndim == 3 and len(x) and x.shape[1] > streams.CHUNK:
             outputs = [self._predict_recording(each) for each in x]
             return outputs[0][None] if len(x) == 1 else np.stack(outputs)
@@ -184,8 +183,9 @@ class FrameModel(Model):
     def _check_inputs(self, x: Data) -> None:
         refuse_sequence_list(x, "Each is (time, features), and to train or evaluate they go through `window_dataset`.")
 
-    def _check_scale(self, x: Data) -> None:
-        warn_if_unscaled(self._input_scaling, x)
+    @property
+    def _lookahead(self) -> int:
+        return self.delay
 
     def _check_targets(self, y: np.ndarray | Dataset, name: str) -> None:
         if isinstance(y, np.ndarray) and y.ndim in (2, 3):
@@ -209,5 +209,5 @@ class FrameModel(Model):
         return {**super()._endpoints(input_signature), "step": (step, [self._signature(), state])}
 
 
-def _is_recording(x: object) -> bool:
-    return isinstance(x, np.ndarray | pd.DataFrame) and x.ndim == 2
+def _is_recording(x: Data) -> bool:
+    return (isinstance(x, np.ndarray | pd.DataFrame) or ops.is_tensor(x)) and len(x.shape) == 2

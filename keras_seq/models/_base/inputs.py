@@ -1,33 +1,29 @@
 """Looks at the data that a model is given, without using it up."""
 
-import warnings
+import itertools
 from collections.abc import Iterator
 
-import keras
 import numpy as np
-from keras import ops
 
 from keras_seq._backend import pipelines
 from keras_seq._backend.tensorflow import is_dataset
 from keras_seq._core.labels import check_class_labels, is_flat
 from keras_seq._core.types import ArrayLike, Data, Dataset, Nest, Shape
-from keras_seq.layers._signal.standardize import Standardize
-
-
-def as_array(value: ArrayLike) -> np.ndarray:
-    return ops.convert_to_numpy(value) if ops.is_tensor(value) else np.asarray(value)
 
 
 def batches_of(dataset: Dataset, most: int | None = None) -> Iterator[Nest]:
     """One pass of a dataset, or `most` batches, in NumPy. Our loaders yield their first, and do not move."""
     if loader := pipelines.loader_of(dataset):
         most = most or loader.description.batches
-    elif dataset.cardinality() == -1 and not most:
+    elif pipelines.is_endless(dataset) and not most:
         raise ValueError("Cannot adapt to a dataset that repeats without end. Pass `dataset.take(n)`.")
     with pipelines.unmoved(dataset):
         for _, position in pipelines.loaders_in(dataset):
             position.seek(0)
-        yield from dataset.take(most or -1).as_numpy_iterator()
+        if is_dataset(dataset):
+            yield from dataset.take(most or -1).as_numpy_iterator()
+        else:
+            yield from itertools.islice(dataset, most)
 
 
 def labelled_shape(x: Data, y: ArrayLike) -> Shape | None:
@@ -43,7 +39,7 @@ def check_labels(y: np.ndarray | Dataset, num_classes: int, name: str, advice: s
     """Raises unless an array, or one of our loaders, has a class number for each example."""
     if is_flat(y):
         check_class_labels(y, num_classes, name)
-    elif not is_dataset(y):
+    elif not pipelines.is_batched(y):
         raise ValueError(f"{name} must hold one class number for each example. Received: shape {y.shape}.{advice}")
     elif loader := pipelines.loader_of(y):
         try:
@@ -60,7 +56,7 @@ def check_rates(y: np.ndarray | Dataset, name: str) -> None:
     try:
         check_labels(y, 2, name, " That is one label, 0 or 1.")
     except ValueError as error:
-        labels = np.concatenate([batch[1] for batch in batches_of(y)]) if is_dataset(y) else y
+        labels = np.concatenate([batch[1] for batch in batches_of(y)]) if pipelines.is_batched(y) else y
         if not is_flat(labels) or labels.dtype.kind != "f":
             raise
         if not (valid := ((labels >= 0) & (labels <= 1)).ravel()).all():
@@ -73,18 +69,3 @@ def refuse_sequence_list(x: Data, advice: str) -> None:
     """Keras would take a list of `(time, features)` arrays for as many inputs."""
     if isinstance(x, list | tuple) and x and getattr(x[0], "ndim", 3) < 3:
         raise ValueError(f"`x` is a list of {len(x)} sequences, which this call does not take. {advice}")
-
-
-def warn_if_unscaled(scaling: Standardize, x: Data) -> None:
-    """Judges by a few examples of an array or a bare loader. Reading other data might use it up."""
-    is_bare_loader = is_dataset(x) and not pipelines.kinds(x)
-    if scaling.is_adapted() or not (isinstance(x, np.ndarray) or is_bare_loader):
-        return
-    (batch,) = batches_of(x, 1) if is_dataset(x) else [x[:32]]
-    largest = np.abs(np.nan_to_num(keras.tree.flatten(batch)[0].astype("float64"))).max(initial=0)
-    if largest > 100 or 0 < largest < 0.01:
-        warnings.warn(
-            f"The inputs' largest value is about {largest:.3g}, and the model trains well only on values near 1. Call "
-            "`adapt` on the training data before `fit`, so that it standardises them.",
-            stacklevel=4,
-        )

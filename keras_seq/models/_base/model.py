@@ -8,9 +8,11 @@ import keras
 import numpy as np
 from keras import ops
 
-from keras_seq._backend import cluster
+from keras_seq._backend import cluster, pipelines
 from keras_seq._backend.internals import DefaultSignature, with_public_optimizers
-from keras_seq._backend.tensorflow import is_backend, is_dataset, tf
+from keras_seq._backend.tensorflow import is_backend, tf
+from keras_seq._core.arrays import as_array
+from keras_seq._core.files import folder_written_aside, local_path
 from keras_seq._core.types import ArrayLike, Config, Data, Dataset, Endpoint, Nest, PathLike, Tensor
 from keras_seq.models._base import converters, export, feeding, inputs, replicas
 from keras_seq.models._base.arguments import Untracked
@@ -53,11 +55,16 @@ class Model(DefaultSignature, keras.Model):
     def output(self) -> keras.KerasTensor:
         return super().output if hasattr(super(), "output") else self._ends.value["output"]
 
+    @property
+    def _lookahead(self) -> int:
+        """How many later frames an output depends on."""
+        return 0
+
     def _check_inputs(self, x: Data) -> None:
         """Raises at a likely mistake in `x`, as it was passed, that Keras would miss or explain badly."""
 
-    def _check_scale(self, x: Data) -> None:
-        """Warns if the training data needs an `adapt` that has not been called."""
+    def _prepare(self, given: Config) -> None:
+        """Readies the model for the training data. `given` are the arguments of `fit`."""
 
     def _check_targets(self, y: np.ndarray | Dataset, name: str) -> None:
         """Raises if the targets, or those in a dataset, cannot be trained on."""
@@ -70,34 +77,51 @@ class Model(DefaultSignature, keras.Model):
         self._check_inputs(x)
         if shape := inputs.labelled_shape(x, y):
             self.compute_output_shape(shape)
-        if self.compiled and (is_dataset(x) or y is not None):
-            self._check_targets(x if is_dataset(x) else inputs.as_array(y), name)
+        if self.compiled and pipelines.is_batched(x):
+            self._check_targets(x, name)
+        elif self.compiled and y is not None:
+            self._check_targets(as_array(y), name)
 
     @functools.wraps(keras.Model.fit)
     def fit(self, *args: Any, **kwargs: Any) -> keras.callbacks.History:
         call = inspect.signature(super().fit).bind(*args, **kwargs)
+        has_chosen_order = "shuffle" in call.arguments
         call.apply_defaults()
         given = dict(call.arguments)
         self._check_data(given["x"], given["y"], "`y`")
         validation = given["validation_data"]
-        x, y = validation[:2] if isinstance(validation, tuple | list) and len(validation) > 1 else (validation, None)
-        self._check_data(x, y, "`validation_data`")
-        self._check_scale(given["x"])
-        if (own := self._own_callbacks()) and not isinstance(given["callbacks"], keras.callbacks.CallbackList):
-            given["callbacks"] = [*own, *keras.tree.flatten(given["callbacks"] or [])]
+        if isinstance(validation, tuple | list) and len(validation) > 1:
+            self._check_data(validation[0], validation[1], "`validation_data`")
+        else:
+            self._check_data(validation, None, "`validation_data`")
+        if pipelines.is_batched(given["x"]) and given["shuffle"]:
+            given["x"] = feeding.shuffled(given["x"], has_chosen_order)
+        with (
+            pipelines.looking_ahead(given["x"], self._lookahead),
+            pipelines.looking_ahead(validation, self._lookahead),
+        ):
+            if self.compiled:
+                self._prepare(given)
+            return super().fit(**self._for_keras(given))
+
+    def _for_keras(self, given: Config) -> Config:
+        """The arguments of `fit`, with our loader and our callbacks."""
+        own = self._own_callbacks()
         if is_backend():
             given = feeding.through_loader(given)
-        if is_dataset(given["x"]):
+        if pipelines.is_batched(given["x"]):
             given["shuffle"] = False  # Keras ignores it for a dataset, but warns unless it is False.
-            if not isinstance(given["callbacks"], keras.callbacks.CallbackList):
-                given["callbacks"] = [feeding.Rewind(given["x"]), *keras.tree.flatten(given["callbacks"] or [])]
-        return super().fit(**given)
+            own = [feeding.Rewind(given["x"]), *own]
+        if own and not isinstance(given["callbacks"], keras.callbacks.CallbackList):
+            given["callbacks"] = [*own, *keras.tree.flatten(given["callbacks"] or [])]
+        return given
 
     @functools.wraps(keras.Model.evaluate)
     def evaluate(self, x: Data = None, y: ArrayLike = None, *args: Any, **kwargs: Any) -> Nest:
         if not isinstance(kwargs.get("callbacks"), keras.callbacks.CallbackList):  # Else `fit` has checked.
             self._check_data(x, y, "`y`")
-        return super().evaluate(x, y, *args, **kwargs)
+        with pipelines.looking_ahead(x, self._lookahead):
+            return super().evaluate(x, y, *args, **kwargs)
 
     @functools.wraps(keras.Model.predict)
     def predict(self, x: Data, *args: Any, **kwargs: Any) -> Nest:
@@ -146,7 +170,14 @@ class Model(DefaultSignature, keras.Model):
         elif format == "tf_saved_model" and is_backend():
             export.write(self, filepath, self._endpoints(input_signature, **kwargs), verbose, kwargs.values())
         else:
-            super().export(filepath, format, verbose, input_signature or [self._signature()], **kwargs)
+            # Some of Keras's formats are folders, and some have a second file beside the one that is named.
+            path = local_path("filepath", filepath)
+            is_folder = format == "tf_saved_model"
+            with folder_written_aside(path if is_folder else path.parent) as folder:
+                aside = folder if is_folder else folder / path.name
+                super().export(str(aside), format, False, input_signature or [self._signature()], **kwargs)
+            if verbose is not False:
+                print(f"Saved {path}.")
 
     def _signature(self) -> keras.InputSpec:
         """The input of an exported model."""

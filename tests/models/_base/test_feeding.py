@@ -50,6 +50,7 @@ def test_batches_and_the_split_are_as_in_keras():
 def test_weights_count(options):
     x, y = np.ones((6, 5, 2)), np.arange(6) % 2
     model = ks.models.Conv1DLSTM((5, 2), 2, conv=[], units=2, dropout=0.0)
+    model.adapt(x, unscaled=[0, 1])
     model.compile(keras.optimizers.SGD(0.0))
     expected = -np.log(model.predict_on_batch(x)[0, 0]) / 2
     assert model.fit(x, y, verbose=0, **options).history["loss"][0] == pytest.approx(expected, rel=1e-5)

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import keras_seq as ks
-from keras_seq._backend.pipelines import loader_of
+from keras_seq._core.fields import Field
 from keras_seq.data import array_dataset
 from keras_seq.models import AutoFM, Conv1DLSTM, DelayedLSTM
 from tests.helpers import tensorflow_only
@@ -49,8 +49,15 @@ def test_data_in_the_wrong_form(make, data, message, method):
 
 
 def test_raw_numbers_as_ids():
-    with pytest.warns(UserWarning, match="Most ids of the field 'hour' are outside 0 to 3"):
-        clicks().predict(np.array([[1, 23], [2, 12]]), verbose=0)
+    raw = np.array([[1, 23], [2, 12]])
+    knots = AutoFM({"site": 3, "hour": Field(4, "number")})
+    for model in clicks(), knots:
+        for x in raw, pd.DataFrame(raw, columns=list(SIZES)), array_dataset(raw):
+            with pytest.raises(ValueError, match="Most ids of the field 'hour' are outside 0 to 3"):
+                model.predict(x, verbose=0)
+    with pytest.raises(ValueError, match="Most ids"):
+        knots.predict_on_batch(raw)
+    np.testing.assert_equal(knots.predict_on_batch(raw[:1]), knots.predict_on_batch(np.array([[1, 0]])))
 
 
 def test_a_table_from_another_encoder(tmp_path):
@@ -72,24 +79,6 @@ def test_a_table_from_another_encoder(tmp_path):
             model.predict(data)
     assert len(model.predict(backwards.map(lambda ids, y: (ids[:, ::-1], y)), verbose=0)) == 30
     assert model.predict(table("right", fewer.iloc[:, ::-1], encoder)[0], verbose=0).shape == (20, 1)
-
-
-@pytest.mark.parametrize(
-    ("make", "y", "size"),
-    [(classifier, np.ones(4), 1e3), (regressor, np.ones((4, 5, 2)), 1e-3)],
-    ids=["large", "small"],
-)
-def test_adapt_is_missed_only_if_it_is_needed(make, y, size):
-    x, model = np.full((4, 5, 2), size), make()
-    train = array_dataset(x, y, batch_size=2)
-    model.compile()
-    for data in (x, y), (train,):
-        with pytest.warns(UserWarning, match="Call `adapt`"):
-            model.fit(*data, epochs=0, verbose=0)
-    assert loader_of(train).position.next_pass == 0
-    model.fit(x / size, y, epochs=0, verbose=0)
-    model.adapt(x, unscaled=[0, 1])
-    model.fit(train, epochs=0, verbose=0)
 
 
 def test_a_recording_as_a_dataframe():
