@@ -94,7 +94,7 @@ def switch(default: bool, text: str) -> Any:
     return flag(truth, default, text, nargs="?", const=True, metavar="true|false")
 
 
-run_dir = functools.partial(flag, str, text="where the run is kept", aliases="save_dir model_dir")
+run_dir = functools.partial(flag, str, text="where the run is kept", aliases="save_dir")
 batch_size = functools.partial(flag, count, text="examples in a step")
 
 

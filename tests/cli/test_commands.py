@@ -11,6 +11,7 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 import keras_seq as ks
+from keras_seq.callbacks.checkpoint._folder import CheckpointFolder
 from keras_seq.cli._commands import ctr
 from tests.cli.commands import killed_and_resumed, predictions, refusal, run
 from tests.helpers import run_python, thorough
@@ -61,7 +62,7 @@ def test_signals_of_unequal_length_with_names_for_classes(tmp_path, capsys):
     (tmp_path / "train.csv").write_text("=up,1,2,3\ndown,3,2\n" * 4)
     (tmp_path / "longer.csv").write_text("=up,1,2,3,4,5\n")
     files = ["--train", tmp_path / "train.csv", "--validation", tmp_path / "longer.csv", "--run_dir", tmp_path]
-    run("signals", *files, "--conv", "[]", "--epochs", 15, "--loss_scale", "dynamic")
+    run("signals", *files, "--conv", "[]", "--train_epochs", 15, "--loss_scale", "dynamic")
     assert predictions(tmp_path, tmp_path / "train.csv", "--best")["class"].isin(["'=up", "down"]).all()
     assert predictions(tmp_path, tmp_path / "train.csv")["class"].tolist() == ["'=up", "down"] * 4
     (tmp_path / "new.csv").write_text("1,2,3\n3,2\n" * 4)
@@ -108,7 +109,8 @@ def test_ctr(real_data, tmp_path, train):
     frame[2048:].drop(columns="y").to_csv(tmp_path / "new.csv", index=False)
     auc = roc_auc_score(frame["y"][2048:], predictions(directory, tmp_path / "new.csv")["probability"])
     assert auc == pytest.approx(json.loads((directory / "results.json").read_text())["auc"], abs=1e-4)
-    assert auc == pytest.approx(pd.read_csv(directory / "history.csv")["val_auc"].max(), abs=1e-4)
+    retrained, searched = (pd.read_csv(directory / name)["val_auc"] for name in ("history.csv", "search/history.csv"))
+    assert auc == pytest.approx(max(retrained.max(), searched.iloc[-1]), abs=1e-4)
     assert auc > 0.7
 
 
@@ -117,15 +119,16 @@ def test_ctr_with_the_papers_settings(tmp_path, train):
     pd.DataFrame(ids).assign(y=clicked).to_csv(tmp_path / "log.csv", index=False)
     words = ["ctr", tmp_path / "log.csv", "--label", "y", "--batch_size", 100, "--epoch_share", 0.2, "--save_every", 1]
     words += ["--optimizer", "adam", "--decay_rate", 0.7, "--gate_learning_rate", 1, "--gate_decay_rate", 0.6]
-    words += ["--c", 0, "--mu", 0.6, "--pos_weight", 50, "--search_epochs", 2, "--retrain_epochs", 2]
+    words += ["--grda_c", 0, "--grda_mu", 0.6, "--positive_weight", 50, "--search_epochs", 2, "--retrain_epochs", 2]
     directory = train(3, *words)
     search = pd.read_csv(directory / "search/history.csv").iloc[-1]
     assert search[["learning_rate_weights", "learning_rate_gates", "sparsity"]].tolist() == pytest.approx(
         [7e-4, 0.6, 0]
     )
     assert search["loss"] > 3
-    optimizer = keras.saving.load_model(directory / "model.keras").optimizer
-    assert (type(optimizer), int(optimizer.iterations)) == (keras.optimizers.Adam, 4)
+    retraining = CheckpointFolder(directory).load()
+    assert retraining["model"]["optimizers"]["optimizer"]["kinds"] == ["Adam"]
+    assert retraining["progress"]["total_steps"] == 4
 
 
 @pytest.mark.parametrize(
@@ -152,10 +155,37 @@ def test_network_on_other_labels_and_damaged_records(labels, units, loss, tmp_pa
 
 
 @pytest.mark.parametrize("auc", [0.4, 0.6])
-def test_ctr_says_when_the_search_was_better(auc, tmp_path, capsys):
-    search = mock.Mock(**{"evaluate.return_value": {"auc": 0.5}, "save.side_effect": lambda path: path.touch()})
-    ctr._judge({"auc": auc}, search, "validation", tmp_path)
-    assert ("0.4000 against 0.5000" in capsys.readouterr().out) == (tmp_path / "search.keras").exists() == (auc < 0.5)
+def test_ctr_keeps_the_better_model(auc):
+    search, retrained = (mock.Mock(**{"evaluate.return_value": {"auc": score}}) for score in (0.5, auc))
+    assert ctr._better(search, retrained, "validation") is (search if auc < 0.5 else retrained)
+
+
+def test_ctr_holds_rows_out_and_takes_other_data_only_to_train_on(tmp_path, capsys):
+    ids, clicked, _, _ = ks.datasets.make_clicks(1000, num_fields=3, field_size=4, num_pairs=1)
+    log = pd.DataFrame(ids).assign(y=clicked)
+    log.to_csv(tmp_path / "log.csv", index=False)
+    words = ["ctr", tmp_path / "log.csv", "--label", "y", "--search_epochs", 1, "--run_dir", tmp_path / "run"]
+    run(*words, "--retrain_epochs", 1)
+    assert "of the 1,000 rows are held out" in capsys.readouterr().out
+    assert "auc" in json.loads((tmp_path / "run/results.json").read_text())
+    model = (tmp_path / "run/model.keras").read_bytes()
+    log.assign(y=1 - clicked).to_csv(tmp_path / "log.csv", index=False)
+    assert "Raise --retrain_epochs" in refusal(capsys, *words, "--retrain_epochs", 1)
+    assert (tmp_path / "run/model.keras").read_bytes() == model
+    run(*words, "--retrain_epochs", 2)
+    assert pd.read_csv(tmp_path / "run/history.csv")["epoch"].tolist() == [0, 1]
+
+
+@pytest.mark.parametrize("end", [["--train_epochs", 1], thorough(["--max_train_steps", 1])])
+def test_a_finished_command_refuses_other_data_and_changes_nothing(end, tmp_path, capsys):
+    (tmp_path / "pumps.csv").write_text("a,1,2\nb,2,1\n" * 2)
+    (tmp_path / "fans.csv").write_text("b,1,2\na,2,1\n" * 2)
+    words = ["signals", "--conv", "[]", "--units", 2, "--batch_size", 2, "--run_dir", tmp_path / "run", *end]
+    run(*words, "--train", tmp_path / "pumps.csv")
+    files = {path: path.read_bytes() for path in (tmp_path / "run").rglob("*") if path.is_file()}
+    line = refusal(capsys, *words, "--train", tmp_path / "fans.csv")
+    assert f"Raise {end[0]} to train on from its weights, or choose another --run_dir" in line
+    assert {path: path.read_bytes() for path in files} == files
 
 
 def test_network(real_data, tmp_path, capsys, train):

@@ -43,12 +43,13 @@ def here(tmp_path):
         ("signals --train train_r1", "not a whole number of records"),
         ("regress x", "give the folder of targets"),
         ("regress x y", "take.npy has 9 frames, fewer than --seq_length"),
+        ("regress x y --seq_length 4", "--seq_length must be more than --warmup plus --timedelay"),
         ("regress x .", "take.npy has no like-named file"),
         ("regress log.csv", "log.csv is not a whole file from save_sequences"),
         ("regress x y --normalizeinput maybe", "expected true or false"),
         ("ctr log.csv --label click", "click"),
         ("network none.json train_r1 --label y", "train_r1"),
-        ("ctr log.csv --label y --c 0.1 --sparsity 0.5", "Give one of --grda_c and --sparsity"),
+        ("ctr log.csv --label y --grda_c 0.1 --sparsity 0.5", "Give one of --grda_c and --sparsity"),
         ("ctr log.csv --label y --run_dir s3://runs/a", "--run_dir must be on a local or mounted disk"),
         ("fit log.csv --window 8", "A table needs --label"),
         ("predict x log.csv", "not a run of keras-seq"),
@@ -74,7 +75,7 @@ def test_a_sigterm_that_does_not_kill_still_ends_the_run(here, monkeypatch):
     previous = signal.signal(signal.SIGTERM, lambda *_: None)
     try:
         with pytest.raises(SystemExit, match="143"):
-            run("regress", "x", "y", "--seq_length", 4, "--rnn_size", 2, "--run_dir", "run")
+            run("regress", "x", "y", "--seq_length", 4, "--timedelay", 1, "--rnn_size", 2, "--run_dir", "run")
     finally:
         signal.signal(signal.SIGTERM, previous)
     assert list(here.glob("run/checkpoint-*"))

@@ -23,6 +23,11 @@ _ROWS = 1 << 16
 def run(flags: Regress) -> None:
     if flags.targets is None and Path(flags.inputs).is_dir():
         raise ValueError(f"{flags.inputs} is a folder of inputs, so give the folder of targets too.")
+    if flags.warmup + flags.timedelay >= flags.seq_length:
+        raise ValueError(
+            "--seq_length must be more than --warmup plus --timedelay, or no frame's look-ahead lies in its window. "
+            f"Received: {flags.seq_length}, {flags.warmup} and {flags.timedelay}"
+        )
     pairs = [] if flags.targets is None else _recordings.paired(flags.inputs, flags.targets)
     key = digest([file for pair in pairs for file in pair] or [existing_file(flags.inputs)])
     with Run(flags, _FREE, key).held() as folder:
@@ -33,7 +38,7 @@ def run(flags: Regress) -> None:
             if flags.short == "error" and len(frames) < flags.seq_length:
                 raise ValueError(f"{path} has {len(frames)} frames, fewer than --seq_length. Lower it, or see --short.")
         windows: Config = {"length": flags.seq_length, "warmup": flags.warmup, "batch_size": flags.batch_size}
-        windows["lookahead"] = max(0, min(flags.timedelay, (flags.seq_length - flags.warmup) // 2))
+        windows["lookahead"] = flags.timedelay
         data.window_dataset(inputs, targets, short=flags.short, **windows)  # Errors then count the user's sequences.
         (inputs, later_inputs), (targets, later_targets) = (
             _split(side, flags.validation_share, flags.seq_length) for side in (inputs, targets)
@@ -44,7 +49,8 @@ def run(flags: Regress) -> None:
         widths, features = [flags.rnn_size] * flags.num_layers, inputs[0].shape[1]
         model = models.DelayedLSTM(features, targets[0].shape[1], widths, flags.timedelay, 1 - flags.keep_prob)
         unscaled = flags.unscaled if flags.normalizeinput else range(features)
-        model.adapt(inputs, targets if flags.normalizeoutput else None, unscaled=unscaled)
+        unit_targets = np.outer([-1.0, 1.0], np.ones(model.output_dim))  # Their mean is 0 and their deviation 1.
+        model.adapt(inputs, targets if flags.normalizeoutput else unit_targets, unscaled=unscaled)
         model.compile()
         model.optimizer.learning_rate, model.optimizer.global_clipnorm = flags.learning_rate, flags.grad_clip or None
         extra = [callbacks.LearningRateDecay(flags.decay_rate), _Keep(folder.path, flags.keep_every)]

@@ -59,6 +59,7 @@ def run(flags: Signals) -> None:
             if any(folder.path.glob("checkpoint-*.npz")):
                 folder.checkpoint().restore(model)
         if limit.is_reached(model):
+            folder.require_same_data("max_train_steps")
             print(f"The run in {folder.path} is finished: it has made its {limit.steps} steps.")
         else:
             folder.fit(model, train, valid, epochs, extra, "val_accuracy", validation_freq=flags.epochs_between_evals)
