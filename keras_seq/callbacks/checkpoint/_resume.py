@@ -69,13 +69,12 @@ class Resume:
         run.progress, run.validated = progress, self._saved["validation"]
         self._show_history(progress.history[then["first_row"] :])
         has_stopped = now["epochs"] <= (progress.stopped_early_of or 0)
-        # A callback's verdict on another task says nothing about this one, so it is not asked again.
         if progress.epoch >= now["epochs"] or (has_stopped and (self._changes or self._stops_again())):
             self._finish()
             return False
         self._take_up_rates()
         then["epochs"], progress.stopped_early_of = now["epochs"], None
-        if run.data.tap is None:
+        if run.data.tap is None or self._has_other_batches():  # The saved step may even lie past other data's end.
             progress.step = 0
         self.restore()
         self._trace()
@@ -127,7 +126,9 @@ class Resume:
             run.forget_best()
 
     def stopper(self, hook: str) -> keras.callbacks.Callback | None:
-        """The user's callback that stopped the saved run in `hook`, if this run has it too."""
+        """The user's callback that stopped the saved run in `hook`, if this run has it too, and the same task."""
+        if self._changes:
+            return None
         foreign = filter(tracking.is_foreign, self._run.callbacks)
         return next((each for each in foreign if tracking.identity(each, hook) == self._progress.stopped_by), None)
 

@@ -1,5 +1,6 @@
 """What a `fit` was asked to do: its data, its loss and its optimizer's settings. A later run compares its own."""
 
+import dis
 import functools
 import types
 import zlib
@@ -22,7 +23,7 @@ from keras_seq.callbacks.validate import Validate
 _KERAS_BATCH_SIZE = 32
 _LIBRARIES = ("keras", "keras_seq")
 _PLAIN = (bool, int, float, str, np.generic, np.ndarray)
-_INCIDENTAL = ("name", "dtype")
+_INCIDENTAL = ("name", "dtype", "training")
 
 
 class Change(NamedTuple):
@@ -107,6 +108,8 @@ def _differ(then: object, now: object) -> bool:
 
 def _loss_settings(model: keras.Model) -> Iterator[tuple[str, str]]:
     yield from _settings("loss", getattr(model, "loss", None))
+    if not _is_from_library(type(model).compute_loss):
+        yield from _settings("compute_loss", type(model).compute_loss)
     yield from _settings("loss_weights", internals.loss_weights_of(model))
     for number, layer in enumerate(internals.all_layers(model)):
         for name, value in vars(layer).items():
@@ -164,7 +167,8 @@ def _parts_of_function(function: types.FunctionType) -> Config:
         return {}
     code = function.__code__
     enclosed = dict(zip(code.co_freevars, (cell.cell_contents for cell in function.__closure__ or ()), strict=True))
-    of_module = {name: function.__globals__.get(name) for name in code.co_names}
+    read = [step.argval for step in dis.get_instructions(code) if step.opname == "LOAD_GLOBAL"]
+    of_module = {name: function.__globals__.get(name) for name in read}
     constants = [value for value in code.co_consts if isinstance(value, int | float)]
     return {
         **_plain(of_module | enclosed),

@@ -63,7 +63,7 @@ def base_logit(given: Config) -> float:
     clicks = 1.0
     misses = 1.0
     for batch in batches:
-        labels = np.ravel(batch.y).astype("float64")
+        labels = np.asarray(batch.y, "float64").ravel()
         weights = np.ones_like(labels) if batch.weights is None else np.ravel(batch.weights)
         clicks += float(weights @ labels)
         misses += float(weights @ (1 - labels))

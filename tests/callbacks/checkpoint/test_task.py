@@ -104,6 +104,15 @@ def test_an_earlier_fit_of_a_script_is_passed_over_only_for_its_own_data(tmp_pat
         fit(build(), Checkpoint(tmp_path), x=-X)
 
 
+def test_other_data_gets_a_whole_epoch_where_the_old_was_stopped_in_one(tmp_path):
+    stopper = keras.callbacks.LambdaCallback(
+        on_train_batch_end=lambda batch, logs: setattr(model, "stop_training", batch >= 3)
+    )
+    fit(model := build(), stopper, Checkpoint(tmp_path), batch_size=4)
+    fit(model := build(), stopper, Checkpoint(tmp_path), x=X[:8], y=Y[:8], batch_size=4)
+    assert int(model.optimizer.iterations.numpy()) == 4 + 2
+
+
 def test_every_value_is_digested(tmp_path, monkeypatch):
     monkeypatch.setattr(digests, "_PIECE_VALUES", 64)
     x = np.zeros((3000, 2, 1), "uint8")
