@@ -76,10 +76,18 @@ def loader_of(data: Data) -> Loader | None:
     return found[0] if found and all(kind in _ONE_TO_ONE for kind in kinds(data)) else None
 
 
-def with_loader_shuffled(data: Data) -> Data:
-    """For data that has a `loader_of`, the same stages on top of that loader's shuffled twin."""
-    *later, first = stages(data)
-    dataset = getattr(first, _ATTRIBUTE).description.shuffled()
+def with_variant(data: Data, shuffle: bool, lookahead: int) -> Data:
+    """The same stages on top of a variant of their `loader_of`, which is shuffled if either it or `shuffle` says so.
+
+    Data that has no `loader_of` is returned as it is.
+    """
+    loader = loader_of(data)
+    if loader is None:
+        return data
+    dataset = loader.description.variant(shuffle or loader.description.shuffle, lookahead)
+    if dataset is None:
+        return data
+    later = stages(data)[:-1]
     for stage, kind in zip(reversed(later), reversed(kinds(data)), strict=True):
         dataset = _ONE_TO_ONE[kind](dataset, stage)
     return dataset

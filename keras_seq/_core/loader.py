@@ -32,8 +32,9 @@ class Description:
     check_labels: Callable[[int], None]
     #: For an encoded table, the number of ids of each field, by name.
     field_sizes: Mapping[str, int] | None
-    #: Returns the same loader with `shuffle=True`, and always the same one.
-    shuffled: Callable[[], Dataset]
+    #: Returns a loader of the same data, with this `shuffle` and with windows laid for this much look-ahead. The same
+    #: arguments give the same loader, so that its passes go on from one `fit` to the next. None if it is this one.
+    variant: Callable[[bool, int], Dataset | None]
     #: A context in which a frame weighs nothing unless its window holds so many later frames, or all there are.
     looking_ahead: Callable[[int], AbstractContextManager[None]]
 

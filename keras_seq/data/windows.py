@@ -47,8 +47,8 @@ def window_dataset(
         warmup: Frames at the start of each window that weigh nothing in the loss, while the model's state settles.
         short: What to do with a sequence shorter than `length`: `"error"`, `"skip"`, or `"pad"` with copies of its
             last frame, which weigh nothing.
-        lookahead: Frames at the end of each window that weigh nothing, unless the sequence ends there. Our models
-            leave out their `delay` in any case. Giving it here lays the windows so that those frames are scored too.
+        lookahead: Frames at the end of each window that weigh nothing, unless the sequence ends there. The `fit`
+            and `evaluate` of our models raise it to their `delay`, whose input would lie outside the window.
         sample_weight: A weight for each frame, in the form of `targets`.
         every_frame: Whether each frame that has a target is scored equally often, shuffled or not. That includes a
             sequence's first `warmup`, since a window there starts as a prediction does. Windows with no target are
@@ -71,7 +71,8 @@ def window_dataset(
             "`warmup` must be less than length - lookahead, or no frame would be scored. "
             f"Received: warmup={warmup}, length={length}, lookahead={lookahead}"
         )
-    stride = scored if stride is None else checks.integer("stride", stride)
+    if stride is not None:
+        stride = checks.integer("stride", stride)
     checks.choice("short", short, ["error", "skip", "pad"])
     inputs, targets = as_sequences("inputs", inputs), as_sequences("targets", targets)
     if len(inputs) != len(targets):
@@ -126,8 +127,12 @@ class _WindowSource(Source):
     A window scores its steps from `warmup` up to `end`, except at the edges of its sequence.
     """
 
-    def __init__(self, sequences: list[tuple[np.ndarray, ...]], length: int, warmup: int, end: int) -> None:
+    def __init__(
+        self, sequences: list[tuple[np.ndarray, ...]], length: int, stride: int | None, warmup: int, end: int
+    ) -> None:
         self.sequences = sequences
+        self.given_stride = stride
+        self.stride = stride or end - warmup
         self.length = length
         self.warmup = warmup
         self.end = end
@@ -152,6 +157,12 @@ class _WindowSource(Source):
             if self.has_gaps:
                 is_scored &= ~np.isnan(targets).all(axis=-1)
             yield [inputs, targets, weights[..., 0] * is_scored]
+
+    def laid_out_for(self, lookahead: int) -> Source:
+        end = self.length - lookahead
+        if not self.warmup < end < self.end:
+            return self
+        return type(self)(self.sequences, self.length, self.given_stride, self.warmup, end)
 
     @contextlib.contextmanager
     def looking_ahead(self, frames: int) -> Iterator[None]:
@@ -194,10 +205,10 @@ class _RandomWindows(_WindowSource):
     """In order, windows `stride` apart. Shuffled, as many that start anywhere."""
 
     def __init__(
-        self, sequences: list[tuple[np.ndarray, ...]], length: int, stride: int, warmup: int, end: int
+        self, sequences: list[tuple[np.ndarray, ...]], length: int, stride: int | None, warmup: int, end: int
     ) -> None:
-        super().__init__(sequences, length, warmup, end)
-        self.stride = stride
+        super().__init__(sequences, length, stride, warmup, end)
+        stride = self.stride
         self.last_start = np.maximum(self.frames - length, 0)
         # Running totals over the sequences, of valid starts and of fixed windows.
         self.starts = np.cumsum([0, *(self.last_start + 1)])
@@ -226,10 +237,10 @@ class _CoveringWindows(_WindowSource):
     """Windows whose scored parts lie `stride` apart, from each sequence's first frame to its last."""
 
     def __init__(
-        self, sequences: list[tuple[np.ndarray, ...]], length: int, stride: int, warmup: int, end: int
+        self, sequences: list[tuple[np.ndarray, ...]], length: int, stride: int | None, warmup: int, end: int
     ) -> None:
-        super().__init__(sequences, length, warmup, end)
-        spans = [self._scored_spans(y, weights, stride) for _, y, weights in sequences]
+        super().__init__(sequences, length, stride, warmup, end)
+        spans = [self._scored_spans(y, weights, self.stride) for _, y, weights in sequences]
         self.owners = np.repeat(np.arange(len(spans)), list(map(len, spans)))
         self.spans = np.concatenate(spans)
         self.size = len(self.spans)

@@ -12,6 +12,7 @@ from sklearn.metrics import roc_auc_score
 
 import keras_seq as ks
 from keras_seq.callbacks.checkpoint._folder import CheckpointFolder
+from keras_seq.cli import main
 from keras_seq.cli._commands import ctr
 from tests.cli.commands import killed_and_resumed, predictions, refusal, run
 from tests.helpers import run_python, thorough
@@ -170,7 +171,8 @@ def test_ctr_holds_rows_out_and_takes_other_data_only_to_train_on(tmp_path, caps
     assert "auc" in json.loads((tmp_path / "run/results.json").read_text())
     model = (tmp_path / "run/model.keras").read_bytes()
     log.assign(y=1 - clicked).to_csv(tmp_path / "log.csv", index=False)
-    assert "Raise --retrain_epochs" in refusal(capsys, *words, "--retrain_epochs", 1)
+    assert main([*map(str, words), "--retrain_epochs", "1"]) == 2
+    assert "Raise --retrain_epochs" in capsys.readouterr().err  # After the encoding's progress bar.
     assert (tmp_path / "run/model.keras").read_bytes() == model
     run(*words, "--retrain_epochs", 2)
     assert pd.read_csv(tmp_path / "run/history.csv")["epoch"].tolist() == [0, 1]

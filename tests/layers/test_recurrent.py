@@ -211,7 +211,7 @@ def test_a_fused_model_saves_as_ours(tmp_path):
     model = fuse(keras.Sequential([keras.Input((3, 2)), keras.layers.LSTM(2, name="memory")]))
     model.save(tmp_path / "fused.keras")
     loaded = keras.saving.load_model(tmp_path / "fused.keras")
-    assert type(loaded.get_layer("memory")) is FusedLSTM
+    assert isinstance(loaded.get_layer("memory"), FusedLSTM)
     np.testing.assert_equal(loaded.get_weights(), model.get_weights())
 
 

@@ -64,7 +64,14 @@ def make_dataset(
         )
     batches = math.ceil(stop / batch_size)
     position = Position(choose_seed(seed), batches)
-    shuffled = functools.partial(make_dataset, source, batch_size, True, seed, drop_remainder, repeat)
+
+    @functools.cache
+    def variant(shuffled: bool, lookahead: int) -> Dataset | None:
+        laid_out = source.laid_out_for(lookahead)
+        if laid_out is source and shuffled == shuffle:
+            return None
+        return make_dataset(laid_out, batch_size, shuffled, seed, drop_remainder, repeat)
+
     description = Description(
         size=source.size,
         batch_size=batch_size,
@@ -74,7 +81,7 @@ def make_dataset(
         digest=source.digest,
         check_labels=source.check_labels,
         field_sizes=source.field_sizes,
-        shuffled=functools.cache(shuffled),
+        variant=variant,
         looking_ahead=source.looking_ahead,
     )
     if is_installed():

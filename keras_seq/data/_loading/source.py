@@ -40,6 +40,10 @@ class Source:
         blocks = self.read(None, 0, _DIGEST_EXAMPLES)
         return digests.of_arrays(column for block in blocks for column in block)
 
+    def laid_out_for(self, lookahead: int) -> "Source":
+        """A source of windows returns one whose windows overlap enough to score every frame with this look-ahead."""
+        return self
+
     @contextlib.contextmanager
     def looking_ahead(self, frames: int) -> Iterator[None]:
         """A context in which a source of windows gives no weight to a frame whose look-ahead its window lacks."""

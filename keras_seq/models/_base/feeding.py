@@ -39,22 +39,16 @@ def through_loader(given: Config) -> Config:
     return given | changes
 
 
-def shuffled(dataset: Dataset, was_asked: bool) -> Dataset:
-    """`dataset` for `fit(shuffle=True)`: with our loader in it shuffled, if it is not yet.
-
-    `was_asked` tells an explicit `shuffle=True` from the default. A pipeline that cannot be shuffled refuses the first.
-    """
-    has_own_shuffle = any("Shuffle" in kind for kind in pipelines.kinds(dataset))
-    if has_own_shuffle or any(description.shuffle for description, _ in pipelines.loaders_in(dataset)):
-        return dataset
-    if pipelines.loader_of(dataset):
-        return pipelines.with_loader_shuffled(dataset)
-    if was_asked and pipelines.loaders_in(dataset):
+def check_can_shuffle(dataset: Dataset) -> None:
+    """Raises if `dataset` reads a loader of ours in order, behind stages that `fit` cannot apply to a shuffled one."""
+    loaders = pipelines.loaders_in(dataset)
+    kinds = pipelines.kinds(dataset)
+    is_shuffled = any("Shuffle" in kind for kind in kinds) or any(each.description.shuffle for each in loaders)
+    if loaders and not is_shuffled and not pipelines.loader_of(dataset):
         raise ValueError(
-            f"`fit` cannot shuffle a loader behind the stages {pipelines.kinds(dataset)}. Build the loader with "
-            "shuffle=True, or pass shuffle=False here."
+            f"`fit` cannot shuffle a loader behind the stages {kinds}. Build the loader with shuffle=True, or pass "
+            "shuffle=False here."
         )
-    return dataset
 
 
 class Rewind(keras.callbacks.Callback):

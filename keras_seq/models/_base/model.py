@@ -94,15 +94,24 @@ class Model(DefaultSignature, keras.Model):
             self._check_data(validation[0], validation[1], "`validation_data`")
         else:
             self._check_data(validation, None, "`validation_data`")
-        if pipelines.is_batched(given["x"]) and given["shuffle"]:
-            given["x"] = feeding.shuffled(given["x"], has_chosen_order)
+        if has_chosen_order and given["shuffle"]:
+            feeding.check_can_shuffle(given["x"])
+        given["x"] = self._suited(given["x"], given["steps_per_epoch"], bool(given["shuffle"]))
+        given["validation_data"] = self._suited(validation, given["validation_steps"])
         with (
             pipelines.looking_ahead(given["x"], self._lookahead),
-            pipelines.looking_ahead(validation, self._lookahead),
+            pipelines.looking_ahead(given["validation_data"], self._lookahead),
         ):
             if self.compiled:
                 self._prepare(given)
             return super().fit(**self._for_keras(given))
+
+    def _suited(self, data: Data, steps: int | None, shuffle: bool = False) -> Data:
+        """`data`, with our loader in it shuffled on request, and with its windows laid for this model's look-ahead.
+
+        Windows stay where they lie if the caller has counted `steps` by them.
+        """
+        return pipelines.with_variant(data, shuffle, 0 if steps else self._lookahead)
 
     def _for_keras(self, given: Config) -> Config:
         """The arguments of `fit`, with our loader and our callbacks."""
@@ -118,10 +127,14 @@ class Model(DefaultSignature, keras.Model):
 
     @functools.wraps(keras.Model.evaluate)
     def evaluate(self, x: Data = None, y: ArrayLike = None, *args: Any, **kwargs: Any) -> Nest:
-        if not isinstance(kwargs.get("callbacks"), keras.callbacks.CallbackList):  # Else `fit` has checked.
-            self._check_data(x, y, "`y`")
-        with pipelines.looking_ahead(x, self._lookahead):
+        if isinstance(kwargs.get("callbacks"), keras.callbacks.CallbackList):  # `fit` has seen to the data.
             return super().evaluate(x, y, *args, **kwargs)
+        self._check_data(x, y, "`y`")
+        suited = self._suited(x, kwargs.get("steps"))
+        # No checkpoint knows the position of a variant, so it stays where it is.
+        variant = None if suited is x else suited
+        with pipelines.looking_ahead(suited, self._lookahead), pipelines.unmoved(variant):
+            return super().evaluate(suited, y, *args, **kwargs)
 
     @functools.wraps(keras.Model.predict)
     def predict(self, x: Data, *args: Any, **kwargs: Any) -> Nest:

@@ -116,12 +116,22 @@ def test_a_frame_whose_look_ahead_is_cut_off_is_not_scored():
     y[11] = 100
     windows = ks.data.window_dataset(x, y, 6)
     model = regressor(delay=2)
-    rmse = model.evaluate(windows, verbose=0, return_dict=True)["rmse"]
+    rmse = model.evaluate(windows, steps=1, verbose=0, return_dict=True)["rmse"]
     assert rmse == pytest.approx(100 / np.sqrt(10), rel=0.1)
     assert next(windows.as_numpy_iterator())[2].all()
-    assert model.fit(windows, shuffle=False, verbose=0).history["rmse"][0] < 100
+    assert model.fit(windows, steps_per_epoch=1, shuffle=False, verbose=0).history["rmse"][0] < 100
     with pytest.raises(ValueError, match="length=2, warmup=0, delay=2"):
         model.fit(ks.data.window_dataset(x, y, 2), verbose=0)
+
+
+def test_windows_are_laid_as_if_they_had_been_given_the_delay():
+    def history(**options):
+        keras.utils.set_random_seed(0)
+        windows = ks.data.window_dataset(X.reshape(-1, 2), Y.reshape(-1, 1), 6, warmup=1, seed=0, **options)
+        model = regressor(delay=2)
+        return model.fit(windows, validation_data=windows, verbose=0).history, model.evaluate(windows, verbose=0)
+
+    assert history() == history(lookahead=2)
 
 
 def test_a_click_models_penalty_follows_the_rows_that_it_first_trains_on():
