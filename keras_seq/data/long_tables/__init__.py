@@ -1,5 +1,6 @@
 """The table that a logger writes, with a row for each time step."""
 
 from keras_seq.data.long_tables._api import recordings_from_table, windows_from_table
+from keras_seq.data.long_tables.windows import Windows
 
-__all__ = ["recordings_from_table", "windows_from_table"]
+__all__ = ["Windows", "recordings_from_table", "windows_from_table"]

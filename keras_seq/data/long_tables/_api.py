@@ -5,47 +5,60 @@ from collections.abc import Hashable
 import numpy as np
 import pandas as pd
 
-from keras_seq._core import checks
-from keras_seq.data.long_tables._columns import Names, as_channel, as_list, as_times, with_columns
-from keras_seq.data.long_tables._stretches import Gap, Stretch, stretches
-
-_MAX_VALUES = 1 << 31
+from keras_seq._core import checks, missing
+from keras_seq._core.types import ArrayLike
+from keras_seq.data.long_tables import _columns
+from keras_seq.data.long_tables._columns import Names, as_list
+from keras_seq.data.long_tables._cutting import Cuts
+from keras_seq.data.long_tables._log import read_log
+from keras_seq.data.long_tables._times import Span
+from keras_seq.data.long_tables.windows import Windows
 
 
 def windows_from_table(
-    frame: pd.DataFrame,
+    frame: ArrayLike,
     length: int,
     *,
     label: Hashable = None,
     by: Names = None,
-    time: Hashable = None,
+    time: Names = None,
     stride: int | None = None,
     columns: Names = None,
-    max_gap: Gap = None,
+    step: Span = None,
+    max_gap: Span = None,
+    time_format: str | None = None,
+    na_values: missing.NaValues = None,
     min_purity: float = 0.0,
-) -> tuple[np.ndarray, np.ndarray | None, np.ndarray]:
+) -> tuple[Windows, np.ndarray | None, np.ndarray]:
     """Cuts a table with a row for each time step into signals of one length.
 
-    Rows are sorted by `time`. No window crosses a change of `by` or a gap, and samples that were dropped become NaN.
+    Rows are put on an even grid of time, and samples that were lost become NaN. No window crosses a change of `by`, a
+    pause, or a place where the clock steps back.
 
     Args:
-        frame: The table.
+        frame: A pandas, polars or Arrow table.
         length: Steps in a window.
-        label: The column of labels. A window gets its commonest, and is left out if it has none.
+        label: The column of labels. A window gets its commonest class, or the mean of a quantity, and is left out if it
+            has none. A quantity has fractions, or over 20 different numbers and a new one in most rows.
         by: The column, or a list of them, that tells subjects or machines apart.
-        time: The column of time stamps: numbers, dates, or text in ISO order. They may jitter. With None, the rows are
-            taken to be in order, and evenly spaced.
+        time: The column of time stamps, or a list such as a date and an hour. Stamps may jitter, repeat or come in
+            bursts. With None, the rows are taken to be in order, and evenly spaced.
         stride: Steps from one window's start to the next. By default, `length`.
-        columns: The channels. By default, all other columns.
-        max_gap: The longest time between two rows that is bridged: a duration such as `"2s"` for dates, or else a
-            number. By default, five usual steps.
-        min_purity: Leaves out a window in which a smaller share of the rows has the commonest label.
+        columns: The channels. By default all other columns, except a saved index, a row counter or a second clock.
+        step: The grid's time step: a duration such as `"20ms"` for dates, or else a number. By default the one that
+            most rows have. Rows at another rate are resampled.
+        max_gap: The longest time between two rows that is bridged, given like `step`. By default, five usual steps.
+        time_format: A format such as `"%d/%m/%Y"`, for dates whose column leaves the order of day and month open.
+        na_values: Values that stand for a missing one, such as -999. With None, a frequent value that lies far from all
+            others is refused. With an empty list it is a real value.
+        min_purity: Leaves out a window in which a smaller share of the rows has the commonest class.
 
     Returns:
-        `x`: float32 `(windows, length, channels)`.
+        `x`: `Windows` of the shape `(windows, length, channels)`. They are float32, unless a channel varies so little
+        around so large a level that it needs float64.
         `y`: Each window's label, or None with no `label`.
-        `groups`: Each window's value of `by`, or with no `by` the number of its unbroken stretch. Pass it to an
-        estimator's `fit` and to `GroupKFold`, since neighbouring windows are alike.
+        `groups`: Each window's value of `by`, or with no `by` the number of its unbroken stretch. Pass it to
+        `GroupKFold`, since neighbouring windows are alike.
 
     Example:
 
@@ -53,57 +66,73 @@ def windows_from_table(
     >>> x, y, groups = windows_from_table(frame, 2, label="gear", time="t")
     >>> x[..., 0].tolist(), y.tolist(), groups.tolist()
     ([[1.0, 2.0], [nan, 4.0], [9.0, 8.0]], ['a', 'b', 'c'], [0, 0, 1])
+    >>> x[1:].channels, x[1:].step
+    (('speed',), 1.0)
     """
     length = checks.integer("length", length)
     stride = length if stride is None else checks.integer("stride", stride)
     min_purity = checks.number("min_purity", min_purity, 0, 1, "[]")
-    frame, keys = with_columns(frame, label=label, by=by, time=time, columns=columns), as_list(by)
-    names = [name for name in frame if name not in [label, time, *keys]] if columns is None else as_list(columns)
+    na_values = missing.checked_na_values(na_values)
+    frame = _columns.with_columns(frame, label=label, by=by, time=time, columns=columns)
+    log = read_log(frame, as_list(by), as_list(time), time_format, step, max_gap)
+    names = as_list(columns)
+    left_out: dict[Hashable, str] = {}
+    if columns is None:
+        names, left_out = log.choose_channels(as_list(label))
     if not names or label in names:
         raise ValueError(f"The channels must be one column or more, and not the label. Received: columns={names}")
-    values = np.stack([as_channel(frame[name], False).to_numpy("float32", na_value=np.nan) for name in names], axis=1)
-    found = stretches(frame, keys, None if time is None else as_times(frame[time]), max_gap)
-    counts = [max(0, (stretch.steps[-1] + 1 - length) // stride + 1) for stretch in found]
-    if not any(counts):
-        raise ValueError(
-            f"No window of {length} steps fits: the longest of {len(found)} unbroken stretches has "
-            f"{max(stretch.steps[-1] for stretch in found) + 1}. Lower `length`, or check `by`, `time` and `max_gap`."
-        )
-    if sum(counts) * length * len(names) > _MAX_VALUES:
-        raise ValueError(f"{sum(counts)} windows would take over 8 GiB. Raise `stride`. Received: stride={stride}")
+    channels = {name: _columns.as_channel(frame[name], na_values) for name in names}
 
-    # A dropped sample is row -1, which is the one appended to the values.
-    rows = np.concatenate([_windows(each, length, stride) for each, n in zip(found, counts, strict=True) if n])
-    owners, keep, y = np.repeat(np.arange(len(found)), counts), (rows >= 0).any(axis=1), None
-    if label is not None:
-        codes, labels = pd.factorize(frame[label])
-        commonest, purity = _commonest(codes, rows)
-        keep &= (purity > 0) & (purity >= min_purity)
-        if not keep.any():
-            raise ValueError(f"No window has a label on enough of its rows. Received: {label=}, {min_purity=}")
-        y = np.asarray(labels)[commonest[keep]]
-    x = np.append(values, np.full_like(values[:1], np.nan), axis=0)[rows[keep]]
-    if not keys:
-        return x, y, owners[keep]
-    firsts = frame[keys].iloc[[stretch.rows[0] for stretch in found]]
-    groups = firsts.iloc[:, 0] if len(keys) == 1 else pd.MultiIndex.from_frame(firsts)
-    return x, y, groups.to_numpy()[owners[keep]]
+    cuts = Cuts(log, length, stride, len(names))
+    if not len(cuts):
+        raise ValueError(
+            f"No window of {length} steps fits: the longest of {len(log.stretches)} unbroken stretches has "
+            f"{max(map(len, log.stretches))}. Lower `length`, or check `by`, `time` and `max_gap`."
+        )
+    x = cuts.windows(channels, left_out)
+    subjects = log.groups()
+    groups = cuts.stretches if subjects is None else subjects[cuts.stretches]
+    if label is None:
+        return x, None, groups
+
+    labels = _columns.without_na_values(frame[label], na_values)
+    if _columns.is_quantity(labels):
+        y = cuts.means(_columns.as_channel(labels, na_values))
+        is_kept = ~np.isnan(y)
+    else:
+        y, purity = cuts.commonest(_columns.one_spelling(labels, "label"))
+        is_kept = (purity > 0) & (purity >= min_purity)
+    if not is_kept.any():
+        raise ValueError(f"No window has a label on enough of its rows. Received: {label=}, {min_purity=}")
+    if is_kept.all():
+        return x, y, groups
+    return x[is_kept], y[is_kept], groups[is_kept]
 
 
 def recordings_from_table(
-    frame: pd.DataFrame, *, by: Names = None, time: Hashable = None, columns: Names = None, max_gap: Gap = None
+    frame: ArrayLike,
+    *,
+    by: Names = None,
+    time: Names = None,
+    columns: Names = None,
+    step: Span = None,
+    max_gap: Span = None,
+    time_format: str | None = None,
+    na_values: missing.NaValues = None,
 ) -> list[pd.DataFrame]:
-    """Splits a table with a row for each time step into unbroken recordings, sorted by time.
+    """Splits a table with a row for each time step into unbroken recordings, on an even grid of time.
 
-    A sample that was dropped becomes a row of NaN, with its time and its `by` filled in. A column of text, such as a
-    label, is kept, but text in a column that is mostly numbers is refused.
+    A sample that was lost becomes a row of NaN, with its time and its `by` filled in. A column of text, such as a
+    label, is kept, but text in a column that is mostly numbers is refused. Where rows are resampled, quantities are
+    interpolated, and any other column has the value of the nearest row.
 
     Args:
-        frame, by, time, max_gap: As in `windows_from_table`.
+        frame, by, time, step, max_gap, time_format, na_values: As in `windows_from_table`. Of several columns of
+            `time`, the first gets the whole time.
         columns: The columns to keep. By default, all.
 
     Returns:
-        A DataFrame for each stretch between gaps and changes of `by`, with its rows numbered from 0.
+        A DataFrame for each stretch, with its rows numbered from 0. Its `attrs["step"]` is the time step.
 
     Example:
 
@@ -111,44 +140,15 @@ def recordings_from_table(
     >>> [recording["speed"].tolist() for recording in recordings_from_table(frame, time="t")]
     [[1.0, 2.0, nan, 4.0, 5.0], [9, 8]]
     """
-    frame, keys = with_columns(frame, by=by, time=time, columns=columns), as_list(by)
-    names = list(frame) if columns is None else as_list(columns)
-    for name in (name for name in names if name not in [time, *keys]):
-        frame[name] = as_channel(frame[name], keep_text=True)
-    if time is not None:
-        frame[time] = as_times(frame[time])
-    recordings = []
-    for rows, steps in stretches(frame, keys, None if time is None else frame[time], max_gap):
-        given = frame.iloc[rows].set_axis(steps)
-        recording = given.reindex(pd.RangeIndex(steps[-1] + 1))
-        if len(recording) > len(given):
-            for name in keys:
-                recording[name] = recording[name].ffill().astype(given[name].dtype)
-            recording[time] = (
-                recording[time].interpolate() if given[time].dtype.kind not in "iu" else _whole(given[time])
-            )
-        recordings.append(recording[names])
-    return recordings
-
-
-def _whole(times: pd.Series) -> pd.Series:
-    """Interpolates whole-number stamps, which may be too large for a float, where their index has a gap."""
-    elapsed = np.interp(np.arange(times.index[-1] + 1), times.index, times - times.iloc[0])
-    return pd.Series(elapsed.round(), dtype=times.dtype) + times.iloc[0]
-
-
-def _windows(stretch: Stretch, length: int, stride: int) -> np.ndarray:
-    rows = np.full(stretch.steps[-1] + 1, -1)
-    rows[stretch.steps] = stretch.rows
-    return np.lib.stride_tricks.sliding_window_view(rows, length)[::stride]
-
-
-def _commonest(codes: np.ndarray, windows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each window's commonest code, and the share of its rows that have it. A code of -1 is a missing label."""
-    commonest, purity = np.zeros(len(windows), int), np.zeros(len(windows))
-    for i, rows in enumerate(windows):
-        own = codes[rows[rows >= 0]]
-        labels, counts = np.unique(own[own >= 0], return_counts=True)
-        if len(labels):
-            commonest[i], purity[i] = labels[counts.argmax()], counts.max() / len(own)
-    return commonest, purity
+    na_values = missing.checked_na_values(na_values)
+    frame = _columns.with_columns(frame, by=by, time=time, columns=columns)
+    log = read_log(frame, as_list(by), as_list(time), time_format, step, max_gap)
+    kept = {}
+    for name in frame if columns is None else as_list(columns):
+        if name in log.by or name in log.time:
+            kept[name] = frame[name]
+        elif _columns.is_text(frame[name]):
+            kept[name] = _columns.without_na_values(frame[name], na_values)
+        else:
+            kept[name] = _columns.as_channel(frame[name], na_values)
+    return log.recordings(kept)

@@ -1,5 +1,6 @@
 """Reads the columns of a long table, and names the row of a cell that cannot be used."""
 
+import unicodedata
 from collections.abc import Hashable, Sequence
 from typing import NoReturn, TypeAlias
 
@@ -7,32 +8,49 @@ import numpy as np
 import pandas as pd
 from pandas.api import types
 
-from keras_seq._core import checks
+from keras_seq._core import checks, missing
+from keras_seq._core.dataframes import as_pandas
+from keras_seq._core.types import ArrayLike
 
 #: The name of a column, a list of names, or None.
 Names: TypeAlias = Hashable | Sequence[Hashable]
 
+# A column of whole numbers with no more levels than this may be class numbers, however often it changes.
+_FEW_LEVELS = 20
+
 
 def as_list(names: Names) -> list[Hashable]:
-    return [] if names is None else list(names) if isinstance(names, list | pd.Index | np.ndarray) else [names]
+    if names is None:
+        return []
+    if isinstance(names, list | pd.Index | np.ndarray):
+        return list(names)
+    return [names]
 
 
-def with_columns(frame: pd.DataFrame, **arguments: Names) -> pd.DataFrame:
-    """`frame`, with any level of its index that the arguments name as a column too. Raises at an unknown name."""
+def with_columns(table: ArrayLike, **arguments: Names) -> pd.DataFrame:
+    """The table in pandas, with any level of its index that the arguments name as a column too."""
+    frame = as_pandas(table)
     if not isinstance(frame, pd.DataFrame) or frame.empty:
         found = f"shape {frame.shape}" if isinstance(frame, pd.DataFrame) else type(frame).__name__
-        raise ValueError(f"`frame` must be a DataFrame with a row for each time step. Received: {found}")
+        raise ValueError(
+            f"`frame` must be a pandas, polars or Arrow table with a row for each time step. Received: {found}"
+        )
     if frame.columns.has_duplicates:
         raise ValueError(f"`frame` has two columns named {frame.columns[frame.columns.duplicated()][0]!r}.")
     frame = frame.copy(deep=False)
     for argument, names in arguments.items():
-        for name in (name for name in as_list(names) if name not in frame.columns):
+        for name in as_list(names):
+            if name in frame.columns:
+                continue
             if name not in frame.index.names:
                 raise ValueError(
                     f"`{argument}` names {name!r}, which is not among the columns {frame.columns[:20].tolist()}."
                     f"{checks.suggestion(name, frame.columns)}"
                 )
             frame[name] = frame.index.get_level_values(name)
+    # Spreadsheets save an empty row as bare separators. Without times, it could also be a sample that was lost.
+    if as_list(arguments.get("time")) or as_list(arguments.get("by")):
+        return frame[frame.notna().any(axis=1).to_numpy()].copy(deep=False)
     return frame
 
 
@@ -42,30 +60,84 @@ def refuse(column: pd.Series, bad: pd.Series | np.ndarray, expected: str) -> NoR
     raise ValueError(f"Column {column.name!r}, row {column.index[place]}: expected {expected}, found {found!r}.")
 
 
-def as_times(column: pd.Series) -> pd.Series:
-    """Numbers, dates or durations. Dates in text must be in ISO order, as 01/02 may be either month."""
-    times = column
-    if column.dtype.kind not in "iufmM":
-        times = pd.to_numeric(column.astype(str), errors="coerce")
-        if times.isna().mean() > 0.5:
-            times = pd.to_datetime(column.astype(str), errors="coerce", format="ISO8601", utc=True).dt.tz_localize(None)
-    if (bad := times.isna() | times.isin([np.inf, -np.inf] if times.dtype.kind == "f" else [])).any():
-        refuse(column, bad, "a number, or a time like 2020-05-01 08:00:00 (`pd.to_datetime` reads other forms)")
-    return times
+def parse_numbers(column: pd.Series) -> tuple[pd.Series, pd.Series]:
+    """A column of any type as numbers, and a mask of the cells that are neither a number nor missing."""
+    if types.is_numeric_dtype(column):
+        return column, pd.Series(False, column.index)
+    text = column.astype(str).str.strip().str.lower().where(column.notna(), "")
+    is_given = ~text.isin(missing.WORDS_AMONG_NUMBERS)
+    numbers = pd.to_numeric(text.where(is_given).replace({"true": "1", "false": "0"}), errors="coerce")
+    return numbers, is_given & numbers.isna()
 
 
-def as_channel(column: pd.Series, keep_text: bool) -> pd.Series:
-    """The column as numbers. With `keep_text`, one that mostly holds something else stays as it is."""
-    numbers = column
+def is_text(column: pd.Series) -> bool:
+    """Whether a column mostly holds something other than numbers."""
+    if isinstance(column.dtype, pd.CategoricalDtype) or column.dtype.kind in "mM":
+        return True
+    numbers, is_other = parse_numbers(column)
+    return bool(is_other.sum() > numbers.count())
+
+
+def without_na_values(column: pd.Series, na_values: list[str] | None) -> pd.Series:
+    if not na_values:
+        return column
+    is_listed = parse_numbers(column)[0].isin(missing.listed_numbers(na_values))
     if not types.is_numeric_dtype(column):
-        text = column.astype(str).str.strip().where(column.notna(), "")
-        given = ~text.str.lower().isin(["", "nan"])
-        numbers = pd.to_numeric(text.where(given).replace({"True": "1", "False": "0"}), errors="coerce")
-        bad = given & numbers.isna()
-        if keep_text and (isinstance(column.dtype, pd.CategoricalDtype) or bad.sum() > given.sum() / 2):
-            return column
-        if bad.any():
-            refuse(column, bad, "a number (if this is no channel, list those in `columns`)")
-    if (large := np.abs(numbers.to_numpy("float64", na_value=np.nan)) > np.finfo("float32").max).any():
-        refuse(column, large, "a finite number that fits float32")
+        is_listed |= column.astype(str).str.strip().isin(na_values)
+    return column.mask(is_listed) if is_listed.any() else column
+
+
+def as_channel(column: pd.Series, na_values: list[str] | None) -> pd.Series:
+    """The column as numbers. Unless `na_values` is given, what looks like a code for a missing value is refused."""
+    numbers, is_other = parse_numbers(without_na_values(column, na_values))
+    if is_other.any():
+        refuse(column, is_other, "a number (if this is no channel, leave it out; if it means missing, see `na_values`)")
+    values = as_floats(numbers)
+    is_too_large = np.abs(values) > np.finfo("float32").max
+    if is_too_large.any():
+        refuse(column, is_too_large, "a finite number that fits float32")
+    if na_values is None and (code := missing.suspected_code(values)) is not None:
+        raise ValueError(missing.code_message(column.name, code))
     return numbers
+
+
+def as_floats(numbers: pd.Series) -> np.ndarray:
+    return numbers.to_numpy("float64", na_value=np.nan)
+
+
+def is_quantity(column: pd.Series) -> bool:
+    """Whether a mean of the column's values makes sense: they have fractions, or are many and change in most rows."""
+    if not types.is_numeric_dtype(column):
+        return False
+    values = as_floats(column.dropna())
+    if (values % 1).any():
+        return True
+    changes_often = np.count_nonzero(np.diff(values)) > len(values) / 2
+    return bool(changes_often) and not has_few_levels(column)
+
+
+def has_few_levels(column: pd.Series) -> bool:
+    return column.nunique() <= _FEW_LEVELS
+
+
+def one_spelling(column: pd.Series, role: str) -> pd.Series:
+    """Names without the spaces around them and with their accents composed, which no reader could tell apart.
+
+    Names that differ only in letter case may be one or two, and are refused. Single letters count as different.
+    """
+    if types.is_numeric_dtype(column):
+        return column
+    words = [value for value in column.dropna().unique() if isinstance(value, str)]
+    tidy = {word: unicodedata.normalize("NFC", word.strip()) for word in words}
+    by_lower_case: dict[str, str] = {}
+    for word in tidy.values():
+        other = by_lower_case.setdefault(word.casefold(), word)
+        if other != word and len(word) > 1:
+            raise ValueError(
+                f"Column {column.name!r} has the {role}s {other!r} and {word!r}, which differ only in case. Spell each "
+                f"{role} one way, or give them different names."
+            )
+    changes = {word: new for word, new in tidy.items() if new != word}
+    if not changes:
+        return column
+    return column.astype(object).replace(changes)

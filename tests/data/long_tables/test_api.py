@@ -62,11 +62,18 @@ def test_recordings_keep_text_and_fill_in_their_group():
 @pytest.mark.parametrize(
     ("changes", "options", "message"),
     [
-        ({}, {"by": None, "columns": ["v"]}, "row 14: the time stamp 0 repeats that of row 10"),
+        (
+            {"who": ["a", "b"] * 4, "t": [0, 0, 1, 1, 2, 2, 3, 3]},
+            {"by": None, "columns": ["v"]},
+            "row 11: the time stamp 0 repeats that of row 10, and the column 'who' tells such rows apart",
+        ),
+        ({"t": [1, 0, 1, 0, 2, 1, 3, 0]}, {}, "repeats that of row .*not in the order of time"),
+        ({"who": ["Boiler", "BOILER"] * 4}, {}, "'Boiler' and 'BOILER', which differ only in case"),
+        ({}, {"time": ["t", "v"], "columns": ["v"]}, "Several columns of `time` must be a date"),
         ({"v": [1, 2, "ERR", 4, 5, 6, 7, 8]}, {}, "Column 'v', row 12: expected a number.*'ERR'"),
         ({"v": [1, np.inf] * 4}, {}, "Column 'v', row 11: expected a finite number"),
         ({"t": [0, 1, None, 3] * 2}, {}, "Column 't', row 12"),
-        ({"t": ["01/02/2020"] * 8}, {}, "row 10: .*pd.to_datetime"),
+        ({"t": ["01/02/2020"] * 8}, {}, "row 10: .*time_format='%d/%m/%Y'"),
         ({"who": ["a", None] * 4}, {}, "Column 'who', row 11"),
         ({}, {"by": "Who"}, "Did you mean 'who'"),
         ({"t": START + pd.to_timedelta(np.arange(8), "s")}, {"max_gap": 2}, 'such as "2s"'),
@@ -86,12 +93,6 @@ def test_too_few_windows_and_too_many_are_refused():
         windows_from_table(table(), 5, label="does", by="who")
     with pytest.raises(ValueError, match="Raise `stride`"):
         windows_from_table(pd.DataFrame({"v": np.zeros(100_000)}), 50_000, stride=1)
-
-
-def test_unequal_rates_get_a_warning():
-    frame = pd.DataFrame({"who": [0] * 20 + [1] * 20, "t": np.r_[:20, :40:2]})
-    with pytest.warns(UserWarning, match="from 1 to 2"):
-        assert [len(each) for each in recordings_from_table(frame, by="who", time="t")] == [20, 20]
 
 
 def test_a_real_logger(real_data):

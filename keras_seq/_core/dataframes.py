@@ -1,0 +1,36 @@
+"""Brings the tables of other libraries to pandas, and recognises the columns that a library added."""
+
+import re
+
+import narwhals.stable.v2 as narwhals
+import numpy as np
+import pandas as pd
+
+from keras_seq._core.types import ArrayLike
+
+# What pandas calls a column with no name, and what `reset_index` and Parquet call an index.
+_INDEX_NAME = re.compile(r"|Unnamed: \d+(\.\d+)?|index|level_0|__index_level_\d+__")
+
+
+def as_pandas(value: ArrayLike) -> ArrayLike:
+    """A polars or Arrow table or column as a DataFrame or Series. Anything else is returned as it is."""
+    if isinstance(value, np.ndarray | pd.DataFrame | pd.Series):
+        return value
+    found = narwhals.from_native(value, pass_through=True, allow_series=True)
+    if isinstance(found, narwhals.LazyFrame):
+        found = found.collect()
+    if isinstance(found, narwhals.DataFrame | narwhals.Series):
+        return found.to_pandas()
+    return value
+
+
+def is_saved_index(name: object, values: np.ndarray) -> bool:
+    """Whether a column holds the row labels that a DataFrame was saved with, in whatever order the rows are now."""
+    has_such_a_name = isinstance(name, str) and _INDEX_NAME.fullmatch(name) is not None
+    if not has_such_a_name:
+        return False
+    known = values[~np.isnan(values)]
+    are_whole = bool((known % 1 == 0).all())
+    # Tables that were joined end to end repeat their labels, but a measurement repeats its values in a row.
+    mostly_change = np.count_nonzero(np.diff(known)) >= 0.99 * (len(known) - 1)
+    return are_whole and bool(mostly_change)

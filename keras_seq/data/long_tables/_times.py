@@ -1,0 +1,152 @@
+"""Reads the time of each row, from one column or several."""
+
+import contextlib
+import datetime
+from collections.abc import Hashable
+from typing import TypeAlias
+
+import numpy as np
+import pandas as pd
+
+from keras_seq._core import checks
+from keras_seq._core.dates import AmbiguousDates, DateError, parse_dates
+from keras_seq.data.long_tables._columns import as_floats, is_text, parse_numbers, refuse
+
+#: A length of time: a duration such as "2s" beside dates, and else a number.
+Span: TypeAlias = float | str | datetime.timedelta | np.timedelta64 | None
+
+_CLOCK = r"(?i)^(?P<hour>\d{1,2})[:.](?P<minute>\d{2})(?:[:.](?P<second>\d{2}(?:[.,]\d+)?))? ?(?P<half>[ap]m)?$"
+# Whole numbers such as 202003, 20200301 and 202003011430 are dates if all of them are valid as such.
+_COMPACT_FORMATS = {6: "%Y%m", 8: "%Y%m%d", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
+_CENTURIES = ("19", "20")
+_UNITS = ("year", "month", "day", "hour", "minute", "second")
+
+
+def read_times(frame: pd.DataFrame, names: list[Hashable], time_format: str | None) -> tuple[pd.Series, str | None]:
+    """Each row's time as a number, a date or a duration, and the format of any dates in text."""
+    columns = [frame[name] for name in names]
+    for column in columns:
+        if column.isna().any():
+            refuse(column, column.isna(), "a time")
+    if len(columns) == 1:
+        times, found = _from_one_column(columns[0], time_format)
+    else:
+        times, found = _from_several_columns(columns, time_format)
+    is_unknown = times.isna()
+    if times.dtype.kind == "f":
+        is_unknown |= np.isinf(as_floats(times))
+    if is_unknown.any():
+        refuse(columns[0], is_unknown, "a number, or a time like 2020-05-01 08:00:00")
+    return times.rename(names[0]), found
+
+
+def is_clock(times: pd.Series) -> bool:
+    """Whether the times are dates or durations, and so have a unit."""
+    return times.dtype.kind in "mM"
+
+
+def looks_like_times(column: pd.Series) -> bool:
+    """Whether a column that is not numeric holds dates, durations or times of day."""
+    if is_clock(column) or _time_of_day(column).notna().all():
+        return True
+    try:
+        parse_dates(column)
+    except DateError as error:
+        return isinstance(error, AmbiguousDates)
+    return True
+
+
+def span_in_ticks(argument: str, span: Span, times: pd.Series) -> float | None:
+    """An argument such as `step`: in seconds beside dates, and else in the times' own unit."""
+    if span is None:
+        return None
+    if not is_clock(times):
+        return checks.number(argument, span, ends="(]")
+    has_unit = isinstance(span, datetime.timedelta | np.timedelta64) or str(span)[-1:].isalpha()
+    if has_unit and not isinstance(span, float):
+        with contextlib.suppress(ValueError):
+            seconds = pd.Timedelta(span) / pd.Timedelta(seconds=1)
+            if seconds > 0:
+                return seconds
+    raise ValueError(f'For dates, `{argument}` must be a positive duration such as "2s". Received: {argument}={span!r}')
+
+
+def _from_one_column(column: pd.Series, time_format: str | None) -> tuple[pd.Series, str | None]:
+    if is_clock(column):
+        return column, None
+    if time_format is not None:
+        return _as_dates(column, time_format)
+    if not is_text(column.astype(object) if column.dtype == "category" else column):
+        numbers, _ = parse_numbers(column)
+        return _compact_dates(numbers), None
+    clock = _time_of_day(column)
+    if clock.notna().all():
+        return clock, None
+    return _as_dates(column, None)
+
+
+def _from_several_columns(columns: list[pd.Series], time_format: str | None) -> tuple[pd.Series, str | None]:
+    """Takes columns that are called year, month and so on, or a date and then a time of day, or hours and minutes."""
+    units = [str(column.name).lower().removesuffix("s") for column in columns]
+    if set(units) <= set(_UNITS) and {"year", "month"} <= set(units):
+        parts = {unit: parse_numbers(column)[0] for unit, column in zip(units, columns, strict=True)}
+        return pd.to_datetime(pd.DataFrame({"day": 1, **parts}), errors="coerce"), None
+    if time_format is not None and "%H" in time_format.replace("%I", "%H"):
+        text = [column.astype(str) for column in columns]
+        return _as_dates(text[0].str.cat(text[1:], sep=" "), time_format)
+
+    if _time_of_day(columns[0]).notna().all() and not _time_of_day(columns[1]).notna().all():
+        columns = [columns[1], columns[0], *columns[2:]]
+    dates, found = _from_one_column(columns[0], time_format)
+    if dates.dtype.kind != "M" or len(columns) > 4:
+        raise ValueError(
+            "Several columns of `time` must be a date and then a time of day, or a date and then hours, minutes and "
+            f"seconds, or be called year, month, day and so on. Received: time={[each.name for each in columns]}"
+        )
+    if is_text(columns[1]) and len(columns) == 2:
+        clock = _time_of_day(columns[1])
+        if clock.isna().any():
+            refuse(columns[1], clock.isna(), "a time of day like 18:30 or 18:30:00")
+        return dates + clock, found
+    for column, unit, limit in zip(columns[1:], ("hours", "minutes", "seconds"), (24, 60, 60), strict=False):
+        numbers, _ = parse_numbers(column)
+        is_valid = numbers.between(0, limit)
+        if not is_valid.all():
+            refuse(column, ~is_valid, f"{unit} from 0 to {limit} (for another spelling, pass `time_format`)")
+        dates = dates + pd.to_timedelta(as_floats(numbers), unit)
+    return dates, found
+
+
+def _as_dates(column: pd.Series, time_format: str | None) -> tuple[pd.Series, str]:
+    try:
+        return parse_dates(column, time_format)
+    except DateError as error:
+        raise ValueError(f"Column {column.name!r}, row {column.index[error.position]}: {error}") from None
+
+
+def _compact_dates(numbers: pd.Series) -> pd.Series:
+    """Numbers like 202003011430 as dates, and any others as they are."""
+    values = as_floats(numbers)
+    if not np.isfinite(values).all() or (values % 1).any():
+        return numbers
+    first = str(int(values.min()))
+    last = str(int(values.max()))
+    could_be_dates = len(first) == len(last) and first.startswith(_CENTURIES) and last.startswith(_CENTURIES)
+    if not could_be_dates or len(first) not in _COMPACT_FORMATS:
+        return numbers
+    dates = pd.to_datetime(numbers.astype("int64").astype(str), format=_COMPACT_FORMATS[len(first)], errors="coerce")
+    return dates if dates.notna().all() else numbers
+
+
+def _time_of_day(column: pd.Series) -> pd.Series:
+    """The time since midnight, or NaT for a cell that is no time of day."""
+    if column.dtype.kind == "m":
+        return column
+    codes, values = pd.factorize(column)
+    parts = pd.Series(values).astype(str).str.strip().str.extract(_CLOCK)
+    hours = parts["hour"].astype(float)
+    half = parts["half"].astype(object).fillna("").astype(str).str.lower()
+    hours = hours.where(half == "", hours % 12 + 12 * (half == "pm"))
+    seconds = parts["second"].astype(object).fillna("0").astype(str).str.replace(",", ".").astype(float)
+    total = 3600 * hours + 60 * parts["minute"].astype(float) + seconds
+    return pd.Series(pd.to_timedelta(total.to_numpy()[codes], "s"), column.index)

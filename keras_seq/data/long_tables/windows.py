@@ -1,0 +1,151 @@
+"""The array that `windows_from_table` returns."""
+
+import dataclasses
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from keras_seq._core.resampling import TimeStep, step_ratio
+from keras_seq._core.types import ArrayLike
+
+
+@dataclasses.dataclass(frozen=True)
+class Origin:
+    """Where some windows came from.
+
+    Attributes:
+        columns: The name of each channel.
+        left_out: The table's columns that are no channel, with the reason for each.
+        step: The time step, if the table had times.
+        recordings: For each window, a number that names its unbroken stretch, also among those of other tables.
+        starts, ends: Each window's first step in that stretch, and the step behind its last.
+        groups: Each window's value of `by`, if there was one.
+    """
+
+    columns: tuple[Hashable, ...]
+    left_out: Mapping[Hashable, str]
+    step: TimeStep | None
+    recordings: np.ndarray
+    starts: np.ndarray
+    ends: np.ndarray
+    groups: np.ndarray | None
+
+    def taken(self, windows: ArrayLike, steps: slice, channels: ArrayLike) -> Self:
+        """The origin of a part of the array."""
+        positions = np.arange(len(self.columns))[channels]
+        return dataclasses.replace(
+            self,
+            columns=tuple(self.columns[position] for position in positions),
+            step=None if self.step is None else self.step * abs(steps.step or 1),
+            recordings=self.recordings[windows],
+            starts=self.starts[windows],
+            ends=self.ends[windows],
+            groups=None if self.groups is None else self.groups[windows],
+        )
+
+
+class Windows(np.ndarray):
+    """A `(windows, steps, channels)` array that knows its columns, its time step and each window's place.
+
+    Estimators use these to match channels by name, to resample, and to keep overlapping windows on one side of a split.
+    They last through `x[rows]`, `np.concatenate`, arithmetic, copies and pickles. `np.asarray(x)` is a plain array.
+
+    Attributes:
+        origin: All of that, or None in a view whose axes mean something else.
+    """
+
+    origin: Origin | None = None
+
+    @classmethod
+    def of(cls, values: np.ndarray, origin: Origin | None) -> Self:
+        windows = values.view(cls)
+        windows.origin = origin
+        return windows
+
+    @property
+    def channels(self) -> tuple[Hashable, ...] | None:
+        """The column behind each channel."""
+        return self.origin and self.origin.columns
+
+    @property
+    def step(self) -> TimeStep | None:
+        """The time from one step to the next."""
+        return self.origin and self.origin.step
+
+    def __getitem__(self, key: ArrayLike) -> ArrayLike:
+        part = np.asarray(self)[key]
+        axes = _by_axis(key)
+        if self.origin is None or axes is None or np.ndim(part) != 3:
+            return part
+        return self.of(part, self.origin.taken(*axes))
+
+    def __array_wrap__(self, array: np.ndarray, context: object = None, return_scalar: bool = False) -> ArrayLike:
+        result = np.asarray(array)
+        if result.shape == self.shape:
+            return self.of(result, self.origin)
+        return result[()] if return_scalar else result
+
+    def __array_function__(
+        self, function: Callable[..., Any], types: Any, args: Any, kwargs: Mapping[str, Any]
+    ) -> ArrayLike:
+        if function is np.concatenate and not kwargs.get("axis", [*args, 0][1]):
+            parts = list(args[0])
+            if all(getattr(part, "origin", None) for part in parts):
+                return _joined(parts)
+        return super().__array_function__(function, types, args, kwargs)
+
+    def copy(self, *args: Any, **kwargs: Any) -> Self:
+        return self.of(np.asarray(self).copy(*args, **kwargs), self.origin)
+
+    def astype(self, *args: Any, **kwargs: Any) -> Self:
+        return self.of(np.asarray(self).astype(*args, **kwargs), self.origin)
+
+    def __copy__(self) -> Self:
+        return self.copy()
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self.copy()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self.of, (np.asarray(self), self.origin)
+
+
+def _by_axis(key: ArrayLike) -> tuple[ArrayLike, slice, ArrayLike] | None:
+    """What an index takes from each of the three axes, or None if it mixes them."""
+    parts = list(key) if isinstance(key, tuple) else [key]
+    gap = next((i for i, part in enumerate(parts) if part is Ellipsis), len(parts))
+    given = parts[:gap] + parts[gap + 1 :]
+    if len(given) > 3:
+        return None
+    windows, steps, channels = given[:gap] + [slice(None)] * (3 - len(given)) + given[gap:]
+    lists = [part for part in (windows, channels) if not isinstance(part, slice)]
+    if not isinstance(steps, slice) or len(lists) > 1 or any(np.ndim(part) != 1 for part in lists):
+        return None
+    return windows, steps, channels
+
+
+def _joined(parts: Sequence[ArrayLike]) -> Windows:
+    """Windows end to end, with the channels of each in the order of the first."""
+    origins = [part.origin for part in parts]
+    first = origins[0]
+    arrays = []
+    for part, origin in zip(parts, origins, strict=True):
+        if set(origin.columns) != set(first.columns):
+            raise ValueError(
+                f"Windows that are joined must have the same columns. Received: {first.columns} and {origin.columns}. "
+                "To join them by position, pass `np.asarray` of each."
+            )
+        if step_ratio(origin.step, first.step) != 1:
+            raise ValueError(
+                f"Windows that are joined must have the same time step. Received: {first.step} and {origin.step}. "
+                "Cut each table with the same `step`."
+            )
+        arrays.append(np.asarray(part)[..., [origin.columns.index(name) for name in first.columns]])
+    places = {
+        name: np.concatenate([getattr(origin, name) for origin in origins]) for name in ("recordings", "starts", "ends")
+    }
+    groups = None
+    if all(origin.groups is not None for origin in origins):
+        groups = np.concatenate([origin.groups for origin in origins])
+    return Windows.of(np.concatenate(arrays), dataclasses.replace(first, **places, groups=groups))
