@@ -15,6 +15,7 @@ from keras_seq.callbacks.checkpoint import _tracking as tracking
 from keras_seq.callbacks.checkpoint._folder import CheckpointFolder, read
 from keras_seq.callbacks.checkpoint._run import Run
 from keras_seq.callbacks.checkpoint._state import Options, Progress
+from keras_seq.layers._fuse import load_weights
 
 
 class Checkpoint(keras.callbacks.Callback):
@@ -124,5 +125,5 @@ class Checkpoint(keras.callbacks.Callback):
         models.restore_weights(model, saved, averaged=best is None and Progress(**state["progress"]).has_ended())
         models.restore_training(model, saved)
         if best is not None and best.suffix == ".keras":
-            model.load_weights(best)
+            load_weights(model, best)
             models.forget_compiled(model)

@@ -79,7 +79,9 @@ def test_a_click_model_on_unseen_values(format, mode, tmp_path):
     frame = pd.DataFrame(
         {"site": list("abca"), "price": [1.0, 2.5, np.nan, 9.0], "tags": [["p"], [], ["p", "q"], ["q"]]}
     )
-    encoder = ks.data.FieldEncoder(1, kinds=None if mode else "auto").fit(frame.drop(columns="tags") if mode else frame)
+    encoder = ks.data.FieldEncoder(1, categorical=["price"] if mode else ()).fit(
+        frame.drop(columns="tags") if mode else frame
+    )
     model = shaken(ks.models.AutoDeepFM(encoder.fields_, order=3, hidden_units=4, cross_layers=1))
     if mode:
         model.quantize(mode)
