@@ -38,4 +38,5 @@ def take_turns() -> None:
 
 
 def _turn_of(callback: keras.callbacks.Callback) -> Turn:
-    return getattr(callback, "_turn", Turn.OTHER)
+    turn = getattr(callback, "_turn", None)
+    return turn if isinstance(turn, Turn) else Turn.OTHER
