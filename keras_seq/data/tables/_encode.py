@@ -89,6 +89,7 @@ def encode_table(
     tables = open_tables(paths, names, sep, skip_rows, decimal, encoding, na_values)
     output = _checked_output(output, [table.path for table in tables])
 
+    is_training_table = not encoder.__sklearn_is_fitted__()
     dtypes = {key: "u1" if isinstance(target, Labels) else "<f4" for key, target in targets.items()}
     with (
         encoded_chunks(tables, encoder, targets, drop=drop, scratch=output.parent, verbose=verbose) as (fitted, chunks),
@@ -98,9 +99,14 @@ def encode_table(
         _format.create(file, {field.name: field.describe() for field in fitted.fields}, dtypes)
         for chunk, rows in chunks:
             _format.append(file, {"ids": rows, **chunk.targets})
+        labels = targets.get("labels")
+        lacks_positive = positive is not None and isinstance(labels, Labels) and 1 not in labels.found
+        if lacks_positive and is_training_table:
+            raise ValueError(
+                f"No row of {tables[0].path} has the label positive={positive!r}, so nothing can be learned."
+            )
         _format.finish(file)
-    labels = targets.get("labels")
-    if positive is not None and isinstance(labels, Labels) and 1 not in labels.found:
+    if lacks_positive:
         warnings.warn(f"No row of {output} has the label positive={positive!r}.", stacklevel=2)
     return encoder
 

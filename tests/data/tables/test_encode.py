@@ -185,6 +185,8 @@ def test_a_fitted_encoder_is_used_as_it_is(encode, fitted):
         encode(FRAME.assign(site="new").to_csv(), encoder=fitted)
     with pytest.warns(UserWarning, match="No row .* positive='yes'"):
         encode(CLEAN.replace("yes", "no"), encoder=fitted)
+    with pytest.raises(ValueError, match=r"No row .* positive='yes'"):
+        encode(CLEAN.replace("yes", "no"))
 
 
 def test_without_a_label_every_row_is_kept_in_order(encode, fitted):
