@@ -38,7 +38,7 @@ def with_keras(ours=False, jit_compile="auto", policy="float32", deep=False, ord
             for layer in model.layers[-order + 1 :]:
                 layer.gates.assign(np.random.default_rng(0).random(layer.gates.shape))
             model = model.pruned(keep)
-        model.compile()
+        model.compile(ks.optimizers.LazyAdam(0.003))  # With no penalty and no average, like its peers.
         return keras_steps(model, *batches(sizes))
     x = keras.Input((FIELDS,), dtype="int32")
     logit = ops.sum(layers.Embedding(sum(sizes), 1)(x), axis=1)

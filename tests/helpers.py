@@ -19,6 +19,10 @@ tensorflow_only = pytest.mark.skipif(keras.backend.backend() != "tensorflow", re
 quantize_skips_layers = pytest.mark.filterwarnings(
     "ignore:.*(do not support quantization|does not have a `quantize`):UserWarning"
 )
+# For an estimator that is given noise, or is not trained.
+may_learn_nothing = pytest.mark.filterwarnings("ignore:The model is no better than a constant:UserWarning")
+# For a table in which one column decides the label.
+may_be_given_away = pytest.mark.filterwarnings("ignore:The column .* alone gives the label away:UserWarning")
 
 
 def thorough(*values):

@@ -75,7 +75,7 @@ PARTS = [ks.layers, ks.optimizers, ks.losses, ks.metrics, ks.models]
 
 def test_every_class_has_a_case_and_every_name_is_documented():
     assert set(CASES) == {name for part in PARTS for name in part.__all__ if inspect.isclass(getattr(part, name))}
-    assert set(ESTIMATORS) == set(ks.estimators.__all__) - {"load"}
+    assert set(ESTIMATORS) == set(ks.estimators.__all__) - {"load", "Member", "Schema"}
     for part in (ks, *(getattr(ks, name) for name in ks.__all__ if name != "show_versions")):
         assert [name for name in part.__all__ if not getattr(part, name).__doc__] == []
 
@@ -100,7 +100,7 @@ def test_conforms(name, tmp_path):
     np.testing.assert_equal(*([numpy(v) for v in each.optimizer.variables] for each in (reloaded, model)))
 
 
-@pytest.mark.parametrize("name", [name if name == "SignalClassifier" else thorough(name) for name in ESTIMATORS])
+@pytest.mark.parametrize("name", ESTIMATORS)
 def test_an_estimator_conforms(name, tmp_path):
     arguments, x, y = ESTIMATORS[name]
     fitted = clone(getattr(ks.estimators, name)(**arguments, random_state=0, verbose=0)).fit(x, y)
@@ -108,6 +108,7 @@ def test_an_estimator_conforms(name, tmp_path):
     loaded = pickle.loads(pickle.dumps(ks.estimators.load(tmp_path / "estimator.keras")))
     assert (type(loaded), loaded.get_params()) == (type(fitted), fitted.get_params())
     assert loaded.members_.equals(fitted.members_)
+    assert loaded.schema_ == fitted.schema_
     np.testing.assert_array_equal(loaded.predict(x), fitted.predict(x))
     np.testing.assert_equal(loaded.model_.get_weights(), fitted.model_.get_weights())
 

@@ -49,12 +49,6 @@ def assert_match_one_process(results, *names):
                 np.testing.assert_allclose(result[job][key], expected, atol=2e-5, err_msg=f"{name} {job} {key}")
 
 
-def test_workers_match_one_process(tmp_path):
-    wait(tmp_path, start_workers(tmp_path, "clicks"), {0: 0, 1: 0})
-    assert_match_one_process(read_results(tmp_path), "clicks")
-
-
-@pytest.mark.thorough
 def test_workers_match_one_process_also_after_a_kill(tmp_path):
     wait(tmp_path, start_workers(tmp_path, "killed"), {1: -signal.SIGKILL})
     wait(tmp_path, start_workers(tmp_path, "clicks", "resumed"), {0: 0, 1: 0})

@@ -1,10 +1,13 @@
 """Brings the tables of other libraries to pandas, and recognises the columns that a library added."""
 
 import re
+from collections.abc import Hashable
+from typing import Any
 
 import narwhals.stable.v2 as narwhals
 import numpy as np
 import pandas as pd
+from pandas.api.typing import DataFrameGroupBy, SeriesGroupBy
 
 from keras_seq._core.types import ArrayLike
 
@@ -34,3 +37,23 @@ def is_saved_index(name: object, values: np.ndarray) -> bool:
     # Tables that were joined end to end repeat their labels, but a measurement repeats its values in a row.
     mostly_change = np.count_nonzero(np.diff(known)) >= 0.99 * (len(known) - 1)
     return are_whole and bool(mostly_change)
+
+
+def groups_in(value: object) -> dict[Hashable, pd.DataFrame | pd.Series] | None:
+    """The groups of a pandas or polars `groupby` by key, without the columns that they are grouped by. Else None."""
+    if isinstance(value, SeriesGroupBy):
+        return {_plain_key(key): group for key, group in value}
+    if isinstance(value, DataFrameGroupBy):
+        keys = value.keys if isinstance(value.keys, list) else [value.keys]
+        names = [key for key in keys if isinstance(key, str | int)]
+        return {_plain_key(key): group.drop(columns=names, errors="ignore") for key, group in value}
+    if type(value).__module__ == "polars.dataframe.group_by":
+        polars_groups: Any = value
+        names = list(polars_groups.agg().columns)
+        groups = {_plain_key(key): as_pandas(group.drop(names)) for key, group in polars_groups}
+        return dict(sorted(groups.items()))  # As pandas does. polars has them in any order.
+    return None
+
+
+def _plain_key(key: Hashable) -> Hashable:
+    return key[0] if isinstance(key, tuple) and len(key) == 1 else key

@@ -1,16 +1,20 @@
 """Reads "one recording or several" as a list."""
 
+from collections.abc import Hashable, Mapping
+
 import numpy as np
 import pandas as pd
-from pandas.api.typing import DataFrameGroupBy, SeriesGroupBy
 
 from keras_seq._core.arrays import as_array
+from keras_seq._core.dataframes import as_pandas, groups_in
 from keras_seq._core.types import ArrayLike
 
 
 def as_sequences(name: str, value: ArrayLike) -> list[np.ndarray]:
     """`(time, features)` views of one such array or DataFrame, a 1-D signal, a 3-D batch, a list or a `groupby`."""
     value = tables_in(value) or value
+    if isinstance(value, list | tuple) and value and hasattr(value[0], "shape"):
+        value = [as_pandas(each) for each in value]
     if isinstance(value, list | tuple) and any(isinstance(each, pd.DataFrame | pd.Series) for each in value):
         columns = getattr(value[0], "columns", None)
         value = [_numbers(f"Sequence {i} of `{name}`", each, columns) for i, each in enumerate(value)]
@@ -37,15 +41,31 @@ def as_sequences(name: str, value: ArrayLike) -> list[np.ndarray]:
 
 
 def tables_in(value: object) -> list[pd.DataFrame | pd.Series]:
-    """One DataFrame or Series, or the groups of a `groupby` without the columns that they are grouped by. Or none."""
+    """One table or column, or the groups of a `groupby` without the columns that they are grouped by. Or none."""
+    value = as_pandas(value)
     if isinstance(value, pd.DataFrame | pd.Series):
         return [value]
-    if isinstance(value, SeriesGroupBy):
-        return [group for _, group in value]
-    if not isinstance(value, DataFrameGroupBy):
-        return []
-    keys = [key for key in (value.keys if isinstance(value.keys, list) else [value.keys]) if isinstance(key, str | int)]
-    return [group.drop(columns=keys, errors="ignore") for _, group in value]
+    return list((groups_in(value) or {}).values())
+
+
+def in_order_of(name: str, groups: Mapping[Hashable, ArrayLike], keys: list[Hashable] | None) -> list[ArrayLike]:
+    """The groups of one `groupby` in the order of the `keys` of another, if there is another."""
+    if keys is None:
+        return list(groups.values())
+    if set(groups) != set(keys):
+        raise ValueError(
+            f"`{name}` must be grouped by the keys of the inputs, such as {keys[:5]}. Received: {list(groups)[:5]}"
+        )
+    return [groups[key] for key in keys]
+
+
+def paired(name: str, value: ArrayLike, inputs: ArrayLike) -> ArrayLike:
+    """`value`, but in the order of `inputs` if both are a `groupby`."""
+    groups = groups_in(value)
+    others = None if groups is None else groups_in(inputs)
+    if groups is None or others is None:
+        return value
+    return in_order_of(name, groups, list(others))
 
 
 def _numbers(owner: str, table: ArrayLike, columns: pd.Index | None) -> np.ndarray:

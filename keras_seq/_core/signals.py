@@ -12,14 +12,16 @@ from keras_seq._core.types import ArrayLike
 MAX_PADDING, _FREE_BYTES = 100, 1 << 30
 
 
-def as_signals(name: str, value: ArrayLike, channels_first: bool = False) -> np.ndarray:
+def as_signals(name: str, value: ArrayLike, channels_first: bool = False, keep_float64: bool = False) -> np.ndarray:
     """float32 `(examples, time, channels)`, from that, from `(examples, time)` or from a list of unequal signals.
 
-    NaN follows the end of a shorter signal. An array that is already in this form is not copied.
+    NaN follows the end of a shorter signal. An array that is already in this form is not copied. With
+    `keep_float64`, values that may have more digits than float32 become float64.
     """
     is_list = isinstance(value, list | tuple) or (getattr(value, "ndim", 0) == 1 and value.dtype == object)
     if is_list and len(value) and all(np.ndim(signal) for signal in value):
-        x = _padded(name, [_signal(f"Signal {i} of `{name}`", each, channels_first) for i, each in enumerate(value)])
+        places = (f"Signal {i} of `{name}`" for i in range(len(value)))
+        x = _padded(name, [_signal(place, each, channels_first) for place, each in zip(places, value, strict=True)])
     else:
         x = _numbers(name, value)
         if x.ndim not in (2, 3) or 0 in x.shape:
@@ -28,13 +30,14 @@ def as_signals(name: str, value: ArrayLike, channels_first: bool = False) -> np.
                 f"{x.shape}. Reshape your data: one signal is `{name}[None]`."
             )
         x = x[..., None] if x.ndim == 2 else x.swapaxes(1, 2) if channels_first else x
-    if (infinite := np.isinf(x)).any():
-        signal, step, channel = np.unravel_index(np.argmax(infinite), x.shape)
+    largest = np.finfo("float32").max
+    if (is_too_large := (x > largest) | (x < -largest)).any():
+        signal, step, channel = np.unravel_index(np.argmax(is_too_large), x.shape)
         raise ValueError(
             f"`{name}` must be finite, or NaN where missing. Signal {signal} holds infinity, or a value too large for "
             f"float32, at step {step} of channel {channel}."
         )
-    return x
+    return x if keep_float64 else x.astype("float32", copy=False)
 
 
 def lengths_of(x: np.ndarray) -> np.ndarray:
@@ -48,8 +51,12 @@ def is_too_ragged(lengths: list[int], channels: int = 1) -> bool:
     return len(lengths) * max(lengths) > max(MAX_PADDING * sum(lengths), _FREE_BYTES // (4 * channels))
 
 
+def looks_channels_first(time: int, channels: int) -> bool:
+    return channels >= 16 and channels > 2 * time
+
+
 def warn_if_channels_first(time: int, channels: int, remedy: str, stacklevel: int) -> None:
-    if channels >= 16 and channels > 2 * time:
+    if looks_channels_first(time, channels):
         warnings.warn(
             f"The signals have {time} steps and {channels} channels, so they may be channels-first, as "
             f"(examples, channels, time). {remedy}",
@@ -61,10 +68,12 @@ def _numbers(name: str, value: ArrayLike) -> np.ndarray:
     if hasattr(value, "detach"):
         value = as_array(value)
     is_table = getattr(value, "ndim", 0) == 2 and np.shape(value)[0] > 0
+    dtype = getattr(value, "dtype", None)
+    fits_float32 = isinstance(dtype, np.dtype) and np.can_cast(dtype, "float32")
     with np.errstate(over="ignore"):
         return check_array(
             value,
-            dtype="float32",
+            dtype="float32" if fits_float32 else "float64",
             ensure_all_finite=False,
             ensure_2d=False,
             allow_nd=True,
@@ -91,7 +100,7 @@ def _padded(name: str, signals: list[np.ndarray]) -> np.ndarray:
             f"Signal {np.argmax(lengths)} of `{name}` has {max(lengths)} steps, and padding every signal to that "
             f"length would make the data over {MAX_PADDING} times as large. Cut it into pieces."
         )
-    x = np.full((len(signals), max(lengths), channels), np.nan, "float32")
+    x = np.full((len(signals), max(lengths), channels), np.nan, np.result_type(*{each.dtype for each in signals}))
     for i, signal in enumerate(signals):
         if signal.shape[1] != channels:
             raise ValueError(

@@ -67,5 +67,10 @@ def _say(kind: str, message: object, flags: list[str]) -> None:
     bold = re.search(r"\x1b\[1m(.*?)\x1b\[0m", str(message), re.DOTALL)
     line = " ".join((bold[1] if bold else str(message)).split())
     line = re.sub(r"`(\w+)`", lambda word: f"--{word[1]}" if word[1] in flags else word[0], line)
+    line = re.sub(r"na_values=\[([^]]*)]", _as_list_flag, line)
     line = re.sub(r"(?<=[ (])(\w+)=(?=\S)", lambda word: f"--{word[1]} " if word[1] in flags else word[0], line)
     print(f"keras-seq: {kind}: {without_secrets(line)}", file=sys.stderr)
+
+
+def _as_list_flag(values: re.Match[str]) -> str:
+    return f"--na_values {values[1].replace(', ', ' ') or 'with no value'}"

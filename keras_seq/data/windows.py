@@ -8,7 +8,7 @@ import numpy as np
 
 from keras_seq._core import checks, digests
 from keras_seq._core.labels import check_class_labels
-from keras_seq._core.sequences import as_sequences, check_finite
+from keras_seq._core.sequences import as_sequences, check_finite, paired
 from keras_seq._core.types import ArrayLike, Dataset
 from keras_seq.data._loading.dataset import make_dataset
 from keras_seq.data._loading.source import Source, index_blocks
@@ -74,7 +74,9 @@ def window_dataset(
     if stride is not None:
         stride = checks.integer("stride", stride)
     checks.choice("short", short, ["error", "skip", "pad"])
-    inputs, targets = as_sequences("inputs", inputs), as_sequences("targets", targets)
+    sample_weight = paired("sample_weight", sample_weight, inputs)
+    targets = as_sequences("targets", paired("targets", targets, inputs))
+    inputs = as_sequences("inputs", inputs)
     if len(inputs) != len(targets):
         raise ValueError(f"`inputs` has {len(inputs)} sequences, but `targets` has {len(targets)}.")
     for i, (x, y) in enumerate(zip(inputs, targets, strict=True)):

@@ -40,6 +40,7 @@ class DelayedLSTM(FrameModel):
 
     Example:
 
+    >>> import numpy as np
     >>> model = DelayedLSTM(3, 2, delay=5)
     >>> stream = model.stream()
     >>> stream.push(np.zeros((8, 3))).shape, stream.flush().shape

@@ -7,11 +7,12 @@ import pandas as pd
 import pytest
 
 import keras_seq as ks
-from keras_seq.cli import _tables, main
-from keras_seq.cli._settings import Fit
+from keras_seq.cli import main
+from keras_seq.cli._choice import choose_task
+from keras_seq.cli._table_settings import Fit
 from keras_seq.data.tables._files import open_tables
 from tests.cli.commands import predictions, refusal, run
-from tests.helpers import thorough
+from tests.helpers import may_learn_nothing, thorough
 
 pytestmark = pytest.mark.slow
 
@@ -119,11 +120,11 @@ def test_a_file_of_signals_resumes(tmp_path, monkeypatch):
         (
             "a,y\n1,1.5\n2,2\n3 kg,1\n",
             "--label y",
-            "line 4: the column 'a' must hold plain numbers, like -1234.5, found '3 kg'",
+            "line 4: column 'a': expected a number",
         ),
         ("a,y\n1,up\n2,Up\n3,down\n", "--label y --window 2", "differ only in case"),
         ("a,y\n1,0\n2,1\n", "--label y --delay 2", "--delay does not apply to a ClickClassifier"),
-        ("s,a,y\nA,1,1.5\n,2,2\n", "--label y --by s", "'s', row 2"),
+        ("s,a,y\nA,1,1.5\n,2,2\n", "--label y --by s", "line 3: column 's'"),
         ("a,y\n", "--label y", "no rows"),
         ("a,y\n1,0\n", "--label z", "no column 'z'"),
     ],
@@ -134,9 +135,93 @@ def test_mistakes(text, words, message, tmp_path, capsys):
 
 
 def test_missing_cells_are_read_alike_with_and_without_the_label(tmp_path):
-    (tmp_path / "t.csv").write_text("a,y\n1,0\n,1\n,\n3,NA\n4,-\n")
-    flags, tables = Fit("fit", "run", label=["y"]), open_tables(tmp_path / "t.csv")
-    (labelled,), (plain,) = (_tables.recordings(tables, flags, ["a"], label) for label in ("y", None))
-    np.testing.assert_array_equal(labelled["a"], [1, np.nan, 3, 4])
-    np.testing.assert_array_equal(plain["a"], labelled["a"])
-    assert labelled["y"].dropna().tolist() == [0, 1]
+    drive = np.random.default_rng(0).normal(size=60).round(3)
+    rows = [f"{a},{2 * a}" for a in drive]
+    rows[20:24] = [",1", ",", "0.5,NA", "0.25,-"]
+    (tmp_path / "t.csv").write_text("\n".join(["a,y", *rows]))
+    run("fit", tmp_path / "t.csv", "--label", "y", "--members", "linear", "--run_dir", tmp_path / "run")
+    table = predictions(tmp_path / "run", tmp_path / "t.csv").set_index("row")
+    assert table.index.tolist() == [*range(1, 22), *range(23, 61)]
+    np.testing.assert_allclose(table["y"][[23, 24]], [1, 0.5], atol=0.1)
+
+
+RNG = np.random.default_rng(0)
+SMOOTH, NOISE = np.sin(np.arange(600) * 0.3), RNG.normal(size=600)
+BOUTS, COINS = np.arange(600) // 100 % 2, RNG.integers(2, size=600)
+
+
+@pytest.mark.parametrize(
+    ("columns", "flags", "task"),
+    [
+        ({"a": SMOOTH, "y": BOUTS}, {}, "sequence_classifier"),
+        ({"a": NOISE, "y": np.sort(COINS)}, {}, "click_classifier"),
+        ({"a": NOISE, "site": ["news", "shop"] * 300, "t": range(600), "y": COINS}, {"time": "t"}, "click_classifier"),
+        ({"a": NOISE, "t": range(600), "y": COINS}, {"time": "t"}, None),
+        ({"a": SMOOTH, "who": "Ann", "y": BOUTS}, {}, None),
+        ({"a": NOISE, "y": np.arange(600) // 200}, {}, None),
+        ({"a": NOISE, "t": range(600), "y": np.arange(600) // 200}, {"time": "t"}, "sequence_classifier"),
+        ({"a": SMOOTH, "y": np.arange(600) // 20}, {"window": 10}, None),
+        ({"a": SMOOTH, "y": np.arange(600)[::-1]}, {"window": 10}, "signal_regressor"),
+        ({"a": NOISE, "y": np.sort(NOISE)}, {}, None),
+        ({"a": NOISE, "y": np.where(np.arange(600) < 300, 0, SMOOTH)}, {}, "sequence_regressor"),
+    ],
+)
+def test_the_task_follows_from_all_the_files_or_is_asked_for(columns, flags, task, tmp_path):
+    frame = pd.DataFrame(columns)
+    frame[:300].to_csv(tmp_path / "a.csv", index=False)
+    frame[300:].to_csv(tmp_path / "b.csv", index=False)
+    arguments = open_tables(tmp_path), Fit("fit", "run", label=["y"], **flags)
+    if task:
+        assert choose_task(*arguments) == task
+    else:
+        with pytest.raises(ValueError, match="Pass --task"):
+            choose_task(*arguments)
+
+
+def test_one_file_for_each_class_with_a_second_clock_and_then_another_rate(tmp_path, capsys):
+    def write(name, pitch, rate):
+        t = np.arange(12 * rate) / rate
+        day = pd.Timestamp("2024-03-02 10:00") + pd.to_timedelta(t, "s")
+        clock = {"day": day.strftime("%d/%m/%Y"), "clock": day.strftime("%H:%M:%S"), "elapsed": t}
+        pd.DataFrame({**clock, "sway": np.sin(2 * np.pi * pitch * t)}).to_csv(tmp_path / name, index=False)
+
+    write("walk_1.csv", 2.1, 40)
+    write("run_1.csv", 4.2, 40)
+    words = ["fit", tmp_path / "walk_1.csv", tmp_path / "run_1.csv", "--label_from_name", "(.*)_", "--window", 20]
+    words += ["--time", "day", "clock", "--members", "kernels", "--run_dir", tmp_path / "run"]
+    assert "Pass --time_format '%d/%m/%Y'" in refusal(capsys, *words)
+    run(*words, "--time_format", "%d/%m/%Y")
+    assert "Leaving out the column 'elapsed'" in capsys.readouterr().out
+    assert ks.estimators.load(tmp_path / "run/model.keras").schema_.left_out == {"elapsed": "a clock"}
+    write("new.csv", 2.1, 20)
+    table = predictions(tmp_path / "run", tmp_path / "new.csv")
+    assert set(table["class"]) == {"walk"}
+    assert table.iloc[2, 1:4].tolist() == [21, "02/03/2024", "10:00:01"]
+
+    (tmp_path / "walk_1.csv").write_text("day,clock,sway\n02/03/2024,10:00:00,1\n")
+    (tmp_path / "run_1.csv").write_text("day,clock,sway\n02/03/2024,10:00:00,1\n")
+    assert "No window" in refusal(capsys, *words, "--time_format", "%d/%m/%Y")
+    assert predictions(tmp_path / "run", tmp_path / "new.csv").equals(table)
+
+
+CMAPSS = ["unit", "cycle", *(f"c{i}" for i in range(24))]
+#: The file, what the user says of it, the flags that the first refusal names, and the rows to predict.
+REAL_FILES = {
+    "air_quality": ("AirQualityUCI.csv", ["--label", "C6H6(GT)"], ["--decimal", ",", "--na_values", "-200"], 9357),
+    "cmapss": ("train_FD001.txt", ["--label", "c13"], ["--names", *CMAPSS], 20631),
+    "debutanizer": ("debutanizer_data.txt", ["--label", "y"], ["--names", *"abcdefgy"], 2394),
+    "telco": ("telco.csv", ["--label", "Churn"], [], 7043),
+}
+
+
+@may_learn_nothing
+@pytest.mark.parametrize("name", REAL_FILES)
+def test_a_real_file_needs_only_the_flags_that_the_first_refusal_names(name, real_data, tmp_path, capsys):
+    file, words, named, rows = REAL_FILES[name]
+    path = real_data / name / file
+    words = ["fit", path, *words, "--members", "additive" if name == "telco" else "linear", "--run_dir", tmp_path]
+    if named:
+        message = refusal(capsys, *words)
+        assert all(flag in message for flag in named if flag.startswith("--")), message
+    run(*words, *named)
+    assert len(predictions(tmp_path, path)) == rows

@@ -37,7 +37,7 @@ def orders(folder):
         ks.data.write_tfrecords(folder / str(compression), ({"x": 0, "y": n} for n in numbers), 15, compression)
     rows = np.arange(300_000)  # More than one window of the shuffle.
     pd.DataFrame({"high": rows // 1000, "low": rows % 1000}).to_parquet(folder / "rows.parquet")
-    encoder = ks.data.FieldEncoder(num_bins=1000)
+    encoder = ks.data.FieldEncoder(num_bins=1000, kinds={"high": "number", "low": "number"})
     ks.data.encode_table(folder / "rows.parquet", folder / "rows.h5", None, encoder, verbose=False)
     labelled = {
         "array_dataset": ks.data.array_dataset(numbers, numbers, **options),

@@ -1,9 +1,10 @@
-"""Files that release 0.2 stored open whole, on every backend. `write.py` made them, and they never change."""
+"""Files that release 0.2 stored open whole, on every backend. They never change. `write.py` made most."""
 
 import json
 import pickle
 import shutil
 
+import keras
 import numpy as np
 import pandas as pd
 import pytest
@@ -28,6 +29,8 @@ def test_estimators_predict_what_they_did(name, tmp_path):
     pickled.save(tmp_path / "again.keras")
     for estimator in saved, pickled, ks.estimators.load(tmp_path / "again.keras"):
         assert type(estimator).__name__ == name
+        assert estimator.schema_.names == (list(x) if isinstance(x, pd.DataFrame) else None)
+        assert list(estimator.schema_.classes) == list(getattr(estimator, "classes_", []))
         np.testing.assert_allclose(write.outputs_of(estimator, x), EXPECTED["estimators"][name], atol=1e-3)
 
 
@@ -58,6 +61,23 @@ def test_a_checkpoint_resumes_to_the_same_end(tmp_path):
     shutil.copytree(STORED / "run", tmp_path / "run")
     model = runs.train(tmp_path / "run", model=runs.make_model(seed=5))
     np.testing.assert_allclose(model.history.history["val_loss"], EXPECTED["val_loss"], atol=1e-4)
+
+
+def test_the_weights_and_the_run_of_a_fused_model(tmp_path):
+    def make():
+        stack = [keras.layers.Bidirectional(keras.layers.GRU(2, return_sequences=True)), keras.layers.LSTM(2)]
+        return keras.Sequential([keras.Input((3, 1)), *stack, keras.layers.Dense(1)])
+
+    run = shutil.copytree(STORED / "fused", tmp_path / "run")
+    restored = ks.layers.fuse(make())
+    ks.callbacks.Checkpoint(run).restore(restored, "best")
+    restored.save_weights(tmp_path / "today.weights.h5")
+    loaded = [
+        ks.layers.fuse(make(), weights=path) for path in (run / "fused.weights.h5", tmp_path / "today.weights.h5")
+    ]
+    for model in restored, *loaded:
+        found = model.predict_on_batch(np.arange(6.0).reshape(2, 3, 1))
+        np.testing.assert_allclose(found, json.loads((run / "outputs.json").read_text()), atol=1e-4)
 
 
 @pytest.mark.parametrize("name", write.FIT_COMMANDS)

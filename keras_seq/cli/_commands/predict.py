@@ -12,7 +12,7 @@ from keras_seq.cli._settings import COMMANDS
 from keras_seq.cli._table_settings import Predict
 from keras_seq.data.tables._files import table_files
 
-_LAYOUT = ("names", "sep", "skip_rows", "decimal", "encoding", "on_corrupt")
+_LAYOUT = ("names", "sep", "skip_rows", "decimal", "encoding", "na_values", "time_format", "on_corrupt")
 _PREDICTORS = {"fit": fit, "signals": signals, "regress": regress, "ctr": ctr, "network": network}
 
 
@@ -22,7 +22,9 @@ def run(flags: Predict) -> None:
     if saved["command"] not in _PREDICTORS:
         raise ValueError(f"{directory} is a run of `{saved['command']}`, which reads no files.")
     is_estimator = saved["command"] == "fit"
-    path = directory / ("best.keras" if flags.best and not is_estimator else MODEL)
+    # The finished model of `fit` or `ctr` is already the best that they found.
+    has_best_apart = saved["command"] not in ("fit", "ctr")
+    path = directory / ("best.keras" if flags.best and has_best_apart else MODEL)
     if not path.exists():
         why = "it has not been validated" if path.name != MODEL else "it is not finished. Start it again to finish it"
         raise FileNotFoundError(f"The run in {directory} has no {path.name}: {why}.")

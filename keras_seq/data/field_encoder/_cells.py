@@ -6,7 +6,7 @@ These rules are part of the encoder's stored format.
 import re
 import unicodedata
 import uuid
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import pandas as pd
@@ -242,13 +242,3 @@ def _float_text(x: float) -> str:
     if x.is_integer() and abs(x) <= LARGEST_EXACT:
         return str(int(x))
     return repr(x)
-
-
-# What follows goes once the estimator and the command line use `Column.refuse`.
-Column = tuple[pa.Array, np.ndarray]
-
-
-def refuse(bad: np.ndarray, values: pa.Array, rows: np.ndarray, message: Callable[[object], str]) -> None:
-    if bad[rows].any():
-        row = int(bad[rows].argmax())
-        raise BadCell(message(values[int(rows[row])].as_py()), row)

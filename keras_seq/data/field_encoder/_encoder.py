@@ -333,19 +333,3 @@ def instants(encoder: FieldEncoder, X: ArrayLike, name: str, time_format: str | 
     (place,) = cells.find_columns([name], names_of(frame), "`time` must name a column. `X`")
     with rows_of(frame):
         return instants_of(Column.read(name, frame.iloc[:, place]), encoding.fields, time_format)
-
-
-# What follows goes once `ClickClassifier` uses `from_content` and `column_kinds`.
-def restore(encoder: FieldEncoder, content: Config) -> None:
-    adopt(encoder.set_params(**_older.upgraded_params(content["params"])), Encoding.from_config(content))
-
-
-class vocabulary_of:
-    def __init__(self, encoder: FieldEncoder) -> None:
-        self._encoding = encoding_of(encoder)
-
-    def columns(self) -> list[str]:
-        return list(self._encoding.columns)
-
-    def fields(self) -> list:
-        return self._encoding.fields

@@ -258,7 +258,7 @@ _PICKLED_MODULES = {
 def _add_stand_ins() -> None:
     """Unpickling looks in `sys.modules` first, so the modules that are gone need no files."""
     for path, names in _PICKLED_MODULES.items():
-        module = sys.modules.get(f"keras_seq.data.{path}") or types.ModuleType(f"keras_seq.data.{path}")
+        module = types.ModuleType(f"keras_seq.data.{path}")
         vars(module).update({name: type(name, (_Record,), {}) for name in names})
         sys.modules[module.__name__] = module
     vars(sys.modules["keras_seq.data.field_encoder._vocabulary"]).update(Settings=_PickledSettings)

@@ -2,7 +2,7 @@
 
 import unicodedata
 from collections.abc import Hashable, Sequence
-from typing import NoReturn, TypeAlias
+from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -17,6 +17,19 @@ Names: TypeAlias = Hashable | Sequence[Hashable]
 
 # A column of whole numbers with no more levels than this may be class numbers, however often it changes.
 _FEW_LEVELS = 20
+
+
+class BadRow(ValueError):
+    """A fault in one cell. The command line, which knows the file, words its place otherwise."""
+
+    def __init__(self, column: Hashable, row: Any, complaint: str) -> None:
+        super().__init__(column, row, complaint)
+        self.row = row
+        self.fault = f"column {column!r}: {complaint}"
+
+    def __str__(self) -> str:
+        column, row, complaint = self.args
+        return f"Column {column!r}, row {row}: {complaint}"
 
 
 def as_list(names: Names) -> list[Hashable]:
@@ -57,7 +70,7 @@ def with_columns(table: ArrayLike, **arguments: Names) -> pd.DataFrame:
 def refuse(column: pd.Series, bad: pd.Series | np.ndarray, expected: str) -> NoReturn:
     place = int(np.argmax(np.asarray(bad)))
     found = column.iloc[place : place + 1].tolist()[0]
-    raise ValueError(f"Column {column.name!r}, row {column.index[place]}: expected {expected}, found {found!r}.")
+    raise BadRow(column.name, column.index[place], f"expected {expected}, found {found!r}.")
 
 
 def parse_numbers(column: pd.Series) -> tuple[pd.Series, pd.Series]:

@@ -87,5 +87,5 @@ class Cuts:
 
 def _name_of(values: np.ndarray) -> int:
     """A number that is the same whenever this stretch is cut, and differs from that of any other."""
-    digest = hashlib.sha256(np.ascontiguousarray(values)).digest()
+    digest = hashlib.sha256(np.ascontiguousarray(values).data).digest()
     return int.from_bytes(digest[:7])

@@ -29,7 +29,7 @@ def timed_runs(groups: np.ndarray, ticks: np.ndarray) -> tuple[list[np.ndarray],
     """The positions of each run's rows, and whether the table was shuffled, so that its order tells nothing."""
     machines = _by_group(groups)
     moves = np.concatenate([np.diff(ticks[rows]) for rows in machines])
-    share_back = np.count_nonzero(moves < 0) / max(1, np.count_nonzero(moves))
+    share_back = int(np.count_nonzero(moves < 0)) / max(1, int(np.count_nonzero(moves)))
     is_newest_first = share_back > _NEWEST_FIRST_SHARE
     is_shuffled = share_back > _SHUFFLED_SHARE and not is_newest_first
     if is_newest_first:

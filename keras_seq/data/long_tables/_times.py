@@ -10,7 +10,7 @@ import pandas as pd
 
 from keras_seq._core import checks
 from keras_seq._core.dates import AmbiguousDates, DateError, parse_dates
-from keras_seq.data.long_tables._columns import as_floats, is_text, parse_numbers, refuse
+from keras_seq.data.long_tables._columns import BadRow, as_floats, is_text, parse_numbers, refuse
 
 #: A length of time: a duration such as "2s" beside dates, and else a number.
 Span: TypeAlias = float | str | datetime.timedelta | np.timedelta64 | None
@@ -121,7 +121,7 @@ def _as_dates(column: pd.Series, time_format: str | None) -> tuple[pd.Series, st
     try:
         return parse_dates(column, time_format)
     except DateError as error:
-        raise ValueError(f"Column {column.name!r}, row {column.index[error.position]}: {error}") from None
+        raise BadRow(column.name, column.index[error.position], str(error)) from None
 
 
 def _compact_dates(numbers: pd.Series) -> pd.Series:

@@ -66,12 +66,12 @@ class Windows(np.ndarray):
     @property
     def channels(self) -> tuple[Hashable, ...] | None:
         """The column behind each channel."""
-        return self.origin and self.origin.columns
+        return None if self.origin is None else self.origin.columns
 
     @property
     def step(self) -> TimeStep | None:
         """The time from one step to the next."""
-        return self.origin and self.origin.step
+        return None if self.origin is None else self.origin.step
 
     def __getitem__(self, key: ArrayLike) -> ArrayLike:
         part = np.asarray(self)[key]

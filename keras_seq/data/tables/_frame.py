@@ -1,5 +1,7 @@
 """Reads the whole of one file into a DataFrame."""
 
+import math
+
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -14,7 +16,7 @@ _WHOLE = r"^-?[0-9]+$"
 _LEADING_ZERO = r"^-?0[0-9]"
 
 
-def read_frame(table: Table, columns: list[str] | None = None) -> pd.DataFrame:
+def read_frame(table: Table, columns: list[str] | None = None, most_rows: float = math.inf) -> pd.DataFrame:
     """Reads a file that fits in memory, such as a sensor's log.
 
     A column of text whose cells are all numbers or missing becomes float64, or int64 if all are whole (Int64 if some
@@ -23,6 +25,7 @@ def read_frame(table: Table, columns: list[str] | None = None) -> pd.DataFrame:
     Args:
         table: A file from `open_tables`. Its `na_values` become missing values.
         columns: The names to read, in any letter case. By default all columns but the nameless empty ones.
+        most_rows: Reading stops once there are this many.
 
     Returns:
         The columns, called as they were asked for. The index numbers the file's rows of data from 1.
@@ -34,7 +37,12 @@ def read_frame(table: Table, columns: list[str] | None = None) -> pd.DataFrame:
     else:
         names = list(dict.fromkeys(columns))
         places = table.find(names)
-    batches = list(table.batches(places))
+    batches = []
+    for batch in table.batches(places):
+        batches.append(batch)
+        most_rows -= len(batch.columns)
+        if most_rows <= 0:
+            break
     if all(batch.is_blank.all() for batch in batches):
         raise ValueError(f"{table.path} has a header, but no rows.")
     is_kept = ~np.concatenate([batch.is_blank for batch in batches])

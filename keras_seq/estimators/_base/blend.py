@@ -1,115 +1,133 @@
 """Weighs members by their scores on rows that they did not train on."""
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import keras
 import numpy as np
-from keras import ops
-from scipy import optimize, special
-from sklearn import metrics
+from scipy import optimize, stats
 
-from keras_seq._core.types import Tensor
+from keras_seq._core.types import Nest, Tensor
+from keras_seq.estimators._base.objectives import Objective
 
 # The pull of the weights toward equal, in nats. It matters with tens of held-out rows, and not with thousands.
 _SHRINKAGE = 1.0
-_TEMPERATURES = (0.05, 150.0)
+_SMALLEST_WEIGHT = 1e-4
+# A member that was scored on a few groups joins the others only if it is this likely to help on new ones.
+_CONFIDENCE = 0.95
 
-#: Takes `(rows, outputs)` scores. Returns their summed negative log likelihood, and its gradient.
-_Loss = Callable[[np.ndarray], tuple[float, np.ndarray]]
+
+class Scores(NamedTuple):
+    """What a member gave for held-out rows.
+
+    Attributes:
+        values: `(rows, outputs)` logits at any temperature, or targets.
+        is_scored: A mask of those rows, among all the task's held-out ones.
+    """
+
+    values: np.ndarray
+    is_scored: np.ndarray
+
+    def on(self, mask: np.ndarray) -> np.ndarray:
+        """The values of some of the scored rows."""
+        return self.values[mask[self.is_scored]].astype("float64", copy=False)
 
 
 @dataclasses.dataclass(frozen=True)
 class Blend:
-    """A weighted sum of the members' scores, with a softmax behind for classes.
+    """A weighted sum of the members' scores.
 
     Attributes:
         weights: Each member's share. They sum to 1.
         factors: What multiplies each member's scores: its share, and for classes the temperatures too.
-        scores, losses: Each member's held-out accuracy and log loss, or R² and root mean squared error.
-        score: The blend's held-out accuracy or R².
+        scores: The blend's own held-out scores.
     """
 
-    classifies: bool
     weights: np.ndarray
     factors: np.ndarray
-    scores: list[float]
-    losses: list[float]
-    score: float
+    scores: Scores
 
-    def apply(self, models: Sequence[keras.Model], inputs: Tensor) -> Tensor:
+    def apply(self, models: Sequence[keras.Model], inputs: Nest) -> Tensor:
+        """The sum, without the members of weight 0."""
         pairs = zip(models, self.factors.tolist(), strict=True)
         first, *others = [model(inputs) * factor for model, factor in pairs if factor]
-        total = sum(others, first)
-        return ops.softmax(total) if self.classifies else total
+        return sum(others, first)
 
 
-def fit_blend(scores: Sequence[np.ndarray], truth: np.ndarray, weights: np.ndarray, classifies: bool) -> Blend:
-    """`scores` has `(rows, outputs)` for each member. `truth` and `weights` are as in `Task`."""
-    stack, weights = np.array(scores, "float64"), weights / weights.mean()
-    if classifies:
-        loss = _cross_entropy(truth, weights, stack.shape[2])
-        scales = np.array([_inverse_temperature(each, loss) for each in stack])
-    else:
-        loss, scales = _log_squared_error(truth, weights), np.ones(len(stack))
-    stack = stack * scales[:, None, None]
-    shares = _shares(stack, loss, _inverse_temperature(stack.mean(axis=0), loss) if classifies else 1.0)
+def fit_blend(members: Sequence[Scores], objective: Objective, groups: np.ndarray | None = None) -> Blend:
+    """Finds the weights and temperatures with the least held-out loss.
+
+    Members that scored all rows are weighed on all. Any others then join them, on the rows that all have scored.
+
+    Args:
+        members: Each member's scores.
+        objective: The truth and the loss, for all held-out rows.
+        groups: The group of each of these rows, if whole groups were held out.
+    """
+    counts = np.array([member.is_scored.sum() for member in members])
+    is_full = counts == counts.max()
+    full = _on_common_rows([member for member, chosen in zip(members, is_full, strict=True) if chosen], objective)
+    weights = np.zeros(len(members))
+    factors = np.zeros(len(members))
+    weights[is_full] = full.weights
+    factors[is_full] = full.factors
+    partial = [member for member, chosen in zip(members, is_full, strict=True) if not chosen]
+    if not partial:
+        return Blend(weights, factors, full.scores)
+    both = _on_common_rows([full.scores, *partial], objective)
+    if groups is not None and not _helps_new_groups(full.scores, both.scores, objective, groups):
+        return Blend(weights, factors, full.scores)
+    weights *= both.weights[0]
+    factors *= both.factors[0]
+    weights[~is_full] = both.weights[1:]
+    factors[~is_full] = both.factors[1:]
+    return Blend(weights, factors, both.scores)
+
+
+def _on_common_rows(members: Sequence[Scores], objective: Objective) -> Blend:
+    is_common = np.all([member.is_scored for member in members], axis=0)
+    objective = objective.taken(is_common)
+    stack = np.array([member.on(is_common) for member in members])
+    scales = np.array([objective.best_scale(values) for values in stack])
+    stack *= scales[:, None, None]
+    shares = _shares(stack, objective)
     blended = np.tensordot(shares, stack, 1)
-    factors = shares * scales * (_inverse_temperature(blended, loss) if classifies else 1.0)
-    results = [_judged(each, truth, weights, classifies) for each in [*stack, blended]]
-    members, losses = zip(*results[:-1], strict=True)
-    return Blend(classifies, shares, factors, list(members), list(losses), results[-1][0])
+    scale = objective.best_scale(blended)
+    return Blend(shares, shares * scales * scale, Scores(scale * blended, is_common))
 
 
-def _shares(stack: np.ndarray, loss: _Loss, scale: float) -> np.ndarray:
+def _shares(stack: np.ndarray, objective: Objective) -> np.ndarray:
     """The weights, summing to 1, with the least penalised loss. Those too small to matter are 0."""
-    equal, rows = np.full(len(stack), 1 / len(stack)), stack.shape[1]
+    if len(stack) == 1:
+        return np.ones(1)
+    equal = np.full(len(stack), 1 / len(stack))
+    rows = stack.shape[1]
+    scale = objective.best_scale(stack.mean(axis=0))
 
-    def objective(shares: np.ndarray) -> tuple[float, np.ndarray]:
-        value, gradient = loss(scale * np.tensordot(shares, stack, 1))
+    def penalised(shares: np.ndarray) -> tuple[float, np.ndarray]:
+        loss, gradient = objective.loss_and_gradient(scale * np.tensordot(shares, stack, 1))
         away = shares - equal
         slope = scale * np.tensordot(stack, gradient, 2) + 2 * _SHRINKAGE * away
-        return (value + _SHRINKAGE * away @ away) / rows, slope / rows
+        return (loss + _SHRINKAGE * away @ away) / rows, slope / rows
 
     total = optimize.LinearConstraint(np.ones(len(stack)), 1, 1)
-    found = optimize.minimize(objective, equal, jac=True, bounds=[(0, 1)] * len(stack), constraints=total, tol=1e-9).x
-    found[found < 1e-4] = 0
+    found = optimize.minimize(penalised, equal, jac=True, bounds=[(0, 1)] * len(stack), constraints=total, tol=1e-9).x
+    found[found < _SMALLEST_WEIGHT] = 0
     return found / found.sum()
 
 
-def _cross_entropy(labels: np.ndarray, weights: np.ndarray, classes: int) -> _Loss:
-    # As in Platt's scaling: a few rows that are all right do not justify certainty.
-    doubt = 1 / (len(labels) + 2)
-    targets = np.full((len(labels), classes), doubt / classes)
-    targets[np.arange(len(labels)), labels] += 1 - doubt
-
-    def loss(logits: np.ndarray) -> tuple[float, np.ndarray]:
-        logs = special.log_softmax(logits, axis=1)
-        return -weights @ (targets * logs).sum(axis=1), weights[:, None] * (np.exp(logs) - targets)
-
-    return loss
-
-
-def _log_squared_error(truth: np.ndarray, weights: np.ndarray) -> _Loss:
-    """Gaussian errors with a fitted variance for each output, so that the targets' units do not matter."""
-    least = len(truth) * (1e-12 * np.mean(truth**2, axis=0) + 1e-60)
-
-    def loss(predictions: np.ndarray) -> tuple[float, np.ndarray]:
-        errors = predictions - truth
-        sums = weights @ errors**2 + least
-        return len(truth) / 2 * np.log(sums).mean(), len(truth) / len(sums) * weights[:, None] * errors / sums
-
-    return loss
-
-
-def _inverse_temperature(logits: np.ndarray, loss: _Loss) -> float:
-    best = optimize.minimize_scalar(lambda log: loss(np.exp(log) * logits)[0], bounds=np.log(_TEMPERATURES))
-    return float(np.exp(best.x))
-
-
-def _judged(scores: np.ndarray, truth: np.ndarray, weights: np.ndarray, classifies: bool) -> tuple[float, float]:
-    if classifies:
-        logs = special.log_softmax(scores, axis=1)[np.arange(len(truth)), truth]
-        return float(np.mean(weights * (scores.argmax(axis=1) == truth))), float(-np.mean(weights * logs))
-    score = metrics.r2_score(truth, scores, sample_weight=weights) if len(truth) > 1 else np.nan
-    return float(score), float(metrics.root_mean_squared_error(truth, scores, sample_weight=weights))
+def _helps_new_groups(before: Scores, after: Scores, objective: Objective, groups: np.ndarray) -> bool:
+    """A paired t-test over the held-out groups. Rows of one subject are alike, so their number says little."""
+    rows = after.is_scored
+    objective = objective.taken(rows)
+    earlier = before.on(rows)
+    # The same few groups also set the temperature of `after`, which is no merit of the new members.
+    earlier = earlier * objective.best_scale(earlier)
+    gains = objective.row_losses(earlier) - objective.row_losses(after.values)
+    _, numbers = np.unique(groups[rows], return_inverse=True)
+    by_group = np.bincount(numbers, objective.weights * gains) / np.bincount(numbers, objective.weights)
+    if len(by_group) < 2:
+        return False
+    error = by_group.std(ddof=1) / np.sqrt(len(by_group))
+    return bool(by_group.mean() > stats.t.ppf(_CONFIDENCE, len(by_group) - 1) * error)

@@ -1,45 +1,67 @@
 """The contract that every estimator keeps."""
 
 import abc
+import contextlib
 import copy
 import numbers
 import os
+import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import joblib
 import keras
 import numpy as np
 import pandas as pd
-from sklearn.base import BaseEstimator, is_classifier
+from sklearn.base import BaseEstimator
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from keras_seq._core import checks
+from keras_seq._core.dataframes import as_pandas
 from keras_seq._core.files import local_path
 from keras_seq._core.types import ArrayLike, Config, PathLike
-from keras_seq.estimators._base import storage
-from keras_seq.estimators._base.blend import fit_blend
+from keras_seq.estimators import saving
+from keras_seq.estimators._base import exports, offsets, older, report, storage
+from keras_seq.estimators._base.blend import Scores, fit_blend
 from keras_seq.estimators._base.run import Run, Turn, generators_kept
-from keras_seq.estimators._base.task import Task
-from keras_seq.models._base import converters
+from keras_seq.estimators._base.task import Fitted, Task
+from keras_seq.estimators.member import Member, check_name, fingerprint
+from keras_seq.estimators.schema import Schema
 
 #: `(X, y)` or `(X, y, sample_weight)`.
 Validation = Sequence[ArrayLike] | None
+#: "auto", or a list of names and `Member`s, among which "auto" stands for the usual ones.
+Members = str | Sequence[str | Member]
+
+
+class Given(NamedTuple):
+    """Data as the user gave it, and what errors call each of its parts."""
+
+    X: ArrayLike
+    y: ArrayLike = None
+    sample_weight: ArrayLike = None
+    static: ArrayLike = None
+    groups: ArrayLike = None
+    is_validation: bool = False
+
+    def name(self, part: str) -> str:
+        return f"validation_data[{self._fields.index(part)}]" if self.is_validation else part
 
 
 class Estimator(BaseEstimator, abc.ABC):
     """Fits members in turn, weighs them on held-out rows, and joins them into one Keras model.
 
-    A subclass stores the shared arguments in its constructor, names its members, and supplies `_task` and its own
+    A subclass stores the shared arguments in its constructor, lists its members, and supplies `_task` and its own
     `predict`. What it learns goes into attributes whose names end in an underscore, and `save` stores all of those.
     """
 
-    _MEMBERS: ClassVar[Sequence[str]]
+    _MEMBERS: ClassVar[Mapping[str, Member]]
+    _VALIDATION_PARTS: ClassVar[tuple[str, ...]] = ("X", "y", "sample_weight")
 
-    members: str | Sequence[str]
+    members: Members
     validation_fraction: float
     max_minutes: float | None
     checkpoint_dir: PathLike | None
@@ -47,11 +69,20 @@ class Estimator(BaseEstimator, abc.ABC):
     random_state: int | np.random.RandomState | None
     verbose: int
 
+    schema_: Schema
+    model_: keras.Model
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        if cls.__module__.startswith("keras_seq.") and not cls.__name__.startswith("_"):
+            saving.CLASSES[cls.__name__] = cls
+
     @abc.abstractmethod
-    def _task(
-        self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike, groups: ArrayLike, validation: Validation, seed: int
-    ) -> Task:
-        """Checks and splits the data, and sets attributes such as `classes_`."""
+    def _task(self, training: Given, validation: Given | None, run: Run, cleanup: contextlib.ExitStack) -> Task:
+        """Checks and splits the data, and sets `schema_` and attributes such as `classes_`.
+
+        What is put on `cleanup` is closed when `fit` ends.
+        """
 
     def fit(
         self,
@@ -61,79 +92,134 @@ class Estimator(BaseEstimator, abc.ABC):
         groups: ArrayLike = None,
         validation_data: Validation = None,
     ) -> Self:
-        """Trains the members, and sets `model_` and `members_`.
+        """Trains the members, and sets `model_`, `schema_`, `members_` and `held_out_`.
 
         Args:
-            X, y: The training data.
+            X, y: The training data, as the class describes it.
             sample_weight: How much each example counts.
-            groups: Each example's subject, machine or the like. No group lies on both sides of an inner split.
+            groups: Each example's subject, machine or the like. Whole groups are then held out.
             validation_data: `(X, y)` or `(X, y, sample_weight)` to stop and weigh the members on, in place of an inner
                 split. Nothing trains on it.
         """
-        self._check_arguments(y, validation_data)
-        for name in self._learned():
-            delattr(self, name)
-        data = X, y, sample_weight, groups, validation_data
-        with generators_kept():
-            run = self._run(data)
-            task = self._task(*data, run.seed)
-            fitted = {name: _member(task, name, turn) for name, turn in run.turns(task.costs)}
-            models, records = zip(*fitted.values(), strict=True)
-            blend = fit_blend([record["scores"] for record in records], task.truth, task.weights, is_classifier(self))
-            self.model_ = task.join(models, blend)
-            self._set_state(task.learned(models))
-        columns = {"name": list(fitted), "score": blend.scores, "loss": blend.losses, "weight": blend.weights}
-        self.members_ = pd.DataFrame({**columns, "seconds": [record["seconds"] for record in records]})
-        run.finish(f"held-out {'accuracy' if blend.classifies else 'R2'} {blend.score:.4f}")
+        return self._fit(Given(X, y, sample_weight, None, groups), validation_data)
+
+    def _fit(self, training: Given, validation_data: Validation) -> Self:
+        """An estimator whose `fit` is refused or interrupted stays as it was."""
+        self._check_arguments(training.y, validation_data)
+        training = Given(*map(as_pandas, training[:-1]))
+        validation = None
+        if validation_data is not None:
+            validation = Given(*map(as_pandas, validation_data))._replace(is_validation=True)
+        fresh = copy.copy(self)
+        for name in fresh._learned():
+            delattr(fresh, name)
+        with generators_kept(), contextlib.ExitStack() as cleanup:
+            run = fresh._run(training, validation)
+            task = fresh._task(training, validation, run, cleanup)
+            if self.verbose:
+                print(f"Holding out {task.how}.")
+            fresh._fit_members(task, run)
+        self.__dict__ = fresh.__dict__
+        run.finish(report.summary(self.held_out_, task.classifies))
+        report.warn_if_no_better_than_constant(self.held_out_)
         return self
+
+    def _fit_members(self, task: Task, run: Run) -> None:
+        members = self._chosen_members(task)
+        fitted: list[Fitted] = []
+        rows = []
+        for turn in run.turns({name: member.cost(task) for name, member in members.items()}):
+            result, seconds = _fit_or_read_back(members[turn.name], task, turn)
+            fitted.append(result)
+            rows.append({"name": turn.name, **report.member_figures(result.scores, task.objective), "seconds": seconds})
+        models = [each.model for each in fitted]
+        blend = fit_blend([each.scores for each in fitted], task.objective, task.groups)
+        self.model_ = offsets.for_raw_values(task.join(models, blend), *self._offsets())
+        self.members_ = pd.DataFrame(rows)
+        self.members_.insert(len(self.members_.columns) - 1, "weight", blend.weights)
+        self.held_out_ = report.blend_figures(blend.scores, task.objective, task.how)
+        self.__dict__.update(task.learned(models))
+
+    def _chosen_members(self, task: Task) -> dict[str, Member]:
+        chosen = {}
+        for entry in [self.members] if isinstance(self.members, str) else self.members:
+            if isinstance(entry, Member):
+                chosen[entry.name] = entry
+            elif entry == "auto":
+                chosen.update({name: self._MEMBERS[name] for name in task.usual_members()})
+            else:
+                chosen[entry] = self._MEMBERS[entry]
+        return chosen
+
+    def _offsets(self) -> tuple[list[np.ndarray], np.ndarray]:
+        """What is subtracted from each input of `model_`, in a shape that fits it, and added to its output."""
+        return offsets.of_schema(self.schema_)
+
+    def _centred_model(self) -> keras.Model:
+        """`model_`, for inputs and targets without their offsets."""
+        return offsets.centred_part(self.model_) if self.schema_.has_offsets else self.model_
 
     def save(self, path: PathLike) -> None:
         """Writes one `.keras` file, which `load` opens as an estimator and `keras.saving.load_model` as `model_`.
 
-        The `callbacks` are left out, and so is a `random_state` that is not a number.
+        The `callbacks` are left out, and so is a `random_state` that is not a number. Of a `Member` of your own, the
+        file has the trained model and the name.
         """
         check_is_fitted(self)
+        ours = next(kind for kind in type(self).__mro__ if kind in saving.CLASSES.values())
         arguments = {**self.get_params(deep=False), "callbacks": ()}
         if not isinstance(self.random_state, numbers.Integral):
             arguments["random_state"] = None
-        ours = next(kind for kind in type(self).__mro__ if kind.__module__.startswith("keras_seq."))
+        if any(isinstance(each, Member) for each in self.members):
+            arguments["members"] = [getattr(each, "name", each) for each in self.members]
         arguments = {name: arguments[name] for name in ours().get_params(deep=False) if name in arguments}
         storage.write(path, self.model_, {"class": ours.__name__, "arguments": arguments, "state": self._get_state()})
 
     def export(self, path: PathLike, format: str = "tf_saved_model", **kwargs: Any) -> None:
         """Writes `model_` as a SavedModel, or with `format` `"onnx"` or `"litert"` as one file.
 
-        A classifier's columns are in the order of `classes_`. The other arguments are those of the models' `export`.
+        It carries `schema_.to_json()`, which says which input and which output is which. The other arguments are those
+        of the models' `export`.
         """
         check_is_fitted(self)
-        options = {"verbose": bool(self.verbose), **kwargs}
-        if format in converters.FORMATS:
-            converters.convert(self.model_, path, format, **options)
-        else:
-            self.model_.export(os.fspath(path), format=format, **options)
+        exports.write(self.model_, self.schema_, path, format, {"verbose": bool(self.verbose), **kwargs})
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "model_")
+
+    def __copy__(self) -> Self:
+        twin = object.__new__(type(self))
+        twin.__dict__.update(vars(self))
+        return twin
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickle holds the `save` format, and so names no class that a later release may move."""
+        kind = type(self).__name__ if type(self) in saving.CLASSES.values() else type(self)
+        attributes = {name: value for name, value in vars(self).items() if name not in self._learned()}
+        if not self.__sklearn_is_fitted__():
+            return saving.from_pickle, (kind, attributes, None)
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder, "estimator.keras")
+            storage.write(path, self.model_, {"state": self._get_state()})
+            return saving.from_pickle, (kind, attributes, path.read_bytes())
+
+    def __setstate__(self, state: Config) -> None:
+        """Only the pickles of release 0.2 come this way."""
+        self._set_state({name: value for name, value in state.items() if name != "_sklearn_version"})
 
     def _learned(self) -> list[str]:
         return [name for name in vars(self) if name.endswith("_") and not name.endswith("__")]
 
     def _get_state(self) -> Config:
         """What `save` stores besides the model, in the types that `storage.write` takes."""
-        return {name: getattr(self, name) for name in self._learned() if name != "model_"}
+        learned = {name: getattr(self, name) for name in self._learned()}
+        return {name: value for name, value in learned.items() if not isinstance(value, keras.Model)}
 
     def _set_state(self, state: Config) -> None:
-        for name, value in state.items():
-            setattr(self, name, value)
+        self.__dict__.update(older.with_schema(state))
 
     def _check_arguments(self, y: ArrayLike, validation: Validation) -> None:
-        names = self.members if isinstance(self.members, list | tuple) else []
-        is_auto = isinstance(self.members, str) and self.members == "auto"
-        if not is_auto and not (names and len(set(names)) == len(names) and set(names) <= set(self._MEMBERS)):
-            raise ValueError(
-                f'`members` must be "auto", or a list of different names from {list(self._MEMBERS)}. '
-                f"Received: members={self.members!r}"
-            )
+        self._check_members()
         checks.number("validation_fraction", self.validation_fraction, 0, 1, "()")
         if self.max_minutes is not None:
             checks.number("max_minutes", self.max_minutes, ends="(]")
@@ -146,55 +232,62 @@ class Estimator(BaseEstimator, abc.ABC):
             raise ValueError(f"`callbacks` must be a list of Keras callbacks. Received: callbacks={self.callbacks!r}")
         if y is None:
             raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
-        if validation is not None and not (isinstance(validation, list | tuple) and len(validation) in (2, 3)):
+        is_whole = isinstance(validation, list | tuple) and 2 <= len(validation) <= len(self._VALIDATION_PARTS)
+        if validation is not None and not is_whole:
             raise ValueError(
-                f"`validation_data` must be (X, y) or (X, y, sample_weight). Received: {type(validation).__name__}"
+                f"`validation_data` must be (X, y), or up to ({', '.join(self._VALIDATION_PARTS)}). Received: "
+                f"{type(validation).__name__}"
             )
 
-    def _run(self, data: tuple[ArrayLike, ...]) -> Run:
+    def _check_members(self) -> None:
+        if isinstance(self.members, str) and self.members == "auto":
+            return
+        entries = self.members if isinstance(self.members, list | tuple) else []
+        own = [entry for entry in entries if isinstance(entry, Member)]
+        for member in own:
+            check_name(member)
+        known = ["auto", *self._MEMBERS]
+        names = [entry for entry in entries if isinstance(entry, str) and entry in known]
+        names += [member.name for member in own if member.name not in known]
+        if not entries or len(set(names)) < len(entries):
+            raise ValueError(
+                f'`members` must be "auto", or a list of different names from {known} and of `Member` objects with '
+                f"other names. A Keras model goes into the `build` of a `Member`. Received: members={self.members!r}"
+            )
+
+    def _identity(self, training: Given, validation: Given | None) -> list[object]:
+        """All that decides the model. Each fold of a search, and each change to the data, has other checkpoints."""
+        ignored = ("callbacks", "checkpoint_dir", "verbose")
+        arguments = {name: value for name, value in self.get_params(deep=False).items() if name not in ignored}
+        if not isinstance(self.members, str):
+            arguments["members"] = [fingerprint(each) if isinstance(each, Member) else each for each in self.members]
+        return [type(self).__name__, arguments, tuple(training), tuple(validation or ())]
+
+    def _run(self, training: Given, validation: Given | None) -> Run:
         # A copy, so that neither the user's generator nor NumPy's global one moves.
         seed = int(copy.deepcopy(check_random_state(self.random_state)).randint(1 << 31))
         folder = None
         if self.checkpoint_dir is not None:
-            # Each fold of a search, and each change to the data, gets a folder of its own.
-            ignored = ("callbacks", "checkpoint_dir", "verbose")
-            arguments = {name: value for name, value in self.get_params(deep=False).items() if name not in ignored}
-            digest = joblib.hash([type(self).__name__, arguments, data])
+            digest = joblib.hash(self._identity(training, validation))
             folder = Path(self.checkpoint_dir).expanduser() / f"fit-{digest[:16]}"
-            seed = int(digest[:7], 16) if self.random_state is None else seed
+            if self.random_state is None:
+                seed = int(digest[:7], 16)
         return Run(seed, self.max_minutes, folder, self.callbacks, bool(self.verbose))
 
 
-def load(path: PathLike) -> Estimator:
-    """Opens the file that an estimator's `save` wrote, on any backend.
-
-    Returns:
-        A fitted estimator of the class that saved it.
-    """
-    model, record = storage.read(path)
-    kinds = {kind.__name__: kind for kind in _subclasses(Estimator) if kind.__module__.startswith("keras_seq.")}
-    if record.get("class") not in kinds:
-        raise ValueError(f"{path} holds no estimator that this release knows. Its class is {record.get('class')!r}.")
-    estimator = kinds[record["class"]](**record["arguments"])
-    estimator.model_ = model
-    estimator._set_state(record["state"])
-    return estimator
-
-
-def _subclasses(kind: type) -> list[type]:
-    children: list[type] = kind.__subclasses__()
-    return [each for child in children for each in [child, *_subclasses(child)]]
-
-
-def _member(task: Task, name: str, turn: Turn) -> tuple[keras.Model, Config]:
-    """A member's model, with its held-out scores and its seconds. One that an earlier run finished is read back."""
-    path = turn.folder and turn.folder.parent / f"{name}.keras"
+def _fit_or_read_back(member: Member, task: Task, turn: Turn) -> tuple[Fitted, float]:
+    """A trained member and its seconds. One that an earlier run finished is not trained again."""
+    path = turn.folder and turn.folder.parent / f"{turn.name}.keras"
     if path and path.exists():
-        return storage.read(path)
-    model, scores = task.fit_member(name, turn)
-    if not np.isfinite(scores).all():
-        raise ValueError(f"The member {name!r} gave values that are not finite. Look for extreme values in the data.")
-    record = {"scores": scores, "seconds": time.monotonic() - turn.start}
+        model, record = storage.read(path)
+        return Fitted(model, Scores(record["scores"], record["is_scored"])), record["seconds"]
+    fitted = member.fit(task, turn)
+    if not np.isfinite(fitted.scores.values).all():
+        raise ValueError(
+            f"The member {turn.name!r} gave values that are not finite. Look for extreme values in the data."
+        )
+    seconds = time.monotonic() - turn.start
     if path:
-        storage.write(path, model, record)
-    return model, record
+        record = {"scores": fitted.scores.values, "is_scored": fitted.scores.is_scored, "seconds": seconds}
+        storage.write(path, fitted.model, record)
+    return fitted, seconds

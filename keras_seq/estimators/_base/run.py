@@ -9,6 +9,7 @@ import time
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from typing import Self
 
 import keras
 import numpy as np
@@ -24,8 +25,8 @@ class Turn:
     """What one member is given.
 
     Attributes:
-        seed: Depends only on the run's seed and the member's name. Python's generator, from which Keras seeds its
-            initializers and dropout, has been set to it.
+        seed: Depends only on the run's seed and the member's name. The generators from which Keras draws its
+            initial weights and its dropout have been set to it.
         start, deadline: By `time.monotonic`. The deadline may be infinite.
         folder: For the member's checkpoints, or None.
         callbacks: The user's, for a member that calls `model.fit`.
@@ -44,8 +45,24 @@ class Turn:
         """The share of the member's time that has passed: 0 with no limit, and 1 or more once it is over."""
         return (time.monotonic() - self.start) / max(self.deadline - self.start, 1e-9)
 
+    def minutes_left(self) -> float:
+        return max(self.deadline - time.monotonic(), 1e-9) / 60
+
+    def stage(self, name: str, begin: float, end: float) -> Self:
+        """Starts a part of the member's work, which takes the shares from `begin` to `end` of its time."""
+        return dataclasses.replace(
+            self,
+            seed=_start_generators(self.seed, name),
+            start=time.monotonic(),
+            deadline=self.start + end * (self.deadline - self.start),
+            folder=self.folder and self.folder / name,
+            report=lambda share: self.report(begin + share * (end - begin)),
+        )
+
 
 class Run:
+    """Deals out the turns of one `fit`."""
+
     def __init__(
         self,
         seed: int,
@@ -54,47 +71,60 @@ class Run:
         callbacks: Sequence[keras.callbacks.Callback],
         verbose: bool,
     ) -> None:
-        self.seed, self.folder, self._callbacks = seed, folder, callbacks
-        self._start = self._shown = time.monotonic()
-        self._deadline = self._start + (math.inf if max_minutes is None else 60 * max_minutes * (1 - _RESERVE))
+        self.seed = seed
+        self.folder = folder
+        self._callbacks = callbacks
+        self._start = time.monotonic()
+        self._shown = self._start
+        self._deadline = math.inf
+        if max_minutes is not None:
+            self._deadline = self._start + 60 * max_minutes * (1 - _RESERVE)
         self._display = Display() if verbose else None
 
-    def turns(self, costs: dict[str, float]) -> Iterator[tuple[str, Turn]]:
+    def turns(self, costs: dict[str, float]) -> Iterator[Turn]:
         """Shares out the time that is left by `costs`. Once there is none, only the first member still gets a turn."""
-        total = left = sum(costs.values())
-        for number, (name, cost) in enumerate(costs.items()):
+        total = sum(costs.values())
+        done = 0.0
+        for name, cost in costs.items():
             now = time.monotonic()
-            if number and now >= self._deadline:
+            if done and now >= self._deadline:
                 return
 
-            def report(share: float, name: str = name, cost: float = cost, before: float = total - left) -> None:
+            def report(share: float, name: str = name, cost: float = cost, before: float = done) -> None:
                 self._show((before + cost * min(share, 1)) / total, name)
 
-            seed = zlib.crc32(f"{self.seed} {name}".encode()) >> 1
-            random.seed(seed)
-            deadline = now + (self._deadline - now) * cost / left
-            yield name, Turn(name, seed, now, deadline, self.folder and self.folder / name, self._callbacks, report)
-            left -= cost
+            seed = _start_generators(self.seed, name)
+            deadline = now + (self._deadline - now) * cost / (total - done)
+            yield Turn(name, seed, now, deadline, self.folder and self.folder / name, self._callbacks, report)
+            done += cost
 
     def finish(self, summary: str) -> None:
         if self._display:
             self._display.show(1, [summary, f"{time.monotonic() - self._start:.0f} s"], final=True)
 
     def _show(self, share: float, name: str) -> None:
-        if self._display and (now := time.monotonic()) - self._shown >= self._display.interval:
+        now = time.monotonic()
+        if self._display and now - self._shown >= self._display.interval:
             self._shown = now
             self._display.show(share, [name, f"{now - self._start:.0f} s"])
+
+
+def _start_generators(seed: int, name: str) -> int:
+    """Seeds what Keras draws from, by `seed` and `name` alone, and returns the seed that it used."""
+    own_seed = zlib.crc32(f"{seed} {name}".encode()) >> 1
+    random.seed(own_seed)
+    if keras.backend.backend() == "torch":  # There, Keras leaves dropout and some initializers to PyTorch's generator.
+        sys.modules["torch"].manual_seed(own_seed)
+    return own_seed
 
 
 @contextlib.contextmanager
 def generators_kept() -> Iterator[None]:
     """Puts the global generators of Python, NumPy and PyTorch back as they were."""
-    python, numpy = random.getstate(), np.random.get_state()
-    # Keras reads data for PyTorch through a `DataLoader`, which draws a seed for each pass.
-    on_torch = keras.backend.backend() == "torch"
-    try:
-        with sys.modules["torch"].random.fork_rng(devices=[]) if on_torch else contextlib.nullcontext():
-            yield
-    finally:
-        random.setstate(python)
-        np.random.set_state(numpy)
+    with contextlib.ExitStack() as stack:
+        stack.callback(random.setstate, random.getstate())
+        stack.callback(np.random.set_state, np.random.get_state())
+        if keras.backend.backend() == "torch":
+            torch = sys.modules["torch"]
+            stack.enter_context(torch.random.fork_rng(range(torch.cuda.device_count())))
+        yield

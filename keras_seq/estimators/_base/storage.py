@@ -1,9 +1,13 @@
 """A `.keras` file with one more entry, which holds what the estimator knows besides its model."""
 
+import datetime
+import decimal
 import json
 import os
+import uuid
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
 
 import keras
 import numpy as np
@@ -12,15 +16,17 @@ import pandas as pd
 from keras_seq._core import checks
 from keras_seq._core.files import check_archive, existing_file, written_aside
 from keras_seq._core.types import Config, Json, PathLike
+from keras_seq.estimators.schema import Schema
 
-_ENTRY, _VERSION = "keras_seq_estimator.json", 1
+_ENTRY = "keras_seq_estimator.json"
+_VERSION = 2
 
 
 def write(path: PathLike, model: keras.Model, record: Config) -> None:
-    """`record` holds numbers, text, paths, arrays and DataFrames, in lists, tuples and dicts."""
+    """`record` holds numbers, text, paths and the types of `_TAGS`, in lists."""
     if not os.fspath(path).endswith(".keras"):
         raise ValueError(f"`path` must end in .keras. Received: path={os.fspath(path)!r}")
-    text = json.dumps({"version": _VERSION, "record": _encoded(record)})
+    text = json.dumps({"version": _VERSION, "record": encoded(record)})
     with written_aside(path) as partial:
         model.save(partial)
         with zipfile.ZipFile(partial, "a") as archive:
@@ -28,7 +34,8 @@ def write(path: PathLike, model: keras.Model, record: Config) -> None:
 
 
 def read(path: PathLike) -> tuple[keras.Model, Config]:
-    check_archive(path := existing_file(path))
+    path = existing_file(path)
+    check_archive(path)
     try:
         with zipfile.ZipFile(path) as archive:
             stored = json.loads(archive.read(_ENTRY))
@@ -37,40 +44,71 @@ def read(path: PathLike) -> tuple[keras.Model, Config]:
     except ValueError as error:
         raise ValueError(f"{path} is damaged, or is not a .keras file: {error}") from None
     checks.format_version(path, stored.get("version"), _VERSION)
-    return keras.saving.load_model(path, compile=False), _decoded(stored["record"])
+    return keras.saving.load_model(path, compile=False), decoded(stored["record"])
 
 
-def _encoded(value: object) -> Json:
-    """JSON in which every object has one key, which names the type."""
-    if isinstance(value, pd.DataFrame):
-        return {"frame": _encoded({name: column.to_numpy() for name, column in value.items()})}
-    if isinstance(value, np.ndarray):
-        plain = value.astype(str) if value.dtype.kind == "M" else value
-        return {"array": [value.dtype.str, _encoded(plain.tolist())]}
-    if isinstance(value, Mapping):
-        return {"dict": [_encoded([key, item]) for key, item in value.items()]}
-    if isinstance(value, tuple):
-        return {"tuple": _encoded(list(value))}
+def encoded(value: object) -> Json:
+    """JSON in which every object has one key, which names the type. Raises `TypeError` at a type that has none."""
     if isinstance(value, list):
-        return [_encoded(item) for item in value]
+        return [encoded(item) for item in value]
+    for name, tag in _TAGS.items():
+        if isinstance(value, tag.kind):
+            return {name: encoded(tag.take_apart(value))}
     if isinstance(value, os.PathLike):
         return os.fspath(value)
-    return value.item() if isinstance(value, np.generic) else value
+    if isinstance(value, np.generic):
+        value = value.item()
+    if value is not None and type(value) not in (bool, int, float, str):
+        raise TypeError(f"A value of the type {type(value).__name__} cannot be saved: {value!r}")
+    return value
 
 
-def _decoded(value: Json) -> Json:
+def decoded(value: Json) -> Json:
     if isinstance(value, list):
-        return [_decoded(item) for item in value]
+        return [decoded(item) for item in value]
     if not isinstance(value, dict):
         return value
-    ((kind, content),) = value.items()
-    makers = {"frame": pd.DataFrame, "array": _array, "dict": dict, "tuple": tuple}
-    return makers[kind](_decoded(content))
+    ((name, content),) = value.items()
+    return _TAGS[name].put_together(decoded(content))
 
 
-def _array(pair: Json) -> np.ndarray:
+def _array_parts(array: np.ndarray) -> list[object]:
+    if array.dtype.kind == "M":
+        return [array.dtype.str, array.astype(str).tolist()]
+    if array.dtype.kind == "m":
+        return [array.dtype.str, array.astype("int64").tolist()]
+    return [array.dtype.str, array.tolist()]
+
+
+def _array(parts: Json) -> np.ndarray:
     """A tuple in it is one object, and not another axis."""
-    dtype, values = pair
-    return (
-        np.fromiter(values, dtype) if any(isinstance(each, tuple) for each in values[:1]) else np.array(values, dtype)
-    )
+    dtype, values = parts
+    if values and isinstance(values[0], tuple):
+        return np.fromiter(values, dtype)
+    return np.array(values, dtype)
+
+
+class _Tag(NamedTuple):
+    kind: type | tuple[type, ...]
+    take_apart: Callable[[Any], object]
+    put_together: Callable[[Json], object]
+
+
+#: A class comes before its base. Most are here because labels may have them.
+_TAGS = {
+    "frame": _Tag(pd.DataFrame, lambda frame: {name: each.to_numpy() for name, each in frame.items()}, pd.DataFrame),
+    "array": _Tag(np.ndarray, _array_parts, _array),
+    "dict": _Tag(Mapping, lambda mapping: [list(pair) for pair in mapping.items()], dict),
+    "tuple": _Tag(tuple, list, tuple),
+    "schema": _Tag(Schema, Schema.get_config, Schema.from_config),
+    "bytes": _Tag(bytes, bytes.hex, bytes.fromhex),
+    "interval": _Tag(pd.Interval, lambda each: [each.left, each.right, each.closed], lambda each: pd.Interval(*each)),
+    "period": _Tag(pd.Period, lambda each: [str(each.start_time), each.freqstr], lambda each: pd.Period(*each)),
+    "timestamp": _Tag((pd.Timestamp, np.datetime64), lambda each: pd.Timestamp(each).isoformat(), pd.Timestamp),
+    "datetime": _Tag(datetime.datetime, datetime.datetime.isoformat, datetime.datetime.fromisoformat),
+    "date": _Tag(datetime.date, datetime.date.isoformat, datetime.date.fromisoformat),
+    "time": _Tag(datetime.time, datetime.time.isoformat, datetime.time.fromisoformat),
+    "duration": _Tag((datetime.timedelta, np.timedelta64), lambda each: pd.Timedelta(each).value, pd.Timedelta),
+    "decimal": _Tag(decimal.Decimal, str, decimal.Decimal),
+    "uuid": _Tag(uuid.UUID, str, uuid.UUID),
+}

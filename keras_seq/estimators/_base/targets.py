@@ -1,12 +1,13 @@
-"""Checks labels, targets, weights and groups, and holds rows out."""
+"""Checks labels, targets, weights and groups."""
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 
 import numpy as np
 import pandas as pd
 from sklearn.utils import check_array, column_or_1d
 
 from keras_seq._core.types import ArrayLike
+from keras_seq.estimators._base import storage
 
 #: None, "balanced", or a weight for some of the labels.
 ClassWeight = str | Mapping[object, float] | None
@@ -30,11 +31,33 @@ def class_numbers(name: str, y: ArrayLike, classes: np.ndarray | None = None) ->
         classes = np.unique(labels)
         if any(isinstance(label, float) and not label.is_integer() for label in classes.tolist()):
             raise ValueError(f"Unknown label type: continuous. {name} must hold classes. For numbers, use a regressor.")
+        try:
+            storage.encoded(classes)
+        except TypeError as error:
+            raise ValueError(f"{name} must hold labels such as numbers, text or dates. {error}") from None
     numbers = pd.Index(classes).get_indexer(labels)
     if (numbers < 0).any():
         label = labels[numbers < 0].tolist()[0]
         raise ValueError(f"{name} has the label {label!r}, which is not one of the classes {classes.tolist()}.")
     return numbers, classes
+
+
+def as_labels(name: str, y: ArrayLike, classes: np.ndarray) -> np.ndarray:
+    """Labels to score against. One that `fit` never saw counts as wrong, unless none is even of the right type."""
+    labels = column_or_1d(y, warn=True)
+    known = labels[~pd.isna(labels)]
+    if len(known) and isinstance(known[0], str) != isinstance(classes[0], str):
+        raise ValueError(f"{name} must hold labels like those of `fit`, {classes[:5].tolist()}. Received: {known[0]!r}")
+    return labels
+
+
+def target_names(y: ArrayLike) -> list[Hashable] | None:
+    """The names of a table's columns, or that of a Series."""
+    if isinstance(y, pd.DataFrame):
+        return list(y.columns)
+    if isinstance(y, pd.Series) and y.name is not None:
+        return [y.name]
+    return None
 
 
 def numeric_targets(name: str, y: ArrayLike) -> np.ndarray:
@@ -57,12 +80,14 @@ def row_weights(name: str, sample_weight: ArrayLike, rows: int) -> np.ndarray:
 
 def class_weights(class_weight: ClassWeight, classes: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """A factor for each class. `y` holds class numbers. Raises unless two classes have weight."""
-    totals, labels = np.bincount(y, weights, len(classes)), classes.tolist()
+    totals = np.bincount(y, weights, len(classes))
+    labels = classes.tolist()
     if class_weight is None:
         factors = np.ones(len(classes))
     elif isinstance(class_weight, str) and class_weight == "balanced":
         factors = np.divide(totals.mean(), totals, out=np.zeros(len(totals)), where=totals > 0)
-    elif isinstance(class_weight, Mapping) and set(class_weight) <= set(labels):
+    # As in scikit-learn, a dict of all classes may name one that a fold lacks. In any other, that is a misspelling.
+    elif isinstance(class_weight, Mapping) and (set(class_weight) <= set(labels) or set(labels) <= set(class_weight)):
         factors = row_weights("`class_weight`", [class_weight.get(label, 1) for label in labels], len(labels))
     else:
         raise ValueError(
@@ -83,26 +108,3 @@ def group_numbers(groups: ArrayLike, rows: int) -> np.ndarray | None:
     if (numbers < 0).any():
         raise ValueError(f"`groups` must name a group for each example. That of example {numbers.argmin()} is missing.")
     return numbers
-
-
-def hold_out(count: int, labels: np.ndarray, groups: np.ndarray | None, rng: np.random.Generator) -> np.ndarray:
-    """A mask of about `count` rows: whole groups, or else each class in proportion.
-
-    `labels` are class numbers, or all 0. A class keeps a row outside the mask wherever that can be.
-    """
-    sizes, order = np.bincount(labels), rng.permutation(len(labels))
-    if groups is None:
-        ranks = pd.Series(labels[order]).groupby(labels[order]).cumcount().to_numpy()
-        size = sizes[labels[order]]
-        places = np.where(ranks + 1 < size, (ranks + 0.5) / size, np.inf)
-        count = max(1, min(count, np.isfinite(places).sum()))
-        return np.isin(np.arange(len(labels)), order[np.argsort(places, kind="stable")[:count]])
-    members = list(pd.Series(groups).groupby(groups).indices.values())
-    held, taken = np.zeros(len(labels), bool), 0
-    for rows in (members[i] for i in rng.permutation(len(members))):
-        left = sizes - np.bincount(labels[rows], minlength=len(sizes))
-        if taken + len(rows) / 2 <= count and left[labels[rows]].all():
-            held[rows], sizes, taken = True, left, taken + len(rows)
-    if not taken:
-        held[min(members, key=len)] = True
-    return held

@@ -1,40 +1,95 @@
-"""What a kind of estimator supplies to the base."""
+"""What a kind of estimator supplies to the base, and to its members."""
 
 import abc
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, Self
 
 import keras
 import numpy as np
 
-from keras_seq._core.types import Config
-from keras_seq.estimators._base.blend import Blend
+from keras_seq._core.types import Config, Shape
+from keras_seq.estimators._base.blend import Blend, Scores
+from keras_seq.estimators._base.objectives import Objective
 from keras_seq.estimators._base.run import Turn
+
+_SQUASHING = (keras.activations.softmax, keras.activations.sigmoid)
+
+
+class Fitted(NamedTuple):
+    """A trained member: an uncompiled model in the form that its task joins, and its held-out scores."""
+
+    model: keras.Model
+    scores: Scores
 
 
 class Task(abc.ABC):
-    """The checked data of one `fit`, split, with the recipes of the members.
+    """The checked data of one `fit`, split.
 
-    A member's model gives *scores* on its last axis: logits for a classifier, at any temperature, and the targets
-    themselves for a regressor.
+    A member's model gives *scores* on its last axis: logits for a classifier, and the targets for a regressor.
 
     Attributes:
-        costs: The members to try, in order, each with its rough share of the time.
-        truth: For the held-out rows, `(rows,)` class numbers or `(rows, outputs)` targets.
-        weights: `(rows,)` weights of those rows.
+        input_shape: What a member's network takes, without the batch axis.
+        num_outputs: The scores that it gives.
+        classifies: Whether these are logits.
+        objective: The truth of all the rows that a member may score.
+        groups: The group of each of these rows, if whole groups are held out.
+        how: What is held out, in words.
     """
 
-    costs: dict[str, float]
-    truth: np.ndarray
-    weights: np.ndarray
+    input_shape: Shape
+    num_outputs: int
+    classifies: bool
+    objective: Objective
+    groups: np.ndarray | None = None
+    how: str
+
+    @property
+    def output_shape(self) -> Shape:
+        """What a member's network gives, without the batch axis."""
+        return (self.num_outputs,)
 
     @abc.abstractmethod
-    def fit_member(self, name: str, turn: Turn) -> tuple[keras.Model, np.ndarray]:
-        """An uncompiled model called `name`, and the `(rows, outputs)` scores of rows that it did not train on."""
+    def usual_members(self) -> list[str]:
+        """The names that `"auto"` stands for, in the order in which they are fitted."""
+
+    @abc.abstractmethod
+    def network_cost(self) -> float:
+        """The share of the time that a user's network gets, beside the other members' costs."""
+
+    @abc.abstractmethod
+    def fit_network(self, build: Callable[[Self], keras.Model], turn: Turn) -> Fitted:
+        """Trains the network that `build` makes, and scores held-out rows with it."""
 
     @abc.abstractmethod
     def join(self, models: Sequence[keras.Model], blend: Blend) -> keras.Model:
-        """The final model, which gives the probabilities or targets that `blend` makes of the members' scores."""
+        """One model from the schema's centred columns to probabilities or centred targets."""
 
     def learned(self, models: Sequence[keras.Model]) -> Config:
         """More attributes for the estimator, from all the members."""
         return {}
+
+    def checked_network(self, model: object, name: str) -> keras.Model:
+        """Raises unless a user's model takes and gives what this task has."""
+        if not isinstance(model, keras.Model):
+            raise TypeError(f"`build` of the member {name!r} must return a keras.Model. Received: {model!r}")
+        outputs = model(keras.Input(self.input_shape))
+        expected = (None, *self.output_shape)
+        if getattr(outputs, "shape", None) != expected:
+            raise ValueError(
+                f"The member {name!r} must turn {(None, *self.input_shape)} into {expected}. Received: "
+                f"{getattr(outputs, 'shape', outputs)}"
+            )
+        last = model
+        while isinstance(last, keras.Model) and last.layers:
+            last = last.layers[-1]
+        squashes = isinstance(last, keras.layers.Softmax) or getattr(last, "activation", None) in _SQUASHING
+        if self.classifies and squashes:
+            raise ValueError(
+                f"The member {name!r} must give logits. Leave out the activation of its layer {last.name!r}."
+            )
+        return model
+
+
+def optimizer_of(model: keras.Model | None, usual: keras.Optimizer) -> keras.Optimizer:
+    """That of a compiled model, or else the `usual` one."""
+    return model.optimizer if model is not None and model.compiled else usual

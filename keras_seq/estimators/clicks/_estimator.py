@@ -1,10 +1,10 @@
 """`ClickClassifier`."""
 
-import os
-import tempfile
-from collections.abc import Mapping, Sequence
+import contextlib
+import dataclasses
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple
 
 import keras
 import numpy as np
@@ -15,42 +15,59 @@ from sklearn.utils.validation import check_is_fitted
 
 from keras_seq._backend.tensorflow import is_backend
 from keras_seq._core import checks
+from keras_seq._core.dataframes import as_pandas
 from keras_seq._core.types import ArrayLike, Config, PathLike
 from keras_seq.data import FieldEncoder
-from keras_seq.data.field_encoder import _cells as cells
-from keras_seq.data.field_encoder._encoder import Kinds, as_frame, content_of, restore, rows_of, vocabulary_of
-from keras_seq.data.field_encoder._kinds.dates import is_temporal, seconds_of
+from keras_seq.data.field_encoder import _encoder as encoders
+from keras_seq.data.field_encoder._frames import as_frame
+from keras_seq.data.field_encoder._settings import Kinds
 from keras_seq.data.tables._files import table_files
-from keras_seq.estimators._base import targets, training
-from keras_seq.estimators._base.estimator import Estimator, Validation
+from keras_seq.estimators._base import exports, holdout, report, targets, training
+from keras_seq.estimators._base.estimator import Estimator, Given, Members
 from keras_seq.estimators._base.run import Run
-from keras_seq.estimators._base.task import Task
-from keras_seq.estimators.clicks._files import READ_OPTIONS, Files, is_paths
-from keras_seq.estimators.clicks._members import RECIPES, ClickTask
-from keras_seq.estimators.clicks._rows import Rows, some_of, split
+from keras_seq.estimators.clicks._files import READ_OPTIONS, encode_files, encoded_blocks, is_paths, times_in_blocks
+from keras_seq.estimators.clicks._members import MEMBERS
+from keras_seq.estimators.clicks._scratch import scratch_folder
+from keras_seq.estimators.clicks._table import LabelledRows
+from keras_seq.estimators.clicks._task import ClickTask
+from keras_seq.estimators.schema import Column, Schema
 from keras_seq.models._base import export
 
 # A value that occurs once teaches nothing about itself. Together, such values teach what to expect of a new one.
-_MIN_COUNT, _KNOTS = 2, 256
+_MIN_COUNT = 2
+_KNOTS = 256
 _MAX_BYTES_IN_MEMORY = 1 << 28
-_BLOCK = 1 << 16
+_MAX_HELD_ROWS = 50_000
+_MAX_VALIDATION_ROWS = 200_000
+_SAMPLE_ROWS = 50_000
+
+
+class _Encoded(NamedTuple):
+    """A table as it was read, with each row's time and group as far as it has any."""
+
+    rows: LabelledRows
+    times: np.ndarray | None
+    groups: np.ndarray | None
 
 
 class ClickClassifier(ClassifierMixin, Estimator):
     """Predicts one of two labels from a table of raw columns, with nothing to tune.
 
-    It works out what each column is, as `FieldEncoder(kinds="auto")` does. It then trains a network with a cross
+    It works out what each column is, as `FieldEncoder` does. It then trains a network with a cross
     layer, an AutoFIS search and a factorisation machine, stops each on held-out rows, and blends their logits.
 
-    `X` is a DataFrame, and `y` holds two labels of any one type. `X` may also be the paths of CSV, TSV or Parquet files
-    of any size. Then `y`, `sample_weight` and `groups` are names of columns, and the encoded rows are kept in a
-    temporary file, which is in `checkpoint_dir` if there is one.
+    `X` is a pandas, polars or Arrow table, and `y` holds two labels of any one type. `X` may also be the paths of CSV,
+    TSV or Parquet files of any size. Then `y`, `sample_weight` and `groups` are names of columns, and the encoded rows
+    are kept in a temporary file, which is in `checkpoint_dir` if there is one.
 
     Args:
-        members: `"auto"`, or a list from `"deep"`, `"search"`, `"pairs"` and `"additive"`, which has no interactions.
+        members: `"auto"`, or a list of `Member`s of your own and of names: `"auto"`, `"deep"`, `"search"`, `"pairs"`
+            and `"additive"`, which has no interactions.
         kinds, hash_buckets: As in `FieldEncoder`.
-        time: The name of a column of dates or numbers. The latest rows are then the ones held out.
-        read_options: For files: `names`, `drop`, `sep`, `skip_rows`, `decimal` and `encoding`, as in `encode_table`.
+        time: The name of a column of dates or numbers. The latest rows are then held out, and each member trains
+            again on all rows in the end. By default it is the table's one column of dates, if that is sorted.
+        read_options: For files: `names`, `drop`, `sep`, `skip_rows`, `decimal`, `encoding` and `na_values`, as in
+            `encode_table`.
         class_weight: `"balanced"` makes both classes weigh the same. A dict gives a weight by label.
         validation_fraction: The share that is held out, up to 50,000 rows.
         max_minutes: Shortens training, and leaves out members, to end in about this time.
@@ -63,8 +80,10 @@ class ClickClassifier(ClassifierMixin, Estimator):
         classes_: The sorted labels.
         encoder_: The fitted `FieldEncoder`.
         interactions_: If the search is a member, its table of pairs of fields, as from `AutoFM.interactions`.
-        members_: A DataFrame with each member's `name`, held-out accuracy (`score`) and log `loss`, `weight` and
-            `seconds`.
+        members_: A DataFrame with each member's `name`, held-out accuracy (`score`), `balanced_accuracy`, `auc` and
+            log `loss`, and its `weight` and `seconds`.
+        held_out_: A dict with those figures for the whole model, and with `how` rows were held out.
+        schema_: The `Schema`, with what each column was taken to be.
         model_: A `keras.Model` from the encoder's rows to probabilities.
 
     Example:
@@ -75,14 +94,14 @@ class ClickClassifier(ClassifierMixin, Estimator):
     ['skipped', 'clicked']
     """
 
-    _MEMBERS = tuple(RECIPES)
+    _MEMBERS = MEMBERS
 
     classes_: np.ndarray
     encoder_: FieldEncoder
 
     def __init__(
         self,
-        members: str | Sequence[str] = "auto",
+        members: Members = "auto",
         *,
         kinds: Kinds = "auto",
         time: str | None = None,
@@ -96,143 +115,25 @@ class ClickClassifier(ClassifierMixin, Estimator):
         random_state: int | np.random.RandomState | None = None,
         verbose: int = 1,
     ) -> None:
-        self.members, self.kinds, self.time, self.hash_buckets = members, kinds, time, hash_buckets
-        self.read_options, self.class_weight, self.validation_fraction = read_options, class_weight, validation_fraction
-        self.max_minutes, self.checkpoint_dir, self.callbacks = max_minutes, checkpoint_dir, callbacks
-        self.random_state, self.verbose = random_state, verbose
-
-    def fit(
-        self,
-        X: ArrayLike,
-        y: ArrayLike,
-        sample_weight: ArrayLike = None,
-        groups: ArrayLike = None,
-        validation_data: Validation = None,
-    ) -> Self:
-        """Trains the members, and sets `model_` and `members_`.
-
-        Args:
-            X, y: A DataFrame and its labels, or paths and the name of the label's column.
-            sample_weight: How much each row counts.
-            groups: Each row's user or the like. No group lies on both sides of the inner split.
-            validation_data: `(X, y)` or `(X, y, sample_weight)` to stop and weigh the members on, in place of an inner
-                split. Nothing trains on it.
-        """
-        self._check_arguments(y, validation_data)
-        for option in self.read_options or {}:
-            checks.choice("read_options", option, READ_OPTIONS)
-        folder = None if self.checkpoint_dir is None else Path(self.checkpoint_dir).expanduser()
-        if folder:
-            folder.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=folder, ignore_cleanup_errors=True) as self._scratch:
-            try:
-                return super().fit(X, y, sample_weight, groups, validation_data)
-            finally:
-                del self._scratch
-
-    def _run(self, data: tuple[ArrayLike, ...]) -> Run:
-        """A file that has been written again is other data."""
-        given = [data[0], *(data[-1] or ())[:1]]
-        states = [file.stat() for paths in filter(is_paths, given) for file in table_files(paths)]
-        return super()._run((*data, [(state.st_size, state.st_mtime_ns) for state in states]))
-
-    def _task(
-        self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike, groups: ArrayLike, validation: Validation, seed: int
-    ) -> Task:
-        self.encoder_ = FieldEncoder(_MIN_COUNT, _KNOTS, hash_buckets=self.hash_buckets, kinds=self.kinds)
-        rows, rng = self._rows(X, y, sample_weight, ("X", "y", "sample_weight")), np.random.default_rng(seed)
-        factors = targets.class_weights(self.class_weight, self.classes_, rows.y, rows.weights).astype("float32")
-        rows.weights[:] *= factors[rows.y]
-        self.n_features_in_ = self.encoder_.n_features_in_
-        if is_paths(X) or (isinstance(X, pd.DataFrame) and all(isinstance(name, str) for name in X.columns)):
-            self.feature_names_in_ = self.encoder_.feature_names_in_
-        if self.verbose:
-            print(_summary(self.encoder_))
-        if validation is None:
-            train, held = split(rows, self.validation_fraction, self._times(X, y), self._groups(X, y, groups), rng)
-        else:
-            names = "validation_data[0]", "validation_data[1]", "validation_data[2]"
-            train, held = rows, self._rows(validation[0], validation[1], [*validation, None][2], names)
-            held.weights[:] *= factors[held.y]
-            held = some_of(held, rng)
-        return ClickTask(self.encoder_.fields_, train, held, self.members)
-
-    def _rows(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike, names: Sequence[str]) -> Rows:
-        """The first call, which is with the training data, fits the encoder and finds the classes."""
-        if is_paths(X):
-            return self._file_rows(X, y, sample_weight, names)
-        is_first = not self.encoder_.__sklearn_is_fitted__()
-        if isinstance(y, str):
-            raise ValueError(f"Beside a DataFrame, `{names[1]}` must hold the labels, as `frame.pop({y!r})` does.")
-        frame = as_frame(X, None) if is_first else self._frame(X)
-        labels, self.classes_ = targets.class_numbers(f"`{names[1]}`", y, None if is_first else self.classes_)
-        targets.check_length(f"`{names[1]}`", labels, len(frame))
-        if len(self.classes_) > 2:
-            raise ValueError(
-                f"Only binary classification is supported. `y` has {len(self.classes_)} classes, such as "
-                f"{self.classes_[:3].tolist()}."
-            )
-        weights = targets.row_weights(f"`{names[2]}`", sample_weight, len(frame))
-        if is_first:
-            self.encoder_.fit(frame if weights.all() else frame[weights > 0])
-        return Rows(self.encoder_.transform(frame), labels, weights.astype("float32"))
-
-    def _file_rows(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike, names: Sequence[str]) -> Rows:
-        files, label = self._files(X), _column_name(names[1], y)
-        if not self.encoder_.__sklearn_is_fitted__():
-            self.classes_ = files.classes(label)
-        weight = None if sample_weight is None else _column_name(names[2], sample_weight)
-        table = files.encoded(self.encoder_, label, self.classes_.tolist()[1], weight)
-        x, labels, *weights = table.arrays
-        given = weights[0][:] if weights else np.ones(table.size, "float32")
-        if not given.any():
-            raise ValueError(f"`{names[2]}` must have a weight above zero. All are zero.")
-        return Rows(x[:] if x.nbytes <= _MAX_BYTES_IN_MEMORY else table, labels[:], given)
-
-    def _files(self, paths: ArrayLike) -> Files:
-        return Files(paths, self.read_options, Path(self._scratch))
-
-    def _frame(self, X: ArrayLike) -> pd.DataFrame:
-        if isinstance(X, pd.DataFrame):
-            return X
-        return as_frame(X, vocabulary_of(self.encoder_).columns(), type(self).__name__)
-
-    def _times(self, X: ArrayLike, y: ArrayLike) -> np.ndarray | None:
-        if self.time is None:
-            return None
-        name, parts = str(self.time), []
-        if is_paths(X):
-            for chunk in self._files(X).column(name, y):
-                with chunk.located():
-                    parts.append(_instants(name, chunk.columns[0]))
-            return np.concatenate(parts)
-        frame = self._frame(X)
-        (place,) = cells.find_columns([name], list(map(str, frame.columns)), "`time` must name a column. `X`")
-        with rows_of(frame):
-            return _instants(name, cells.distinct(name, frame.iloc[:, place]))
-
-    def _groups(self, X: ArrayLike, y: ArrayLike, groups: ArrayLike) -> np.ndarray | None:
-        if groups is not None and is_paths(X):
-            return self._files(X).groups(_column_name("groups", groups), y)
-        return None if groups is None else targets.group_numbers(groups, len(self._frame(X)))
+        self.members = members
+        self.kinds = kinds
+        self.time = time
+        self.hash_buckets = hash_buckets
+        self.read_options = read_options
+        self.class_weight = class_weight
+        self.validation_fraction = validation_fraction
+        self.max_minutes = max_minutes
+        self.checkpoint_dir = checkpoint_dir
+        self.callbacks = callbacks
+        self.random_state = random_state
+        self.verbose = verbose
 
     def predict_proba(self, X: ArrayLike) -> np.ndarray:
-        """`(rows, 2)` probabilities in the order of `classes_`, for a DataFrame or for the paths of files."""
+        """`(rows, 2)` probabilities in the order of `classes_`, for a table or for the paths of files."""
         check_is_fitted(self)
-        if not is_paths(X):
-            return self._probabilities(self.encoder_.transform(self._frame(X)))
-        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-            x = Files(X, self.read_options, Path(folder)).encoded(self.encoder_, None, None, None).arrays[0]
-            return np.concatenate(
-                [self._probabilities(x[start : start + _BLOCK]) for start in range(0, len(x), _BLOCK)]
-            )
-
-    def _probabilities(self, x: np.ndarray) -> np.ndarray:
-        if not len(x):
-            return np.empty((0, 2))
-        predict = self.model_.predict_on_batch
-        chances = (predict(x) if len(x) == 1 else training.predict(predict, x, 128, 4096)).astype("float64")
-        return chances / chances.sum(axis=1, keepdims=True)
+        if is_paths(X):
+            return np.concatenate([self._probabilities(x) for x in encoded_blocks(X, self.read_options, self.encoder_)])
+        return self._probabilities(encoders.encode(self.encoder_, self._frame(X)))
 
     def predict(self, X: ArrayLike) -> np.ndarray:
         """The likelier label of each row."""
@@ -242,51 +143,194 @@ class ClickClassifier(ClassifierMixin, Estimator):
     def export(self, path: PathLike, format: str = "tf_saved_model", **kwargs: Any) -> None:
         """Writes `model_` as a SavedModel, or with `format` `"onnx"` or `"litert"` as a file that takes encoded rows.
 
-        On TensorFlow, a SavedModel takes a dict of raw columns, as `FieldEncoder.to_keras` describes.
+        On TensorFlow, a SavedModel takes a dict of raw columns, as `FieldEncoder.to_keras` describes. Each carries
+        `schema_.to_json()`.
         """
         if format != "tf_saved_model" or not is_backend() or "input_signature" in kwargs:
             super().export(path, format, **kwargs)
             return
         check_is_fitted(self)
         layer = self.encoder_.to_keras()
-        serve = (lambda columns: self.model_(layer(columns)), [layer.input_signature])
-        export.write(self.model_, os.fspath(path), {"serve": serve}, kwargs.get("verbose", bool(self.verbose)), [layer])
+        endpoints = {"serve": (lambda columns: self.model_(layer(columns)), [layer.input_signature])}
+
+        def fill(folder: Path) -> None:
+            export.write(self.model_, folder, endpoints, False, [layer])
+
+        exports.write_saved_model(fill, self.schema_, path, kwargs.get("verbose", bool(self.verbose)))
+
+    def _identity(self, training: Given, validation: Given | None) -> list[object]:
+        """A file that has been written again is other data."""
+        paths = [given.X for given in (training, validation) if given is not None and is_paths(given.X)]
+        states = [file.stat() for each in paths for file in table_files(each)]
+        return [*super()._identity(training, validation), [(state.st_size, state.st_mtime_ns) for state in states]]
+
+    def _task(self, training: Given, validation: Given | None, run: Run, cleanup: contextlib.ExitStack) -> ClickTask:
+        for option in self.read_options or {}:
+            checks.choice("read_options", option, READ_OPTIONS)
+        self.encoder_ = FieldEncoder(_MIN_COUNT, _KNOTS, hash_buckets=self.hash_buckets, kinds=self.kinds)
+        rows, times, groups = self._read(training, cleanup)
+        factors = targets.class_weights(self.class_weight, self.classes_, rows.y, rows.weights).astype("float32")
+        rows.weights[:] *= factors[rows.y]
+        rng = np.random.default_rng(run.seed)
+        sample = rows.sample(_SAMPLE_ROWS, rng)
+        self._learn_columns(training.X, sample)
+        fields = self.encoder_.fields_
+
+        if validation is not None:
+            held = self._read(validation, cleanup).rows
+            held.weights[:] *= factors[held.y]
+            return ClickTask(fields, rows, held.sample(_MAX_VALIDATION_ROWS, rng), None, "the validation data")
+        if times is None:
+            times = self._order_of_dates(training, len(rows))
+        copies = None
+        if times is None and groups is None:
+            copies = rows.copies(np.concatenate(parts, axis=1) for parts in self._by_column(sample).values())
+        used = np.flatnonzero(rows.weights)
+        groups, times, copies = (None if each is None else each[used] for each in (groups, times, copies))
+        fraction = min(self.validation_fraction, _MAX_HELD_ROWS / len(used))
+        split = holdout.split_rows(rows.y[used].astype("int64"), groups, times, copies, fraction, rng)
+        is_held = np.zeros(len(rows), bool)
+        is_held[used] = split.held_once()
+        train = dataclasses.replace(rows, weights=rows.weights * ~is_held)
+        return ClickTask(fields, train, rows.taken(is_held), None if times is None else rows, split.how)
+
+    def _read(self, given: Given, cleanup: contextlib.ExitStack) -> _Encoded:
+        """The training data fits the encoder, and sets the classes."""
+        if is_paths(given.X):
+            parent = None if self.checkpoint_dir is None else Path(self.checkpoint_dir).expanduser()
+            return self._read_files(given, cleanup.enter_context(scratch_folder(parent)))
+        return self._read_table(given)
+
+    def _read_table(self, given: Given) -> _Encoded:
+        y_name = f"`{given.name('y')}`"
+        if isinstance(given.y, str):
+            raise ValueError(f"Beside a DataFrame, {y_name} must hold the labels, as `frame.pop({given.y!r})` does.")
+        frame = self._frame(given.X) if given.is_validation else as_frame(given.X, None)
+        labels, self.classes_ = targets.class_numbers(y_name, given.y, self.classes_ if given.is_validation else None)
+        targets.check_length(y_name, labels, len(frame))
+        if len(self.classes_) > 2:
+            raise ValueError(
+                f"Only binary classification is supported. `y` has {len(self.classes_)} classes, such as "
+                f"{self.classes_[:3].tolist()}."
+            )
+        weights = targets.row_weights(f"`{given.name('sample_weight')}`", given.sample_weight, len(frame))
+        times = None
+        if not given.is_validation:
+            self.encoder_.fit(frame if weights.all() else frame[weights > 0])
+            times = None if self.time is None else encoders.instants(self.encoder_, frame, str(self.time))
+        rows = LabelledRows(encoders.encode(self.encoder_, frame), labels, weights.astype("float32"))
+        return _Encoded(rows, times, targets.group_numbers(given.groups, len(frame)))
+
+    def _read_files(self, given: Given, folder: Path) -> _Encoded:
+        for part in ("y", "sample_weight", "groups"):
+            value = getattr(given, part)
+            if not isinstance(value, str | None):
+                raise ValueError(
+                    f"Beside paths, `{given.name(part)}` must be the name of a column. Received: {type(value).__name__}"
+                )
+        files = encode_files(
+            given.X,
+            self.read_options,
+            self.encoder_,
+            folder,
+            label=given.y,
+            classes=self.classes_ if given.is_validation else None,
+            weight=given.sample_weight,
+            time=None if given.is_validation or self.time is None else str(self.time),
+            groups=given.groups,
+        )
+        self.classes_ = files.classes
+        if not files.weights.any():
+            raise ValueError(f"`{given.name('sample_weight')}` must have a weight above zero. All are zero.")
+        x = files.table.arrays[0]
+        rows = LabelledRows(x[:] if x.nbytes <= _MAX_BYTES_IN_MEMORY else files.table, files.labels, files.weights)
+        return _Encoded(rows, files.times, files.groups)
+
+    def _learn_columns(self, X: ArrayLike, sample: LabelledRows) -> None:
+        self.schema_ = _schema_of(self.encoder_, self.classes_)
+        self.n_features_in_ = self.encoder_.n_features_in_
+        if is_paths(X) or (isinstance(X, pd.DataFrame) and all(isinstance(name, str) for name in X.columns)):
+            self.feature_names_in_ = self.encoder_.feature_names_in_
+        if self.verbose:
+            print(_summary(self.schema_))
+        if self.n_features_in_ > 1:
+            fields = [(name, codes) for name, parts in self._by_column(sample).items() for codes in parts]
+            report.warn_of_giveaways([(name, codes[:, 0]) for name, codes in fields if codes.shape[1] == 1], sample.y)
+
+    def _by_column(self, rows: LabelledRows) -> dict[str, list[np.ndarray]]:
+        """For each column, the `(rows, width)` codes of each of its fields."""
+        fields = encoders.encoding_of(self.encoder_).fields
+        parts = np.split(np.asarray(rows.x), np.cumsum([field.width for field in fields[:-1]]), axis=1)
+        found: dict[str, list[np.ndarray]] = {}
+        for field, codes in zip(fields, parts, strict=True):
+            found.setdefault(field.column, []).append(codes)
+        return found
+
+    def _order_of_dates(self, given: Given, rows: int) -> np.ndarray | None:
+        """Numbers that order the rows in time, if the table has one column of dates and is sorted by that."""
+        names = encoders.date_columns(self.encoder_)
+        if len(names) != 1:
+            return None
+        try:
+            if is_paths(given.X):
+                direction = _direction(times_in_blocks(given.X, self.read_options, self.encoder_, names[0], given.y))
+            else:
+                direction = _direction([encoders.instants(self.encoder_, given.X, names[0])])
+        except ValueError:  # Some rows have no date.
+            return None
+        return direction * np.arange(rows) if direction else None
+
+    def _frame(self, X: ArrayLike) -> pd.DataFrame:
+        return as_frame(as_pandas(X), list(self.encoder_.feature_names_in_), type(self).__name__)
+
+    def _probabilities(self, x: np.ndarray) -> np.ndarray:
+        if not len(x):
+            return np.empty((0, 2))
+        small = 1 if len(x) == 1 else 128
+        chances = training.predict(self.model_.predict_on_batch, x, small, 4096).astype("float64")
+        return chances / chances.sum(axis=1, keepdims=True)
 
     def _get_state(self) -> Config:
-        return {**super()._get_state(), "encoder_": content_of(self.encoder_)}
+        return {**super()._get_state(), "encoder_": encoders.content_of(self.encoder_)}
 
     def _set_state(self, state: Config) -> None:
         super()._set_state(state)
-        if content := state.get("encoder_"):
-            self.encoder_ = FieldEncoder(**content["params"])
-            restore(self.encoder_, content)
+        if isinstance(state.get("encoder_"), dict):
+            self.encoder_ = encoders.from_content(state["encoder_"])
+        if "encoder_" in state and "schema_" not in state:
+            self.schema_ = _schema_of(self.encoder_, self.classes_)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = tags.input_tags.string = tags.input_tags.categorical = True
+        tags.input_tags.allow_nan = True
+        tags.input_tags.string = True
+        tags.input_tags.categorical = True
         tags.classifier_tags.multi_class = False
         return tags
 
 
-def _column_name(argument: str, value: object) -> str:
-    if not isinstance(value, str):
-        raise ValueError(f"Beside paths, `{argument}` must be the name of a column. Received: {type(value).__name__}")
-    return value
+def _schema_of(encoder: FieldEncoder, classes: np.ndarray) -> Schema:
+    """The encoder itself matches the columns, keeps their digits and knows their ranges."""
+    columns = tuple(Column(name, kind) for name, kind in encoders.column_kinds(encoder).items())
+    dropped = tuple(Column(name, left_out=reason) for name, reason in encoder.left_out_.items())
+    return Schema(columns, dropped, classes=tuple(classes))
 
 
-def _instants(name: str, column: cells.Column) -> np.ndarray:
-    """Numbers that order the rows in time."""
-    values, rows = column
-    numbers, other = (None, True) if is_temporal(values) else cells.as_numbers(name, values)
-    instants = seconds_of(name, values, rows) if numbers is None or np.any(other) else numbers
-    cells.refuse(np.isnan(instants), values, rows, lambda _: f"Each row needs its time, but {name!r} is missing")
-    return instants[rows]
-
-
-def _summary(encoder: FieldEncoder) -> str:
+def _summary(schema: Schema) -> str:
     """What each column was taken to be."""
-    parts: dict[str, list[str]] = {}
-    for field in vocabulary_of(encoder).fields():
-        parts.setdefault(field.column, []).append(field.summary())
-    width = min(30, max(map(len, parts)))
-    return "\n".join(f"{name:<{width}}  {', '.join(words)}" for name, words in parts.items())
+    kinds = {str(column.name): column.kind for column in schema.columns}
+    kinds.update({str(column.name): f"left out: {column.left_out}" for column in schema.dropped})
+    width = min(30, max(map(len, kinds)))
+    return "\n".join(f"{name:<{width}}  {kind}" for name, kind in kinds.items())
+
+
+def _direction(blocks: Iterable[np.ndarray]) -> int:
+    """1 if the values of all blocks rise, -1 if they fall, and 0 if they do both or neither."""
+    signs: set[float] = set()
+    last = np.empty(0)
+    for values in blocks:
+        signs.update(np.unique(np.sign(np.diff(np.concatenate([last, values])))).tolist())
+        last = values[-1:]
+        if {-1, 1} <= signs:
+            return 0
+    return int(sum(signs))

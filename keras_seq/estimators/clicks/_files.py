@@ -12,8 +12,9 @@ import numpy as np
 import pandas as pd
 
 from keras_seq._core.types import ArrayLike, Paths
-from keras_seq.data import FieldEncoder, encode_table
+from keras_seq.data import FieldEncoder
 from keras_seq.data.field_encoder._column import Column
+from keras_seq.data.field_encoder._encoder import encoding_of
 from keras_seq.data.field_encoder._kinds import spelling
 from keras_seq.data.field_encoder._kinds.date import instants_of
 from keras_seq.data.hdf5 import EncodedTable
@@ -21,7 +22,6 @@ from keras_seq.data.tables import _format
 from keras_seq.data.tables._chunks import Chunk, Chunks, Target
 from keras_seq.data.tables._files import open_tables
 from keras_seq.data.tables._options import column_names
-from keras_seq.data.tables._rows import Rows
 from keras_seq.data.tables._stream import encoded_chunks
 from keras_seq.data.tables._table import Table
 from keras_seq.data.tables._targets import Amounts, Labels
@@ -67,7 +67,6 @@ def encode_files(
     classes: np.ndarray | None = None,
     weight: str | None = None,
     time: str | None = None,
-    time_format: str | None = None,
     groups: str | None = None,
 ) -> EncodedFiles:
     """Reads labelled files once, into a table in `folder`. It fits `encoder`, unless that is fitted.
@@ -99,7 +98,7 @@ def encode_files(
                 parts[key].append(values)
             if time is not None:
                 with chunk.located():
-                    parts["times"].append(instants_of(chunk.columns[-1], encoding.fields, time_format))
+                    parts["times"].append(instants_of(chunk.columns[-1], encoding.fields, None))
         arrays = {key: np.concatenate(values) for key, values in parts.items() if values}
         labels = arrays["labels"]
         if classes is None:
@@ -119,6 +118,17 @@ def encoded_blocks(paths: Paths, read_options: Mapping[str, Any] | None, encoder
         for _, rows in chunks:
             for start in range(0, len(rows), _BLOCK_ROWS):
                 yield rows[start : start + _BLOCK_ROWS]
+
+
+def times_in_blocks(
+    paths: Paths, read_options: Mapping[str, Any] | None, encoder: FieldEncoder, name: str, label: str
+) -> Iterator[np.ndarray]:
+    """Reads one column of dates alone, some rows at a time, so that a caller can stop early."""
+    tables, _ = _opened(paths, read_options, encoder)
+    for table in tables:
+        for chunk in Chunks(table, [name], {"labels": Labels(label)}):
+            with chunk.located():
+                yield instants_of(chunk.columns[0], encoding_of(encoder).fields, None)
 
 
 def _opened(
@@ -158,36 +168,3 @@ class _Groups:
         is_empty = column.text.to_numpy(zero_copy_only=False) == ""
         column.refuse(is_empty, lambda _: f"the group {self.name!r} is missing")
         return spelling.hashes(column.text)[column.rows]
-
-
-# What follows goes once `ClickClassifier` uses `encode_files` and `encoded_blocks`.
-class Files:
-    def __init__(self, paths: Paths, options: Mapping[str, Any] | None, folder: Path) -> None:
-        self._paths = paths
-        self._options = dict(options or {})
-        self._folder = folder
-        self._drop = column_names("drop", self._options.pop("drop", ()))
-        self._tables = open_tables(paths, **self._options)
-
-    def column(self, name: str, label: str) -> Iterator[Any]:
-        for table in self._tables:
-            yield from Rows(table, [name], {"labels": Labels(label)}, [])
-
-    def _read(self, target: Target) -> np.ndarray:
-        chunks = (chunk for table in self._tables for chunk in Chunks(table, [], {"values": target}))
-        return np.concatenate([chunk.targets["values"] for chunk in chunks])
-
-    def classes(self, label: str) -> np.ndarray:
-        reader = Labels(label)
-        return _sorted_classes(reader, self._read(reader))[0]
-
-    def groups(self, name: str, label: str) -> np.ndarray:
-        return pd.factorize(self._read(_Groups(name)))[0]
-
-    def encoded(self, encoder: FieldEncoder, label: str | None, positive: object, weight: str | None) -> EncodedTable:
-        path = Path(tempfile.mkdtemp(dir=self._folder), "rows.h5")
-        drop = [] if encoder.__sklearn_is_fitted__() else self._drop
-        encode_table(
-            self._paths, path, label, encoder, positive, drop=drop, weight=weight, verbose=False, **self._options
-        )
-        return EncodedTable(path)

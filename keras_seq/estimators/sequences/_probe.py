@@ -1,5 +1,6 @@
 """Finds out with linear filters, in a second or two, how far back and how far ahead the targets' causes lie."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -23,28 +24,40 @@ class Findings(NamedTuple):
 
 
 def probe(
-    frames: Frames, x: np.ndarray, y: np.ndarray, train: np.ndarray, held: np.ndarray, delay: int | None
+    frames: Frames, targets: Callable[[np.ndarray], np.ndarray], train: np.ndarray, held: np.ndarray, delay: int | None
 ) -> Findings:
-    """`x` and `y` are centred and have no NaN, and `train` and `held` are masks. A `delay` of None is chosen."""
+    """Fits filters of several lengths, and finds the shortest that does about as well as any.
+
+    Args:
+        frames: With standardised inputs that have no NaN.
+        targets: Gives the standardised targets of some frames.
+        train, held: Masks of the frames to fit on, and to judge by.
+        delay: The look-ahead, or None to choose one.
+    """
     train, held = (np.flatnonzero(mask)[:: 1 + mask.sum() // _MAX_FRAMES] for mask in (train, held))
     reach = min(int(np.median(np.diff(frames.edges))), len(train) // 4)
     memories = [each for each in _MEMORIES if each <= max(1, reach)]
     delays = [each for each in _DELAYS if each <= reach // 2] if delay is None else [delay]
     offsets = np.arange(1 - memories[-1], min(delays[-1], 256) + 1)
-    y = y @ linalg.svd(y[train], full_matrices=False)[2][:_MAX_TARGETS].T
-    signals = _relevant(frames, x, y[train], train, offsets)
+
+    y = np.nan_to_num(targets(np.concatenate([train, held]))).astype("float64")
+    y -= y.mean(axis=0)
+    main_directions = linalg.eigh(y[: len(train)].T @ y[: len(train)])[1][:, -_MAX_TARGETS:]
+    y, held_y = np.split(y @ main_directions, [len(train)])
+    signals = _relevant(frames, frames.x, y, train, offsets)
     lagged, held_lagged = (
         signals[frames.shifted(rows, offsets)].reshape(len(rows), -1).astype("float64") for rows in (train, held)
     )
-    gram, cross = lagged.T @ lagged / len(train), lagged.T @ y[train] / len(train)
+    gram = lagged.T @ lagged / len(train)
+    cross = lagged.T @ y / len(train)
 
     def error(memory: int, ahead: int) -> float:
         kept = np.repeat((offsets > -memory) & (offsets <= ahead), signals.shape[1])
         errors = []
         for penalty in _PENALTIES:
             factor = linalg.cho_factor(gram[np.ix_(kept, kept)] + penalty * np.eye(kept.sum()))
-            errors.append(np.mean((held_lagged[:, kept] @ linalg.cho_solve(factor, cross[kept]) - y[held]) ** 2))
-        return min(errors) / (np.mean(y[held] ** 2) + 1e-12)
+            errors.append(np.mean((held_lagged[:, kept] @ linalg.cho_solve(factor, cross[kept]) - held_y) ** 2))
+        return min(errors) / (np.mean(held_y**2) + 1e-12)
 
     memory, _ = _shortest({each: error(each, delays[0]) for each in memories}, _MEMORY_GAIN)
     ahead, unexplained = _shortest({each: error(memory, each) for each in delays}, _DELAY_GAIN)

@@ -1,80 +1,106 @@
 """Reads one recording or several, in the forms that users have, and gives predictions the same form."""
 
 import dataclasses
+from collections.abc import Hashable, Mapping, Sequence
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from keras_seq._core.sequences import as_sequences, check_finite, tables_in
+from keras_seq._core.arrays import as_array
+from keras_seq._core.dataframes import as_pandas, groups_in
+from keras_seq._core.resampling import TimeStep
+from keras_seq._core.sequences import as_sequences, check_finite, in_order_of
 from keras_seq._core.types import ArrayLike
+from keras_seq.data.long_tables._log import step_of
+from keras_seq.estimators._base import columns
+from keras_seq.estimators.schema import Column, names_of
+
+_PANDAS = pd.DataFrame | pd.Series
 
 
 @dataclasses.dataclass(frozen=True)
 class Recordings:
-    """`X` or `y` as a list, with what is needed to give a result its form."""
+    """`X` or `y` as a list, with what is needed to give a result its form.
+
+    Attributes:
+        parts: A table or an array for each recording.
+        is_one: Whether it came as one recording.
+        is_stacked: Whether it came as one `(recordings, time, ...)` array.
+        keys: The key of each recording, if they came as a `groupby`.
+    """
 
     parts: list[ArrayLike]
-    #: `"one"`, `"list"` or `"array"`, which is `(recordings, time, ...)`.
-    form: str
+    is_one: bool = False
+    is_stacked: bool = False
+    keys: list[Hashable] | None = None
 
     def lengths(self) -> list[int]:
         return [len(part) for part in self.parts]
 
-    def columns(self) -> list[object] | None:
+    def names(self) -> list[Hashable] | None:
         return list(self.parts[0].columns) if isinstance(self.parts[0], pd.DataFrame) else None
 
-    def numbers(self, name: str, columns: list[object] | None = None) -> list[np.ndarray]:
-        """`(time, features)` arrays. With `columns`, a DataFrame must have those, and is put in their order."""
-        parts = self.parts
-        if columns is not None and (own := self.columns()) is not None and own != columns:
-            if missing := [column for column in columns if column not in own]:
-                raise ValueError(f"`{name}` must have the columns that `fit` saw, {columns}. It lacks {missing}.")
-            parts = [part[columns] for part in parts]
-        arrays = as_sequences(
-            name, [part if isinstance(part, pd.DataFrame | pd.Series) else _numeric(part) for part in parts]
-        )
-        check_finite(name, arrays, allow_nan=True)
+    def steps(self) -> list[TimeStep | None]:
+        return [step_of(part) if isinstance(part, _PANDAS) else None for part in self.parts]
+
+    def numbers(self, argument: str, schema: Sequence[Column] | None = None) -> list[np.ndarray]:
+        """`(time, features)` arrays. Tables are put in the order of a schema's columns, if these have names."""
+        matches_names = schema is not None and names_of(schema) is not None
+        parts = []
+        for part in self.parts:
+            if isinstance(part, pd.DataFrame) and matches_names:
+                parts.append(columns.table_values(argument, part, schema))
+            else:
+                parts.append(part if isinstance(part, _PANDAS) else _numeric(part))
+        arrays = as_sequences(argument, parts)
+        check_finite(argument, arrays, allow_nan=True)
         return arrays
 
-    def like(self, outputs: list[np.ndarray], names: list[object] | None) -> ArrayLike:
+    def like(self, outputs: list[np.ndarray], names: list[Hashable] | None) -> ArrayLike:
         """One output for each part, in this form. A DataFrame's gets its index, and `names` for its columns."""
-        shaped = [_labelled(output, part, names) for output, part in zip(outputs, self.parts, strict=True)]
-        return shaped[0] if self.form == "one" else np.stack(shaped) if self.form == "array" else shaped
+        return self.joined([_labelled(output, part, names) for output, part in zip(outputs, self.parts, strict=True)])
+
+    def joined(self, outputs: list[ArrayLike]) -> ArrayLike:
+        """One output for each part: alone, stacked or in a list, as the parts came."""
+        if self.is_one:
+            return outputs[0]
+        return np.stack(outputs) if self.is_stacked else outputs
 
 
 def _numeric(part: ArrayLike) -> np.ndarray:
-    array = np.asarray(part)
+    array = as_array(part)
     if array.dtype.kind == "c":
         raise ValueError("Complex data not supported. Pass the real and imaginary parts as two features.")
     return array.astype("float64") if array.dtype == object else array
 
 
-def _labelled(output: np.ndarray, part: ArrayLike, names: list[object] | None) -> ArrayLike:
-    if not isinstance(part, pd.DataFrame | pd.Series):
+def _labelled(output: np.ndarray, part: ArrayLike, names: list[Hashable] | None) -> ArrayLike:
+    if not isinstance(part, _PANDAS):
         return output
     if output.ndim == 1:
         return pd.Series(output, part.index, name=names[0] if names else None)
     return pd.DataFrame(output, part.index, names)
 
 
-def inputs_of(name: str, X: ArrayLike) -> Recordings:
+def as_table(frames: ArrayLike) -> ArrayLike:
+    """A dict of columns, a dict or named tuple that is one row, or a list of such rows, as a DataFrame."""
+    if isinstance(frames, Mapping):
+        return pd.DataFrame({name: np.atleast_1d(values) for name, values in frames.items()})
+    if hasattr(frames, "_asdict"):
+        return pd.DataFrame([frames])
+    is_list = isinstance(frames, list) and len(frames) > 0
+    if is_list and (isinstance(frames[0], Mapping) or hasattr(frames[0], "_asdict")):
+        return pd.DataFrame(frames)
+    return as_pandas(frames)
+
+
+def inputs_of(argument: str, X: ArrayLike) -> Recordings:
     if sparse.issparse(X):
-        raise TypeError(f"`{name}` must be dense. Sparse data is not supported: call its `toarray()`.")
-    if tables := tables_in(X):
-        found = Recordings(tables, "one" if isinstance(X, pd.DataFrame | pd.Series) else "list")
-    elif isinstance(X, list | tuple) and X and (np.ndim(X[0]) > 1 or (hasattr(X[0], "shape") and np.ndim(X[0]) == 1)):
-        found = Recordings(list(X), "list")
-    else:
-        array = np.asarray(X)
-        if array.dtype == object and array.ndim == 1 and len(array) and np.ndim(array[0]):
-            found = Recordings(list(array), "list")
-        elif 1 <= array.ndim <= 3:
-            found = Recordings(list(array), "array") if array.ndim == 3 else Recordings([array], "one")
-        else:
-            raise ValueError(f"`{name}` must be (time, features), or a list of those. Received: shape {array.shape}")
+        raise TypeError(f"`{argument}` must be dense. Sparse data is not supported: call its `toarray()`.")
+    found = _recordings_in(argument, as_table(X))
     if not sum(found.lengths()):
-        raise ValueError(f"`{name}` must hold at least one frame. Received none.")
+        raise ValueError(f"`{argument}` must hold at least one frame. Received none.")
     if np.shape(found.parts[0])[1:] == (0,):
         raise ValueError(
             f"Found array with 0 feature(s) (shape={np.shape(found.parts[0])}) while a minimum of 1 is required."
@@ -82,32 +108,63 @@ def inputs_of(name: str, X: ArrayLike) -> Recordings:
     return found
 
 
-def _as_array(value: ArrayLike) -> np.ndarray:
-    """NumPy would turn the NaN in a list of words into the word "nan"."""
-    has_gaps = (
-        isinstance(value, list | tuple) and any(isinstance(each, str) for each in value) and pd.isna(list(value)).any()
-    )
-    return np.asarray(value, object if has_gaps else None)
+def _recordings_in(argument: str, X: ArrayLike) -> Recordings:
+    if isinstance(X, _PANDAS):
+        return Recordings([X], is_one=True)
+    if (groups := groups_in(X)) is not None:
+        return Recordings(list(groups.values()), keys=list(groups))
+    if isinstance(X, list | tuple) and X:
+        first = as_pandas(X[0])
+        # A list of lists of numbers is one recording, as it is one table elsewhere.
+        if np.ndim(first) > 1 or (hasattr(first, "shape") and np.ndim(first) == 1):
+            return Recordings([as_pandas(part) for part in X])
+    if (origin := getattr(X, "origin", None)) is not None:
+        return Recordings([pd.DataFrame(window, columns=list(origin.columns)) for window in X], is_stacked=True)
+    array = as_array(X)
+    if array.dtype == object and array.ndim == 1 and len(array) and np.ndim(array[0]):
+        return Recordings(list(array))
+    if array.ndim == 3:
+        return Recordings(list(array), is_stacked=True)
+    if array.ndim in (1, 2):
+        return Recordings([array], is_one=True)
+    raise ValueError(f"`{argument}` must be (time, features), or a list of those. Received: shape {array.shape}")
 
 
-def aligned(name: str, value: ArrayLike, inputs: Recordings, may_be_whole: bool = False) -> Recordings:
+def aligned(argument: str, value: ArrayLike, inputs: Recordings, may_be_whole: bool = False) -> Recordings:
     """Something that each frame of `inputs` has. With `may_be_whole`, one value may stand for a whole recording."""
     lengths = inputs.lengths()
-    parts = tables_in(value) if inputs.form == "one" or not isinstance(value, pd.Series | pd.DataFrame) else []
-    if inputs.form == "one":
-        parts = parts or [_as_array(value)]
-    elif not parts:
-        parts = list(value) if np.iterable(value) and not isinstance(value, pd.DataFrame) else [value]
-        parts = [_as_array(part) if isinstance(part, list | tuple) else part for part in parts]
+    parts = _parts_beside(argument, as_pandas(value), inputs)
     if len(parts) != len(lengths):
         raise ValueError(
-            f"`{name}` must have an entry for each of the {len(lengths)} recordings. Received: {len(parts)}"
+            f"`{argument}` must have an entry for each of the {len(lengths)} recordings. Received: {len(parts)}"
         )
     for i, (part, length) in enumerate(zip(parts, lengths, strict=True)):
         if may_be_whole and np.ndim(part) == 0:
             parts[i] = np.full(length, part)
         elif np.shape(part)[:1] != (length,):
-            place = "" if inputs.form == "one" else f" of recording {i}"
+            place = "" if inputs.is_one else f" of recording {i}"
             found = f"{len(part)}" if np.ndim(part) else "a single value. For one label a signal, use SignalClassifier"
-            raise ValueError(f"`{name}` must have the length of the inputs{place}, {length} frames. Received: {found}")
-    return Recordings(parts, inputs.form)
+            raise ValueError(
+                f"`{argument}` must have the length of the inputs{place}, {length} frames. Received: {found}"
+            )
+    return dataclasses.replace(inputs, parts=parts)
+
+
+def _parts_beside(argument: str, value: ArrayLike, inputs: Recordings) -> list[ArrayLike]:
+    if (groups := groups_in(value)) is not None:
+        return in_order_of(argument, groups, inputs.keys)
+    if inputs.is_one:
+        return [value if isinstance(value, _PANDAS) else _keeping_gaps(value)]
+    if isinstance(value, pd.Series) and inputs.keys and value.index.is_unique and set(value.index) == set(inputs.keys):
+        return list(value.loc[inputs.keys])
+    if not np.iterable(value) or isinstance(value, pd.DataFrame):
+        return [value]
+    return [_keeping_gaps(part) if isinstance(part, list | tuple) else as_pandas(part) for part in value]
+
+
+def _keeping_gaps(value: ArrayLike) -> np.ndarray:
+    """As an array. NumPy would turn the NaN in a list of words into the word "nan"."""
+    has_words = isinstance(value, list | tuple) and any(isinstance(each, str) for each in value)
+    if has_words and pd.isna(list(value)).any():
+        return np.asarray(value, object)
+    return as_array(value)

@@ -9,8 +9,13 @@ from keras import ops
 
 from keras_seq._core.types import Shape, Tensor
 from keras_seq.estimators._base import training
+from keras_seq.estimators.signals._examples import Examples
+from keras_seq.estimators.signals._static import static_features
 
 _BATCH_STEPS = 1 << 14
+# Beside thousands of a bank's features, a few facts would be lost. They get this share of the bank's variance.
+_SHARE_OF_FACTS = 0.25
+_LEAST_VARIANCE = 0.01
 
 
 @keras.saving.register_keras_serializable("keras_seq", name="_Squash")
@@ -32,26 +37,63 @@ class Squash(keras.Layer):
 
 
 class Features:
-    """Runs `bank`, and squashes at `softness` deviations. The first signals that it is given set mean and scale."""
+    """Runs a bank, squashes its outputs, and appends the features of any facts.
 
-    def __init__(self, bank: keras.Model, softness: float) -> None:
-        self._bank, self._softness, self._batch_size = bank, softness, 0
-        self.mean = self.scale = np.empty(0)
+    The first examples that it is given set the mean and the scale of each.
 
-    def __call__(self, x: np.ndarray, report: Callable[[float], None] = lambda share: None) -> np.ndarray:
+    Args:
+        signals, outputs: The bank's symbolic input and output.
+        softness: Where it squashes, in deviations.
+        static: The facts of all training examples, or None.
+    """
+
+    def __init__(self, signals: Tensor, outputs: Tensor, softness: float, static: np.ndarray | None) -> None:
+        self._outputs = outputs
+        self._bank = keras.Model(signals, outputs)
+        self._softness = softness
+        self._facts = None if static is None else static_features(static)
+        self._batch_size = 0
+        self._mean = np.empty(0)
+        self._scale = np.empty(0)
+        self._weight_of_facts = 0.0
+
+    def __call__(self, examples: Examples, report: Callable[[float], None] = lambda share: None) -> np.ndarray:
+        is_first = not self._batch_size
+        rows = self._run_bank(examples.x, report)
+        if is_first:
+            self._mean = rows.mean(axis=0)
+            deviation = rows.std(axis=0)
+            # The floor keeps a feature that varies only by rounding from being blown up.
+            self._scale = self._softness * (deviation + 1e-3 * deviation.mean() + 1e-5)
+        rows -= self._mean
+        rows /= self._scale
+        np.tanh(rows, out=rows)
+        if self._facts is None:
+            return rows
+        facts = ops.convert_to_numpy(self._facts(examples.static))
+        if is_first:
+            wanted = _SHARE_OF_FACTS * rows.var(axis=0).sum() or 1.0
+            self._weight_of_facts = math.sqrt(wanted / max(facts.var(axis=0).sum(), _LEAST_VARIANCE))
+        return np.concatenate([rows, facts * self._weight_of_facts], axis=1)
+
+    def as_tensor(self, static: Tensor | None) -> Tensor:
+        """The same features, from the bank's symbolic input and from that of the facts."""
+        floatx = keras.config.floatx()
+        squash = Squash(dtype=floatx)
+        features = squash(self._outputs)
+        squash.set_weights([self._mean, self._scale])
+        if self._facts is None:
+            return features
+        return ops.concatenate([features, self._facts(static) * self._weight_of_facts], axis=1)
+
+    def _run_bank(self, x: np.ndarray, report: Callable[[float], None]) -> np.ndarray:
         done = 0
 
         def compute(batch: np.ndarray) -> np.ndarray:
             nonlocal done
-            report((done := done + len(batch)) / len(x))
+            done += len(batch)
+            report(done / len(x))
             return self._bank.predict_on_batch(batch)
 
         self._batch_size = self._batch_size or math.ceil(len(x) / math.ceil(x[..., 0].size / _BATCH_STEPS))
-        rows = training.predict(compute, x, self._batch_size, self._batch_size)
-        if not len(self.mean):
-            self.mean, deviation = rows.mean(axis=0), rows.std(axis=0)
-            # The floor keeps a feature that varies only by rounding from being blown up.
-            self.scale = self._softness * (deviation + 1e-3 * deviation.mean() + 1e-5)
-        rows -= self.mean
-        rows /= self.scale
-        return np.tanh(rows, out=rows)
+        return training.predict(compute, x, self._batch_size, self._batch_size)

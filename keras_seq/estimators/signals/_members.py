@@ -1,158 +1,145 @@
-"""The recipes: a ridge head on each bank, and `Conv1DLSTM`."""
+"""The members for signals: a ridge head on each bank of features, and `Conv1DLSTM`."""
 
-from collections.abc import Sequence
+import abc
 
 import keras
 import numpy as np
-from keras import ops
 
-from keras_seq._core.types import Nest, Tensor
-from keras_seq.estimators._base import training
-from keras_seq.estimators._base.blend import Blend
+from keras_seq.estimators._base.blend import Scores
 from keras_seq.estimators._base.run import Turn
-from keras_seq.estimators._base.task import Task
+from keras_seq.estimators._base.task import Fitted
+from keras_seq.estimators.member import Member
 from keras_seq.estimators.signals import _ridge as ridge
-from keras_seq.estimators.signals._examples import FEW, Examples, split
-from keras_seq.estimators.signals._features import Features, Squash
-from keras_seq.layers import IntervalQuantiles, KernelBank
+from keras_seq.estimators.signals._examples import Examples
+from keras_seq.estimators.signals._features import Features
+from keras_seq.estimators.signals._task import SignalTask, as_inputs
+from keras_seq.layers import KernelBank
 from keras_seq.models import Conv1DLSTM
 
-#: Each member's rough share of the time.
-COSTS = {"kernels": 1.0, "differences": 1.0, "quantiles": 0.6, "linear_quantiles": 0.6, "network": 4.0}
-# In deviations: how far from its mean a feature still counts nearly in full.
-_SOFTNESS = {"kernels": 2.0, "differences": 2.0, "quantiles": 0.7, "linear_quantiles": 30.0}
-_NETWORK_FROM = 1000
 _BLOCK = 1024
-_SAMPLE_VALUES = 1 << 22
+# For classes, a huge penalty would leave only the commonest class, where calibration can keep the order.
+_MAX_PENALTY_FOR_CLASSES = 10
+# The share of its time in which a head reads blocks. The rest is for solving, and for reading held-out parts again.
+_READING_SHARE = 0.75
 
 
-def batch_sizes(time: int) -> tuple[int, int]:
-    """A small and a large batch. In the large one, a bank's responses take some megabytes."""
-    return max(1, 256 // time), max(1, min(256, 8192 // time))
+class Network(Member[SignalTask]):
+    """`Conv1DLSTM`."""
+
+    def fit(self, task: SignalTask, turn: Turn) -> Fitted:
+        network = Conv1DLSTM(task.input_shape, task.num_outputs, logits=True)
+        network.adapt(task.sample.x)
+        return task.train(network, turn)
 
 
-class SignalTask(Task):
-    """`classes` is their number, or None for a regressor. `members` is a list of names, or "auto"."""
+class _BankWithHead(Member[SignalTask], abc.ABC):
+    """Ridge regression on the features of a bank.
 
-    def __init__(
-        self,
-        examples: Examples,
-        validation: Examples | None,
-        classes: int | None,
-        members: str | Sequence[str],
-        fraction: float,
-        channels_first: bool,
-        seed: int,
-    ) -> None:
-        _, self._time, self._channels = examples.source.shape
-        self._classes, self._channels_first, self._few = classes, channels_first, len(examples) <= FEW
-        if isinstance(members, str):
-            members = ["kernels", "differences"]
-            if self._is_narrow(self._quantile_bank()):
-                members += ["quantiles"] if classes else ["quantiles", "linear_quantiles"]
-            members += ["network"] * (len(examples) >= _NETWORK_FROM)
-        self.costs = {name: COSTS[name] for name in members}
-        self._split = split(examples, validation, None if self._few and "network" not in members else fraction, seed)
-        self.truth, self.weights = self._split.held.y, self._split.held.weights
-        self._sample = self._split.train[: max(16, _SAMPLE_VALUES // (self._time * self._channels))]
-        # Members learn standardised targets, so that every output counts alike.
-        self._level: np.ndarray = np.zeros(classes) if classes else examples.y.mean(axis=0)
-        self._scale: np.ndarray = np.ones(classes) if classes else examples.y.std(axis=0)
+    Args:
+        cost: Its rough share of the time.
+        softness: In deviations: how far from its mean a feature still counts nearly in full.
+    """
 
-    def fit_member(self, name: str, turn: Turn) -> tuple[keras.Model, np.ndarray]:
-        return self._network(turn) if name == "network" else self._bank_with_head(name, turn)
+    def __init__(self, name: str, cost: float, softness: float) -> None:
+        super().__init__(name)
+        self._cost = cost
+        self._softness = softness
 
-    def join(self, models: Sequence[keras.Model], blend: Blend) -> keras.Model:
-        if not self._channels_first:
-            signals = self._input()
-            return keras.Model(signals, blend.apply(models, signals), name="ensemble")
-        signals = keras.Input((self._channels, None), name="signals")
-        return keras.Model(signals, blend.apply(models, ops.transpose(signals, (0, 2, 1))), name="ensemble")
+    @abc.abstractmethod
+    def bank(self, task: SignalTask, seed: int) -> keras.Layer:
+        """A new bank, not yet adapted."""
 
-    def _input(self) -> Tensor:
-        return keras.Input((None, self._channels), name="signals")
+    def cost(self, task: SignalTask) -> float:
+        return self._cost
 
-    def _targets(self, examples: Examples) -> np.ndarray:
-        if self._classes:
-            return (examples.y[:, None] == np.arange(self._classes)).astype("float64")
-        return (examples.y - self._level) / np.where(self._scale, self._scale, 1)
+    def fit(self, task: SignalTask, turn: Turn) -> Fitted:
+        bank = self.bank(task, turn.seed)
+        bank.adapt(task.sample.x)
+        signals, static = task.inputs()
+        features = Features(signals, bank(signals), self._softness, task.examples.static)
+        penalties = ridge.PENALTIES
+        if task.classifies:
+            penalties = penalties[penalties <= _MAX_PENALTY_FOR_CLASSES]
+        solve = _solve_for_few if task.are_few else _solve_for_many
+        fit = solve(task, features, penalties, turn)
 
-    def _is_narrow(self, bank: keras.Layer) -> bool:
-        return bank.compute_output_shape((None, None, self._channels))[1] <= (8192 if self._few else 3072)
+        head = keras.layers.Dense(task.num_outputs, kernel_initializer="zeros", dtype=keras.config.floatx())
+        model = keras.Model(as_inputs(signals, static), head(features.as_tensor(static)), name=self.name)
+        head.set_weights([fit.kernel * task.scale, fit.bias * task.scale + task.level])
+        return Fitted(model, Scores(fit.held_out * task.scale + task.level, np.ones(len(task.held), bool)))
 
-    def _quantile_bank(self) -> IntervalQuantiles:
-        """The finest bank that is narrow enough, or else the coarsest."""
-        points = int(np.clip(1 << (self._time - 1).bit_length(), 8, 1024 if self._few else 256))
-        depth, quantiles = min(6, points.bit_length() - 1), min(128, points // 4)
-        while True:
-            bank = IntervalQuantiles(points, depth, quantiles)
-            if depth == 1 or self._is_narrow(bank):
-                return bank
-            depth, quantiles = (depth, quantiles // 2) if quantiles > 1 << depth else (depth - 1, quantiles)
 
-    def _bank_with_head(self, name: str, turn: Turn) -> tuple[keras.Model, np.ndarray]:
-        if name in ("kernels", "differences"):
-            bank = KernelBank(96 if self._few else 48, differences=int(name == "differences"), seed=turn.seed)
-        else:
-            bank = self._quantile_bank()
-        bank.adapt(self._sample.x)
-        signals = self._input()
-        outputs = bank(signals)
-        features = Features(keras.Model(signals, outputs), _SOFTNESS[name])
-        # For classes, a huge penalty would leave only the commonest class, where calibration can keep the order.
-        penalties = ridge.PENALTIES[ridge.PENALTIES <= 10] if self._classes else ridge.PENALTIES
-        fit = (self._fit_few if self._few else self._fit_many)(features, penalties, turn)
+class Kernels(_BankWithHead):
+    """`KernelBank`, on the signals or on their `differences`."""
 
-        floatx = keras.config.floatx()
-        squash = Squash(dtype=floatx)
-        head = keras.layers.Dense(fit.kernel.shape[1], kernel_initializer="zeros", dtype=floatx)
-        model = keras.Model(signals, head(squash(outputs)), name=name)
-        squash.set_weights([features.mean, features.scale])
-        head.set_weights([fit.kernel * self._scale, fit.bias * self._scale + self._level])
-        return model, fit.held_out * self._scale + self._level
+    def __init__(self, name: str, differences: int) -> None:
+        super().__init__(name, cost=1.0, softness=2.0)
+        self._differences = differences
 
-    def _fit_few(self, features: Features, penalties: np.ndarray, turn: Turn) -> ridge.Fit:
-        examples, places = self._split.everything, self._split.places
-        rows = features(examples.x, turn.report)
-        fit = ridge.leave_one_out(rows, self._targets(examples), examples.weights, examples.groups, penalties)
-        scores = features(self._split.held.x) @ fit.kernel + fit.bias if places is None else fit.held_out[places]
-        return ridge.Fit(fit.kernel, fit.bias, scores)
+    def bank(self, task: SignalTask, seed: int) -> keras.Layer:
+        return KernelBank(96 if task.are_few else 48, differences=self._differences, seed=seed)
 
-    def _fit_many(self, features: Features, penalties: np.ndarray, turn: Turn) -> ridge.Fit:
-        """Reads blocks of the training signals until they end, or only the time to solve is left."""
-        train, held = self._split.train, self._split.held
-        first, held_rows = features(train[:_BLOCK].x), features(held.x)
-        sums = ridge.Sums(first.shape[1], self._targets(held).shape[1])
-        for start in range(0, len(train), _BLOCK):
-            block = train[start : start + _BLOCK]
-            sums.add(features(block.x) if start else first, self._targets(block), block.weights)
-            turn.report(max(start / len(train), turn.time_used()))
-            if turn.time_used() > 0.8:
-                break
-        return sums.fit(held_rows, self._targets(held), held.weights, penalties, join=self._split.places is not None)
 
-    def _network(self, turn: Turn) -> tuple[keras.Model, np.ndarray]:
-        train, held, floatx = self._split.train, self._split.held, keras.config.floatx()
-        network = Conv1DLSTM((self._time, self._channels), self._classes or held.y.shape[1] + 1)
-        network.adapt(self._sample.x)
-        signals = self._input()
-        scores = ops.log(network(signals) + 1e-30)
-        if not self._classes:
-            # The logarithm of a ratio of a softmax's outputs is linear in the features before it.
-            scores = scores[:, 1:] - scores[:, :1]
-        trained = keras.Model(signals, scores)
-        loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True) if self._classes else "mse"
-        trained.compile(keras.optimizers.Adam(2e-3, global_clipnorm=1.0), loss)
+class Quantiles(_BankWithHead):
+    """`IntervalQuantiles`."""
 
-        def read(examples: Examples) -> Nest:
-            y = examples.y.astype("int32") if self._classes else self._targets(examples).astype(floatx)
-            return examples.x, y, examples.weights.astype(floatx)
+    def __init__(self, name: str, softness: float) -> None:
+        super().__init__(name, cost=0.6, softness=softness)
 
-        size = 64 if len(train) >= 2000 else 32
-        batches = training.Batches(lambda rows: read(train[rows]), np.arange(len(train)), size, turn.seed)
-        passes = np.clip(900 / np.sqrt(len(train)), 4, 40)
-        training.train(trained, batches, read(held), batches.epochs_for(passes), turn)
-        held_out = training.predict(trained.predict_on_batch, held.x, size, size) * self._scale + self._level
-        if not self._classes:
-            scores = keras.layers.Rescaling(self._scale.tolist(), self._level.tolist(), dtype=floatx)(scores)
-        return keras.Model(signals, scores, name="network"), held_out
+    def bank(self, task: SignalTask, seed: int) -> keras.Layer:
+        return task.quantile_bank()
+
+
+def _solve_for_few(task: SignalTask, features: Features, penalties: np.ndarray, turn: Turn) -> ridge.Fit:
+    """Leaves out each unit of the split in turn."""
+    examples = task.examples
+    rows = features(examples, turn.report)
+    fit = ridge.leave_out_in_turn(rows, task.standardised(examples), examples.weights, task.split, penalties)
+    if task.places is None:
+        return ridge.Fit(fit.kernel, fit.bias, features(task.held) @ fit.kernel + fit.bias)
+    return ridge.Fit(fit.kernel, fit.bias, fit.held_out[task.places])
+
+
+def _solve_for_many(task: SignalTask, features: Features, penalties: np.ndarray, turn: Turn) -> ridge.Fit:
+    """Adds up blocks of signals until they end or the time does. Each held-out part is then taken out of the sums."""
+    held = task.held
+    parts = np.zeros(len(held), int) if task.places is None else task.split.parts[task.places]
+    reads_twice = len(np.unique(parts)) > 1
+    everything = ridge.Sums()
+    count = 0
+    while count < len(task.examples):
+        _add(everything, task, features, task.examples[count : count + _BLOCK])
+        count += _BLOCK
+        turn.report(max(count / len(task.examples), turn.time_used()) / (1 + reads_twice))
+        if turn.time_used() > _READING_SHARE / (1 + reads_twice):
+            break
+
+    held_out = np.empty((len(held), task.num_outputs))
+    for part in np.unique(parts):
+        left_out = ridge.Sums()
+        if task.places is not None:
+            is_excluded = task.split.excluded(task.split.parts == part)
+            _add(left_out, task, features, task.examples[np.flatnonzero(is_excluded[:count])])
+        own = held[parts == part]
+        rest = everything.without(left_out)
+        penalty, held_out[parts == part] = rest.best(features(own), task.standardised(own), own.weights, penalties)
+        penalties = np.array([penalty])  # The first part chooses it for all.
+    return ridge.Fit(*everything.solve(penalty), held_out)
+
+
+def _add(sums: ridge.Sums, task: SignalTask, features: Features, examples: Examples) -> None:
+    for start in range(0, len(examples), _BLOCK):
+        block = examples[start : start + _BLOCK]
+        sums.add(features(block), task.standardised(block), block.weights)
+
+
+MEMBERS = {
+    member.name: member
+    for member in (
+        Kernels("kernels", differences=0),
+        Kernels("differences", differences=1),
+        Quantiles("quantiles", softness=0.7),
+        Quantiles("linear_quantiles", softness=30.0),
+        Network("network"),
+    )
+}

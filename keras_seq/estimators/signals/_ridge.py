@@ -2,17 +2,20 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
-import pandas as pd
 from scipy import linalg
+
+from keras_seq.estimators._base.holdout import Split
 
 # In units of a row's mean squared distance from the mean row.
 PENALTIES = np.logspace(-3.5, 3.5, 15)
 _USUAL = 0.5
 # A matrix of up to this many rows is factorised in a moment.
 _CHEAP = 1000
+# Sums that were subtracted are never exactly 0.
+_LEAST_SPREAD = 1e-6
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,16 +34,18 @@ class _Attempt(NamedTuple):
     held_out: np.ndarray
 
 
-def leave_one_out(
-    features: np.ndarray, y: np.ndarray, weights: np.ndarray, groups: np.ndarray | None, penalties: np.ndarray
+def leave_out_in_turn(
+    features: np.ndarray, y: np.ndarray, weights: np.ndarray, split: Split, penalties: np.ndarray
 ) -> Fit:
-    """Exact predictions for each row from all other rows, or from all other groups. Memory grows as rows squared.
+    """Exact predictions for each unit of `split` from the rows that it allows. Memory grows as rows squared.
 
-    With `H` the inverse of the penalised Gram matrix, the errors of a group `g` that is left out are
+    With `H` the inverse of the penalised Gram matrix, the errors of rows `g` that are left out together are
     `inverse(H[g, g]) @ (H @ y)[g]`.
     """
     weights = weights / weights.mean()
-    roots, mean, level = np.sqrt(weights)[:, None], weights @ features / len(y), weights @ y / len(y)
+    roots = np.sqrt(weights)[:, None]
+    mean = weights @ features / len(y)
+    level = weights @ y / len(y)
     rows = features - mean.astype(features.dtype)
     rows *= roots.astype(features.dtype)
     gram = (rows @ rows.T).astype("float64")
@@ -48,14 +53,18 @@ def leave_one_out(
     # An intercept is a constant feature so large that the penalty does not touch it.
     gram += (1e9 * unit / len(y) * roots) @ roots.T
     targets = roots * (y - level)
-    sets = [] if groups is None else pd.Series(groups).groupby(groups).indices.values()
+    sets = _sets_of_several(split)
 
     def attempt(penalty: float) -> _Attempt:
         root = linalg.lapack.dtrtri(_cholesky(gram, unit * penalty), lower=True, overwrite_c=True)[0]
         duals = root.T @ (root @ targets)
         errors = duals / np.einsum("ij,ij->j", root, root)[:, None]
-        for members in (members for members in sets if len(members) > 1):
-            errors[members] = np.linalg.solve(root[:, members].T @ root[:, members], duals[members])
+        for left_out, is_scored in sets:
+            if len(left_out) == len(y):  # With no row to learn from, all that is known is the mean.
+                found = targets
+            else:
+                found = np.linalg.solve(root[:, left_out].T @ root[:, left_out], duals[left_out])
+            errors[left_out[is_scored]] = found[is_scored]
         return _Attempt(np.square(errors).sum(), penalty, duals, y - errors / roots)
 
     best = _least(attempt, penalties, exhaustive=len(y) <= _CHEAP)
@@ -63,43 +72,67 @@ def leave_one_out(
     return Fit(kernel, level - mean @ kernel, best.held_out)
 
 
+def _sets_of_several(split: Split) -> list[tuple[np.ndarray, np.ndarray]]:
+    """For each unit that is not a lone row: the rows that are left out with it, and a mask of its own among them."""
+    sets = []
+    for unit in np.unique(split.units):
+        is_own = split.units == unit
+        left_out = np.flatnonzero(split.excluded(is_own))
+        if len(left_out) > 1:
+            sets.append((left_out, is_own[left_out]))
+    return sets
+
+
 class Sums:
     """The sums of products that ridge regression needs. Memory grows as features squared, whatever the rows."""
 
-    def __init__(self, width: int, outputs: int) -> None:
-        # The last feature is a constant 1.
-        self._xx, self._xy, self._rows = np.zeros((width + 1, width + 1)), np.zeros((width + 1, outputs)), 0
+    def __init__(self) -> None:
+        # They take their shapes from the first rows. The last feature is a constant 1.
+        self._xx = np.zeros((1, 1))
+        self._xy = np.zeros((1, 1))
+        self._rows = 0
 
     def add(self, features: np.ndarray, y: np.ndarray, weights: np.ndarray) -> None:
         roots = np.sqrt(weights)[:, None]
         rows = np.concatenate([features * roots, roots], axis=1)
-        self._xx += rows.T @ rows
-        self._xy += rows.T @ (y * roots)
+        products = rows.T @ rows
+        self._xx = np.add(products, self._xx, out=products)
+        self._xy = self._xy + rows.T @ (y * roots)
         self._rows += len(y)
 
-    def fit(self, features: np.ndarray, y: np.ndarray, weights: np.ndarray, penalties: np.ndarray, join: bool) -> Fit:
-        """Chooses the penalty on these held-out rows. If `join`, they then count toward the kernel too."""
-        xx, xy, mean, level = self._centred()
-        unit = np.trace(xx) / self._rows or 1.0
+    def without(self, some: Self) -> Self:
+        """The sums of the other rows."""
+        if some._rows >= self._rows:
+            raise ValueError("No signal is left to train on beside those held out. Pass `validation_data`.")
+        rest = type(self)()
+        rest._xx = self._xx - some._xx
+        rest._xy = self._xy - some._xy
+        rest._rows = self._rows - some._rows
+        return rest
+
+    def best(
+        self, features: np.ndarray, y: np.ndarray, weights: np.ndarray, penalties: np.ndarray
+    ) -> tuple[float, np.ndarray]:
+        """The penalty that suits these held-out rows best, and the predictions for them."""
 
         def attempt(penalty: float) -> _Attempt:
-            kernel = linalg.cho_solve((_cholesky(xx, unit * penalty), True), xy)
-            predictions = (features - mean) @ kernel + level
+            kernel, bias = self.solve(penalty)
+            predictions = features @ kernel + bias
             return _Attempt(weights @ np.square(predictions - y).sum(axis=1), penalty, kernel, predictions)
 
-        best = _least(attempt, penalties, exhaustive=len(xx) <= _CHEAP)
-        kernel = best.solution
-        if join:
-            self.add(features, y, weights)
-            xx, xy, mean, level = self._centred()
-            kernel = linalg.cho_solve((_cholesky(xx, unit * best.penalty), True), xy)
-        return Fit(kernel, level - mean @ kernel, best.held_out)
+        best = _least(attempt, penalties, exhaustive=len(self._xx) <= _CHEAP or len(penalties) == 1)
+        return best.penalty, best.held_out
 
-    def _centred(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    def solve(self, penalty: float) -> tuple[np.ndarray, np.ndarray]:
+        """The kernel and the bias."""
         total = self._xx[-1, -1]
-        mean, level = self._xx[-1, :-1] / total, self._xy[-1] / total
-        xx, xy = self._xx[:-1, :-1] - np.outer(total * mean, mean), self._xy[:-1] - np.outer(total * mean, level)
-        return xx, xy, mean, level
+        mean = self._xx[-1, :-1] / total
+        level = self._xy[-1] / total
+        xx = self._xx[:-1, :-1] - np.outer(total * mean, mean)
+        xy = self._xy[:-1] - np.outer(total * mean, level)
+        unit = max(np.trace(xx) / self._rows, _LEAST_SPREAD)
+        kernel = linalg.cho_solve((_cholesky(xx, unit * penalty), True), xy)
+        return kernel, level - mean @ kernel
 
 
 def _cholesky(matrix: np.ndarray, penalty: float) -> np.ndarray:

@@ -7,9 +7,10 @@ import numpy as np
 from keras import ops
 
 from keras_seq._core.moments import Moments
-from keras_seq._core.types import Shape, Tensor
+from keras_seq._core.types import Config, Shape, Tensor
 
 
+@keras.saving.register_keras_serializable("keras_seq")
 class Standardize(keras.Layer):
     """`(x - mean) / scale` on the last axis, with NaN counting as the mean.
 
@@ -53,6 +54,9 @@ class Standardize(keras.Layer):
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return input_shape
+
+    def get_config(self) -> Config:
+        return {"features": self.mean.shape[0], "name": self.name}
 
 
 def real_steps(x: Tensor) -> Tensor:

@@ -166,9 +166,13 @@ class FrameModel(Model):
 
     def _predict_recording(self, frames: np.ndarray) -> np.ndarray:
         self.compute_output_shape((1, *frames.shape))
+        return self._compiled_stream().whole(frames)
+
+    def _compiled_stream(self) -> Stream:
+        """A stream on the backend, which is the faster one for long pieces. It reads the weights as they change."""
         if not self._steppers.value:
             self._steppers.value["compiled"] = CompiledStep(self._network, self.layers)
-        return Stream(self, self._steppers.value["compiled"].step).whole(frames)
+        return Stream(self, self._steppers.value["compiled"].step)
 
     def stream(self) -> Stream:
         """An object whose `push(frames)` and `flush()` return, concatenated, the output for the whole recording.

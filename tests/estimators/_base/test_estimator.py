@@ -5,6 +5,7 @@ import json
 import random
 import sys
 import zipfile
+from typing import ClassVar
 
 import keras
 import numpy as np
@@ -12,39 +13,52 @@ import pandas as pd
 import pytest
 from sklearn.base import RegressorMixin
 
-from keras_seq.estimators import load
+from keras_seq.data import array_dataset
+from keras_seq.estimators import Member, Schema, load
 from keras_seq.estimators._base import storage, training
+from keras_seq.estimators._base.blend import Scores
 from keras_seq.estimators._base.estimator import Estimator
-from keras_seq.estimators._base.task import Task
+from keras_seq.estimators._base.objectives import Quantities
+from keras_seq.estimators._base.task import Fitted, Task
 
 X = np.random.default_rng(0).normal(size=(24, 2)).astype("float32")
 Y = X[:, :1] - X[:, 1:]
 
 
 class Lines(Task):
-    truth, weights = Y[16:], np.ones(8)
+    objective = Quantities(Y[16:], np.ones(8))
+    classifies = False
+    how = "the last rows"
 
-    def __init__(self, names):
-        self.costs = dict.fromkeys(names, 1.0)
+    def usual_members(self):
+        return ["drawn", "trained"]
 
-    def fit_member(self, name, turn):
-        model = keras.Sequential([keras.Input((2,)), keras.layers.Dense(1)], name=name)
-        if name == "trained":
+    def network_cost(self):
+        return 1.0
+
+    def fit_network(self, build, turn):
+        model = build(self)
+        if turn.name == "trained":
             model.compile(keras.optimizers.SGD(0.3), "mse")
-            batches = training.Batches(lambda rows: (X[rows], Y[rows]), np.arange(64) % 16, 4, turn.seed)
-            training.train(model, batches, (X[16:], Y[16:]), 4, turn)
-        return model, keras.ops.convert_to_numpy(model(X[16:]))
+            batches = array_dataset(X[:16], Y[:16], batch_size=4, seed=turn.seed, **training.ENDLESS)
+            training.train(model, batches, array_dataset(X[16:], Y[16:]), training.Schedule(4, 14), turn)
+        return Fitted(model, Scores(keras.ops.convert_to_numpy(model(X[16:])), np.ones(8, bool)))
 
     def join(self, models, blend):
         inputs = keras.Input((2,))
         return keras.Model(inputs, blend.apply(models, inputs))
 
 
+class Plane(Member):
+    def build(self, task):
+        return keras.Sequential([keras.Input((2,)), keras.layers.Dense(1)], name=self.name)
+
+
 @dataclasses.dataclass
 class Line(RegressorMixin, Estimator):
-    _MEMBERS = ("drawn", "trained")
+    _MEMBERS: ClassVar = {name: Plane(name) for name in ("drawn", "trained")}
 
-    members: tuple = _MEMBERS
+    members: object = "auto"
     validation_fraction: float = 0.1
     max_minutes: float | None = None
     checkpoint_dir: object = None
@@ -53,7 +67,8 @@ class Line(RegressorMixin, Estimator):
     verbose: int = 0
 
     def _task(self, *data):
-        return Lines(self.members)
+        self.schema_ = Schema(())
+        return Lines()
 
 
 def weights(estimator):
@@ -105,18 +120,41 @@ def test_with_no_time_one_member_takes_one_step():
     assert (estimator.members_["name"].tolist(), steps) == (["trained"], [0])
 
 
-def test_every_pass_has_each_row_once_in_a_new_order():
-    batches, rows = training.Batches(lambda rows: rows, np.arange(300), 1, seed=0), []
-    for epoch in range(batches.epochs_for(2)):
-        batches.epoch = epoch
-        rows += [batches[i].item() for i in range(len(batches))]
-    assert sorted(rows[:300]) == sorted(rows[300:600]) == list(range(300))
-    assert rows[:300] != rows[300:600]
+def test_a_member_whose_code_has_changed_is_trained_again(tmp_path):
+    def member(activation):
+        class Own(Member):
+            def build(self, task):
+                return keras.Sequential([keras.Input((2,)), keras.layers.Dense(1)])
+
+        class Edited(Member):
+            def build(self, task):
+                return keras.Sequential([keras.Input((2,)), keras.layers.Dense(1, "tanh")])
+
+        return Edited("own") if activation else Own()
+
+    for activation in False, False, True:
+        Line([member(activation)], checkpoint_dir=tmp_path).fit(X, Y)
+    assert len(list(tmp_path.glob("*/own.keras"))) == 2
+
+
+def test_a_refused_fit_leaves_the_estimator_as_it_was():
+    estimator = Line(["drawn"]).fit(X, Y)
+    model = estimator.model_
+    with pytest.raises(NotImplementedError, match="must have a method `build"):
+        estimator.set_params(members=[Member("empty")]).fit(X, Y)
+    assert estimator.model_ is model
 
 
 @pytest.mark.parametrize(
     "options",
-    [{"members": "drawn"}, {"members": []}, {"validation_fraction": 1}, {"max_minutes": 0}, {"callbacks": [print]}],
+    [
+        {"members": "drawn"},
+        {"members": []},
+        {"members": ["drawn", Plane("drawn")]},
+        {"validation_fraction": 1},
+        {"max_minutes": 0},
+        {"callbacks": [print]},
+    ],
     ids=str,
 )
 def test_bad_arguments(options):
@@ -135,7 +173,7 @@ def test_a_record_comes_back_as_it_was_and_other_files_are_refused(tmp_path):
     with pytest.raises(ValueError, match="holds no estimator"):
         load(path)
     with zipfile.ZipFile(path, "a") as archive:
-        archive.writestr("keras_seq_estimator.json", json.dumps({"version": 2}))
+        archive.writestr("keras_seq_estimator.json", json.dumps({"version": 3}))
     with pytest.raises(ValueError, match="Upgrade keras_seq"):
         load(path)
     path.write_bytes(path.read_bytes()[:100])

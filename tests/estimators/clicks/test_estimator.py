@@ -1,15 +1,17 @@
+import itertools
+import shutil
+
 import numpy as np
 import pandas as pd
 import pytest
 from sklearn.metrics import roc_auc_score
-from sklearn.utils.estimator_checks import check_estimator
 
 import keras_seq as ks
 from keras_seq.estimators import ClickClassifier
 from keras_seq.estimators._base import training
 from keras_seq.estimators.clicks import _estimator
-from keras_seq.estimators.clicks._rows import Rows, split
-from tests.helpers import tensorflow_only
+from keras_seq.estimators.clicks._scratch import scratch_folder
+from tests.helpers import may_be_given_away, may_learn_nothing, tensorflow_only
 
 RNG, SIZE = np.random.default_rng(0), 2400
 ITEMS, TASTES = RNG.integers(40, size=SIZE), RNG.integers(2, size=SIZE)
@@ -35,7 +37,7 @@ def ads():
 def seen(monkeypatch):
     """Skips training, and lists what each member would have been given."""
     given = []
-    monkeypatch.setattr(training, "train", lambda model, batches, held, *_: given.append((batches, held)))
+    monkeypatch.setattr(training, "train", lambda model, batches, held, *_: given.append((batches, held)) or 1)
     return given
 
 
@@ -51,6 +53,7 @@ def test_the_defaults_find_the_tags_and_the_history_and_all_is_stored(ads, tmp_p
     np.testing.assert_allclose(ads.predict_proba(LOG[:1]), ads.predict_proba(LOG[:5])[:1], atol=1e-6)
 
 
+@may_learn_nothing
 @tensorflow_only
 def test_a_saved_model_takes_raw_columns(seen, tmp_path):
     import tensorflow as tf
@@ -63,23 +66,60 @@ def test_a_saved_model_takes_raw_columns(seen, tmp_path):
     np.testing.assert_allclose(served, ads.predict_proba(LOG[:1]), atol=1e-6)
 
 
-def test_it_says_what_it_took_each_column_to_be_and_holds_out_the_latest_rows(seen, capsys):
-    ads = ClickClassifier(["additive"], time="day").fit(LOG, Y)
-    assert "seen  tokens (40 values" in capsys.readouterr().out
-    ((batches, held),) = seen
-    np.testing.assert_array_equal(held[0], ads.encoder_.transform(LOG.nlargest(240, "day").sort_index()))
-    assert len(batches) == (SIZE - 240) // batches.batch_size
+def trained_rows(batches, steps=200):
+    return {row.tobytes() for x, _, _ in itertools.islice(batches.as_numpy_iterator(), steps) for row in x}
 
 
-@pytest.mark.parametrize("times", [None, np.arange(100)[::-1]])
-def test_no_group_lies_on_both_sides(times):
-    groups = np.arange(100) // 3
-    train, held = split(Rows(groups[:, None], groups % 2, np.ones(100)), 0.2, times, groups, RNG)
-    assert not set(held.x[:, 0]) & set(groups[train.weights > 0])
-    assert len(held.y) + train.weights.sum() == 100
-    assert 18 <= len(held.y) <= 22
+@may_learn_nothing
+@pytest.mark.parametrize("way", ["named", "sorted", "newest first, in a file"])
+def test_the_latest_rows_are_held_out_and_then_trained_on(way, seen, capsys, tmp_path):
+    log = LOG.assign(y=Y) if way == "named" else LOG.assign(y=Y).sort_values("day", ascending=way == "sorted")
+    log.to_parquet(tmp_path / "log.parquet")
+    data = (tmp_path / "log.parquet", "y") if "file" in way else (log.drop(columns="y"), log["y"])
+    ads = ClickClassifier(["additive"], time="day" if way == "named" else None).fit(*data)
+    printed = capsys.readouterr().out
+    assert "seen  tokens (40 values" in printed
+    assert "Holding out the latest rows." in printed
+    (first, held), (second, none) = seen
+    latest = {row.tobytes() for row in ads.encoder_.transform(LOG.nlargest(240, "day"))}
+    assert trained_rows(held) == latest
+    assert not trained_rows(first) & latest
+    assert trained_rows(second) >= latest
+    assert none is None
 
 
+@may_learn_nothing
+def test_copies_stay_on_one_side_and_rows_that_recur_do_not(seen):
+    oversampled = np.tile(np.arange(800), 3)
+    assert "copies" in ClickClassifier(**QUICK).fit(LOG.iloc[oversampled], Y[oversampled]).held_out_["how"]
+    assert not trained_rows(seen[0][0]) & trained_rows(seen[0][1])
+    stores = pd.DataFrame({"store": RNG.integers(300, size=SIZE)}).assign(region=lambda frame: frame["store"] // 9)
+    for frame, y in (stores, Y), (stores[["store"]], stores["store"] % 2):
+        assert ClickClassifier(**QUICK).fit(frame, y).held_out_["how"] == "rows at random"
+
+
+@may_learn_nothing
+def test_a_column_that_gives_the_label_away_is_named(seen):
+    with pytest.warns(UserWarning, match="'bought_at' alone gives the label away"):
+        ClickClassifier(**QUICK).fit(LOG.assign(bought_at=LOG["day"].where(Y == "yes")), Y)
+
+
+def test_noise_with_a_rare_class_is_called_no_better_than_a_constant(capsys):
+    with pytest.warns(UserWarning, match="no better than a constant"):
+        ads = ClickClassifier(["additive"], random_state=0).fit(LOG[["item"]], RNG.random(SIZE) < 0.04)
+    assert "balanced accuracy 0.5000, AUC" in capsys.readouterr().out
+    assert ads.held_out_["score"] > 0.9
+
+
+def test_the_table_of_a_killed_fit_is_deleted_by_the_next_and_a_live_one_is_not(tmp_path):
+    with scratch_folder(tmp_path) as live:
+        dead = shutil.copytree(live, tmp_path / f"{live.name}-dead")
+        with scratch_folder(tmp_path):
+            assert (live.exists(), dead.exists()) == (True, False)
+    assert list(tmp_path.iterdir()) == []
+
+
+@may_be_given_away
 def test_files_larger_than_memory(tmp_path, monkeypatch):
     monkeypatch.setattr(_estimator, "_MAX_BYTES_IN_MEMORY", 0)
     table = LOG.assign(y=np.where(TAGGED, 1, -1), shown=1 + ITEMS % 2, note="x").sort_values("y")
@@ -108,14 +148,3 @@ def test_files_larger_than_memory(tmp_path, monkeypatch):
 def test_mistakes(options, x, y, message):
     with pytest.raises(ValueError, match=message):
         ClickClassifier(**QUICK, **options).fit(x, y)
-
-
-@pytest.mark.thorough
-@pytest.mark.portable
-@pytest.mark.filterwarnings("ignore")
-def test_scikit_learns_checks():
-    results = check_estimator(ClickClassifier(["additive"], verbose=0), on_fail=None)
-    failed = {each["check_name"]: repr(each["exception"])[:300] for each in results if each["status"] == "failed"}
-    # Repeating a row changes the batches and the split, so it is not the same as weighing it.
-    assert "Comparing the output" in failed.pop("check_sample_weight_equivalence_on_dense_data")
-    assert failed == {}

@@ -3,7 +3,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from keras_seq.estimators.sequences import _blocks as blocks
-from keras_seq.estimators.sequences._frames import Frames, Windows
 from keras_seq.models import DelayedLSTM
 
 
@@ -21,19 +20,3 @@ def test_one_wide_network_gives_the_weighted_sum_of_its_blocks(widths, seed):
     factors, x = rng.normal(size=len(parts)), rng.normal(size=(9, 2))
     expected = sum(factor * outputs(part, x) for part, factor in zip(parts, factors, strict=True))
     np.testing.assert_allclose(outputs(blocks.summed(blocks.side_by_side(parts), factors), x), expected, atol=1e-5)
-
-
-@given(
-    st.lists(st.integers(1, 30), min_size=1, max_size=4),
-    st.integers(0, 5),
-    st.integers(0, 3),
-    st.sampled_from([1, 2, 6]),
-)
-def test_windows_score_every_frame_equally_often_within_its_recording(lengths, warmup, delay, stride):
-    total = sum(lengths)
-    frames = Frames(np.zeros((total, 1)), np.zeros((total, 1)), np.ones(total), np.cumsum([0, *lengths]))
-    windows = Windows(frames, warmup, 6, delay)
-    rows, inside = windows.cut(windows.spans(np.ones(total, bool), stride))
-    assert np.bincount(rows[inside]).tolist() == [6 // stride] * total
-    assert (frames.owners(rows) == frames.owners(rows[:, :1])).all()
-    assert not inside[:, len(windows) - delay :].any()

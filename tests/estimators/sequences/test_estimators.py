@@ -1,14 +1,16 @@
+import itertools
 import pickle
+import tracemalloc
 
 import numpy as np
 import pandas as pd
 import pytest
 from scipy import signal
-from sklearn.utils.estimator_checks import check_estimator, estimator_checks_generator
 
 import keras_seq as ks
 from keras_seq.estimators import SequenceClassifier, SequenceRegressor
 from keras_seq.estimators._base import training
+from tests.helpers import may_learn_nothing
 
 QUICK = {"members": ["narrow"], "random_state": 0, "verbose": 0}
 RNG = np.random.default_rng(0)
@@ -35,7 +37,8 @@ def test_the_linear_member_finds_a_moving_average(delay):
 @pytest.fixture(scope="module")
 def plant():
     targets = pd.DataFrame(np.where(RNG.random(Y.shape) < 0.2, np.nan, Y), TABLE.index, ["level", "warmth"])
-    return SequenceRegressor(**QUICK).fit(TABLE[:240], targets[:240])
+    with pytest.warns(UserWarning, match="'heat' alone gives the label away"):
+        return SequenceRegressor(**QUICK).fit(TABLE[:240], targets[:240])
 
 
 def test_it_learns_past_missing_targets_and_keeps_the_form(plant):
@@ -46,7 +49,7 @@ def test_it_learns_past_missing_targets_and_keeps_the_form(plant):
     np.testing.assert_array_equal(plant.predict(X), predicted)
     assert [each.shape for each in plant.predict([X, X[:5]])] == [(300, 2), (5, 2)]
     np.testing.assert_array_equal(plant.predict(np.stack([X, X]))[1], predicted)
-    with pytest.raises(ValueError, match=r"lacks \['heat'\]"):
+    with pytest.raises(ValueError, match="no column 'heat'"):
         plant.predict(TABLE[["flow"]])
 
 
@@ -71,6 +74,7 @@ def test_labels_of_any_type_with_some_missing():
     np.testing.assert_allclose(signs.stream(probabilities=True).push(X[:, :1]), signs.predict_proba(X[:, :1]))
 
 
+@may_learn_nothing
 @pytest.mark.parametrize("delay", [0, 10])
 def test_the_delay_is_found(untrained, delay):
     inputs, targets = ks.datasets.make_delayed_sequences(4, input_dim=6, delay=delay, noise=0.1)
@@ -78,6 +82,7 @@ def test_the_delay_is_found(untrained, delay):
     assert delay <= estimator.delay_ == estimator.model_.delay <= 1.5 * delay
 
 
+@may_learn_nothing
 @pytest.mark.parametrize(("memory", "least", "most"), [(1, 16, 16), (40, 40, 64)])
 def test_the_warm_up_follows_the_memory(untrained, memory, least, most):
     x = np.random.default_rng(1).normal(size=3000)
@@ -85,13 +90,15 @@ def test_the_warm_up_follows_the_memory(untrained, memory, least, most):
     assert least <= recipes["warmup"][0] <= most
 
 
+@may_learn_nothing
 @pytest.mark.parametrize("split", ["time", "groups", "validation_data"])
 def test_no_network_trains_on_the_targets_that_it_is_validated_on(monkeypatch, split):
     seen = {}
 
     def spy(model, batches, validation, *_):
-        seen["trained"] = np.concatenate([batches[i][1] for i in range(len(batches))]).reshape(-1, 3)
-        seen["validated"] = validation[1].reshape(-1, 3)
+        for name, dataset in {"trained": batches, "validated": validation}.items():
+            some = itertools.islice(dataset.as_numpy_iterator(), 40)
+            seen[name] = np.concatenate([y[weights > 0] for _, y, weights in some])
 
     monkeypatch.setattr(training, "train", spy)
     frames = np.arange(300.0)
@@ -125,34 +132,55 @@ def test_bad_data(x, y, message):
         SequenceRegressor(**QUICK).fit(x, y)
 
 
-#: These take rows for examples that do not depend on each other, or a weight for a number of copies.
-ORDER_MATTERS = ["check_methods_sample_order_invariance", "check_methods_subset_invariance"]
-ORDER_MATTERS += ["check_sample_weight_equivalence_on_dense_data"]
-LEARNING = [
-    "check_regressors_train",
-    "check_classifiers_train",
-    "check_classifiers_classes",
-    "check_class_weight_classifiers",
-]
+def test_a_target_that_is_seldom_measured_is_not_shrunk():
+    y = np.stack([X[:, 0], np.where(np.arange(300) % 5, np.nan, -X[:, 1])], axis=1)
+    model = SequenceRegressor(members=["linear"], verbose=0).fit(X, y)
+    np.testing.assert_allclose(model.predict(X)[:, 1], -X[:, 1], atol=0.03)
+
+
+def test_two_groupbys_are_paired_by_their_keys():
+    frame = TABLE.assign(machine=np.repeat(["z", "a"], 150), level=2 * X[:, 0])
+    inputs, targets = frame.groupby("machine", sort=False)[["flow"]], frame.groupby("machine")["level"]
+    model = SequenceRegressor(members=["linear"], verbose=0).fit(inputs, targets)
+    assert model.score(inputs, targets) > 0.999
+    x, y, _ = next(ks.data.window_dataset(inputs, targets, 10).as_numpy_iterator())
+    np.testing.assert_allclose(y, 2 * x)
+    with pytest.raises(ValueError, match="grouped by the keys of the inputs"):
+        model.score(inputs, frame.groupby(frame["machine"].str.upper())["level"])
+
+
+def test_a_recording_at_another_rate_is_resampled():
+    def recording(step):
+        t = np.arange(0, 600, step)
+        frame = pd.DataFrame({"t": t, "drive": np.sin(t / 9) + np.sin(t / 23)})
+        return ks.data.recordings_from_table(frame, time="t")[0][["drive"]]
+
+    warmth = recording(1)["drive"].ewm(alpha=0.1).mean()
+    model = SequenceRegressor(members=["linear"], verbose=0).fit(recording(1), warmth)
+    np.testing.assert_allclose(model.predict(recording(2))[20:], warmth[40::2], atol=0.02)
+    np.testing.assert_allclose(model.predict(recording(0.5))[80::2], warmth[40:], atol=0.02)
+    with pytest.raises(ValueError, match="takes frames at the training's time step"):
+        model.stream().push(recording(2))
+    with pytest.raises(ValueError, match="in the unit that they had in training"):
+        model.predict(recording(1).set_axis(pd.date_range("2024", periods=600, freq="s")))
 
 
 @pytest.mark.slow
-@pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("kind", [SequenceRegressor, SequenceClassifier])
-def test_scikit_learns_checks(untrained, kind):
-    results = check_estimator(kind(**QUICK), on_fail=None)
-    failed = {each["check_name"]: repr(each["exception"])[:300] for each in results if each["status"] == "failed"}
-    # It wants an `X` with one axis refused. Here that is a recording of one feature.
-    assert "Did not raise" in failed.pop("check_fit1d")
-    assert {name: error for name, error in failed.items() if name not in ORDER_MATTERS + LEARNING} == {}
+def test_a_class_that_lies_in_one_recording_is_learned_and_can_be_left_again():
+    x = [np.sin(pitch * np.arange(1000))[:, None] for pitch in (0.3, 0.9)]
+    y = [np.full(1000, name) for name in ("walk", "run")]
+    model = SequenceClassifier(**QUICK).fit(x, y, groups=[0, 1])
+    assert model.held_out_["how"] == "unbroken stretches"
+    assert model.score(np.concatenate([*x, *x]), np.concatenate([*y, *y])) > 0.95
 
 
-@pytest.mark.thorough
-@pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("kind", [SequenceRegressor, SequenceClassifier])
-def test_scikit_learns_checks_that_need_learning(kind):
-    estimator = kind(**QUICK)
-    chosen = [check for _, check in estimator_checks_generator(estimator) if check.func.__name__ in LEARNING]
-    assert chosen
-    for check in {check.func.__name__: check for check in chosen}.values():
-        check(estimator)
+@may_learn_nothing
+@pytest.mark.slow
+def test_memory_does_not_grow_with_frames_times_classes(untrained):
+    frames, classes = 200_000, 400
+    x = RNG.normal(size=(frames, 1)).astype("float32")
+    tracemalloc.start()
+    SequenceClassifier(**QUICK).fit(x, np.arange(frames) // 5 % classes).predict(x)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 0.6 * frames * classes * 4

@@ -2,7 +2,6 @@
 
 # ruff: noqa: F401
 
-from keras_seq.data.field_encoder._kinds import dates
 from keras_seq.data.field_encoder._kinds.category import Category
 from keras_seq.data.field_encoder._kinds.date import Date
 from keras_seq.data.field_encoder._kinds.number import Number

@@ -140,6 +140,9 @@ def _are_times(column: Column) -> bool:
     are_likely = seconds.min() >= _LIKELY_SECONDS[0] and seconds.max() < _LIKELY_SECONDS[1]
     if not are_likely or _TIME_NAME.search(column.name):
         return bool(are_likely)
+    # A measurement that varies a little around a large level would lose all that it says.
+    if np.ptp(seconds) < clock.DAY:
+        return False
     # Ids that happen to lie in this range recur, and are not whole minutes. Long ones are far more common than times.
     are_mostly_distinct = len(seconds) > column.counts[is_present].sum() / 2 and column.numbers[is_present].max() < 1e15
     return len(seconds) >= _MIN_UNNAMED_VALUES and bool(are_mostly_distinct or not (seconds % 60).any())

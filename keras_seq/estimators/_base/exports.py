@@ -1,0 +1,43 @@
+"""Writes an estimator's model for another runtime, with its schema."""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+
+import keras
+
+from keras_seq._core.files import folder_written_aside
+from keras_seq._core.types import Config, PathLike
+from keras_seq.estimators.schema import Schema
+from keras_seq.models._base import converters, metadata
+
+
+def write(model: keras.Model, schema: Schema, path: PathLike, format: str, options: Config) -> None:
+    """Takes the arguments of the models' `export`."""
+    _refuse_offsets(schema)
+    if format in converters.FORMATS:
+        converters.convert(model, path, format, notes=schema.to_json(), **options)
+    elif format == "tf_saved_model":
+        quiet = {**options, "verbose": False}
+        write_saved_model(lambda folder: model.export(os.fspath(folder), **quiet), schema, path, options["verbose"])
+    else:
+        model.export(os.fspath(path), format=format, **options)
+
+
+def write_saved_model(fill: Callable[[Path], object], schema: Schema, path: PathLike, verbose: bool) -> None:
+    """`fill` writes the graph and the weights into a folder, which replaces `path` only once it is whole."""
+    with folder_written_aside(path) as folder:
+        fill(folder)
+        metadata.in_saved_model(folder, schema.to_json())
+    if verbose:
+        print(f"Saved {path}.")
+
+
+def _refuse_offsets(schema: Schema) -> None:
+    for column in (*schema.columns, *schema.static, *schema.targets):
+        if column.offset and not column.left_out:
+            title = "A column" if column.name is None else f"The column {column.name!r}"
+            raise ValueError(
+                f"{title} varies by {column.deviation:.3g} around {column.centre:.12g}, which an export's float32 "
+                "cannot hold, so it would not give `predict`'s numbers. Subtract that level before `fit`."
+            )

@@ -1,0 +1,89 @@
+"""One of the models that an estimator fits, weighs and joins."""
+
+import re
+import types
+from typing import Generic, TypeVar
+
+import keras
+
+from keras_seq.estimators._base.run import Turn
+from keras_seq.estimators._base.task import Fitted, Task
+
+TaskKind = TypeVar("TaskKind", bound=Task)
+
+
+class Member(Generic[TaskKind]):
+    """Subclass this and write `build`, to add a Keras model of your own to an estimator's `members`.
+
+    The estimator trains the model with its own loss, stops and weighs it on held-out data, and saves, resumes and
+    exports it with the others. To choose the optimizer, compile the model with it.
+
+    | Estimators for | The model takes | It gives |
+    |---|---|---|
+    | Signals | `(batch, time, channels)`, standardised, with 0 for a gap | `(batch, num_outputs)` |
+    | Recordings | The same, of any length | `(batch, time, num_outputs)`, each from the frames up to its own |
+    | Click tables | `(batch, columns)` encoded rows, for `FieldEmbedding(task.fields, ...)` | `(batch, 1)` |
+
+    A classifier's outputs are logits, with no softmax or sigmoid. A regressor's are standardised targets.
+
+    Args:
+        name: Its name in `members_`, of letters, digits, `_` and `-`. By default that of the class, in lower case.
+
+    Example:
+
+    >>> class Flat(Member):
+    ...     def build(self, task):
+    ...         head = keras.layers.Dense(task.num_outputs)
+    ...         return keras.Sequential([keras.Input(task.input_shape), keras.layers.Flatten(), head])
+    >>> Flat().name
+    'flat'
+    """
+
+    def __init__(self, name: str | None = None) -> None:
+        self._name = name
+
+    @property
+    def name(self) -> str:
+        """Its name in `members_`."""
+        return getattr(self, "_name", None) or type(self).__name__.lower().strip("_")
+
+    def build(self, task: TaskKind) -> keras.Model:
+        """Makes a new, untrained model. It may be called several times in one `fit`.
+
+        Args:
+            task: Has `input_shape`, without the batch axis, and `num_outputs`. For a click table it also has the
+                encoder's `fields`.
+        """
+        raise NotImplementedError(f"{type(self).__name__} must have a method `build(self, task)`.")
+
+    def cost(self, task: TaskKind) -> float:
+        """Its share of `max_minutes`, beside the other members'. By default that of the estimator's own network."""
+        return task.network_cost()
+
+    def fit(self, task: TaskKind, turn: Turn) -> Fitted:
+        """Trains what `build` makes, and scores held-out data with it. The estimator calls this."""
+        return task.fit_network(self.build, turn)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.name!r})"
+
+
+def check_name(member: Member) -> None:
+    """The name becomes that of a file, and of a layer."""
+    if not isinstance(member.name, str) or not re.fullmatch(r"[A-Za-z][A-Za-z0-9_-]*", member.name):
+        raise ValueError(
+            f"A member's name must be a letter, and then letters, digits, _ or -. Received: {member.name!r}"
+        )
+
+
+def fingerprint(member: Member) -> list[object]:
+    """A member's settings and code. A class that was edited in a notebook must not find its old checkpoints."""
+    own_classes = [kind for kind in type(member).__mro__ if issubclass(kind, Member) and kind is not Member]
+    methods = [value for kind in own_classes for value in vars(kind).values() if isinstance(value, types.FunctionType)]
+    return [member.name, vars(member), [_content_of(method.__code__) for method in methods]]
+
+
+def _content_of(code: types.CodeType) -> list[object]:
+    """What a function does, without the file and the line in which it stands."""
+    constants = [_content_of(each) if isinstance(each, types.CodeType) else each for each in code.co_consts]
+    return [code.co_code, code.co_names, constants]

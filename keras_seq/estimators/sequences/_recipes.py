@@ -1,0 +1,91 @@
+"""The width, the window and the length of training that suit a recording."""
+
+import dataclasses
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+#: Below this many targets, a member is several networks that each hold out another part, so that no frame goes unused.
+FEW_FRAMES = 20_000
+# After this many passes over noisy targets, a network only learns their noise.
+_NOISY_PASSES = 150
+_MIN_STEPS = 40
+
+
+class Recipe(NamedTuple):
+    """How one network trains. A window scores `scored` frames, after `warmup` for the state to settle."""
+
+    units: int
+    folds: int
+    warmup: int
+    scored: int
+    batch_size: int
+    steps: int
+    rate: float
+    dropout: float
+
+    def cost(self) -> float:
+        return self.steps * (self.warmup + self.scored) * (32 + self.units * self.folds)
+
+
+@dataclasses.dataclass(frozen=True)
+class Traits:
+    """What decides the recipes. Their numbers were chosen on held-out parts of the benchmarks' training data.
+
+    Attributes:
+        targets: The number of frames that have one.
+        longest: The frames of the longest recording.
+        memory: How far back linear filters found the targets' causes.
+    """
+
+    targets: int
+    longest: int
+    features: int
+    outputs: int
+    folds: int
+    memory: int
+    is_noisy: bool
+
+    @property
+    def is_short_and_clean(self) -> bool:
+        return self.targets < FEW_FRAMES and not self.is_noisy
+
+    @property
+    def warmup(self) -> int:
+        """On few frames the longest filters win by chance, and a warm-up that long takes time that training needs."""
+        warmup = max(16, self.memory)
+        return min(warmup, 128) if self.targets < FEW_FRAMES else warmup
+
+    def recipe(self, width: int, warmup: int, dropout: float, share: float) -> Recipe:
+        """For `width` times the usual units, and a `share` of the usual steps. Only noisy targets get the dropout."""
+        scored = int(np.clip(2 * warmup, 48, 256))
+        if warmup + scored >= self.longest:  # Every window is a whole recording.
+            warmup = 0
+            scored = self.longest
+        batch_size = 16 if self.folds == 1 or self.is_noisy else 8
+        steps = self._usual_steps() * share
+        if self.is_noisy:
+            steps = min(steps, _NOISY_PASSES * self.targets / (batch_size * scored))
+        return Recipe(
+            units=width * self._usual_units(),
+            folds=self.folds,
+            warmup=warmup,
+            scored=scored,
+            batch_size=batch_size,
+            steps=max(_MIN_STEPS, int(steps)),
+            rate=0.01 * min(1, (16 / self.features) ** 0.5),
+            dropout=dropout if self.is_noisy else 0.0,
+        )
+
+    def _usual_units(self) -> int:
+        fewest = 16 if self.folds > 1 else 32
+        return int(np.clip(8 * math.ceil(max(self.features, self.outputs) / 4), fewest, 2 * fewest))
+
+    def _usual_steps(self) -> int:
+        effort = 1.0
+        if self.is_noisy:
+            effort = 0.4
+        elif self.is_short_and_clean:
+            effort = 0.6
+        return int(min(30 * self.targets**0.6, 120 * self.targets**0.4, 20_000) * effort)

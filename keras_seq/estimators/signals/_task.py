@@ -1,0 +1,203 @@
+"""The split signals of one `fit`, and what all members do with them."""
+
+from collections.abc import Callable, Sequence
+from typing import Self
+
+import keras
+import numpy as np
+from keras import ops
+
+from keras_seq._core.types import Dataset, Nest, Tensor
+from keras_seq.data import array_dataset
+from keras_seq.estimators._base import training
+from keras_seq.estimators._base.blend import Blend, Scores
+from keras_seq.estimators._base.holdout import Split
+from keras_seq.estimators._base.objectives import Classes, Quantities
+from keras_seq.estimators._base.run import Turn
+from keras_seq.estimators._base.task import Fitted, Task, optimizer_of
+from keras_seq.estimators.schema import Schema
+from keras_seq.estimators.signals._examples import Examples
+from keras_seq.estimators.signals._pieces import OverPieces
+from keras_seq.estimators.signals._static import static_features
+from keras_seq.layers import IntervalQuantiles
+from keras_seq.layers._signal.standardize import Standardize
+
+#: Up to this many signals, a ridge head can leave out each in turn. No more than this many are scored.
+FEW = 4096
+
+_NETWORK_FROM_SIGNALS = 1000
+# With fewer held-out groups than this, nothing can tell whether a network helps on new ones.
+_NETWORK_FROM_GROUPS = 3
+_NETWORK_COST = 4.0
+_MIN_STEPS = 10
+_MAX_STEPS = 250
+_SAMPLE_VALUES = 1 << 22
+_STATIC_UNITS = 32
+
+
+def batch_sizes(time: int) -> tuple[int, int]:
+    """A small and a large batch. In the large one, a bank's responses take some megabytes."""
+    return max(1, 256 // time), max(1, min(256, 8192 // time))
+
+
+class SignalTask(Task):
+    """Takes the training signals with their split, and the user's validation data if there is any.
+
+    Attributes:
+        examples: All that may be trained on.
+        split: Of those.
+        held: The signals that members may score: the validation data, or some of `examples`.
+        places: Where these lie in `examples`, or None if they are the validation data.
+        are_few: Whether there are at most `FEW` examples.
+        sample: Enough training signals to adapt a layer to.
+        level, scale: Members learn standardised targets, so that every output counts alike. These undo that.
+    """
+
+    def __init__(
+        self, examples: Examples, split: Split, validation: Examples | None, schema: Schema, channels_first: bool
+    ) -> None:
+        self.examples = examples
+        self.split = split
+        self._schema = schema
+        self._channels_first = channels_first
+        self.input_shape = examples.source.shape[1:]
+        self.classifies = bool(schema.classes)
+        self.num_outputs = len(schema.classes) or len(schema.targets)
+        self.are_few = len(examples) <= FEW
+        self.sample = examples[: max(16, _SAMPLE_VALUES // examples.source[0].size)]
+
+        self.places: np.ndarray | None = None
+        if validation is not None:
+            self.how = "the validation data"
+            self.held = validation[:FEW]
+        else:
+            self.how = split.how
+            can_be_scored = np.ones(len(examples), bool) if self.are_few or split.has_groups else split.held_once()
+            self.places = np.flatnonzero(can_be_scored)[:FEW]
+            self.held = examples[self.places]
+            self.groups = split.units[self.places] if split.has_groups else None
+
+        self.level = np.zeros(self.num_outputs)
+        self.scale = np.ones(self.num_outputs)
+        if self.classifies:
+            self.objective = Classes(self.held.y, self.held.weights)
+        else:
+            self.objective = Quantities(self.held.y, self.held.weights)
+            self.level = examples.y.mean(axis=0)
+            self.scale = examples.y.std(axis=0)
+
+    def usual_members(self) -> list[str]:
+        names = ["kernels", "differences"]
+        if self._is_narrow(self.quantile_bank()):
+            names += ["quantiles"] if self.classifies else ["quantiles", "linear_quantiles"]
+        can_be_judged = True
+        if self.groups is not None:
+            can_be_judged = len(np.unique(self.split.units[self.split.held_once()])) >= _NETWORK_FROM_GROUPS
+        if len(self.examples) >= _NETWORK_FROM_SIGNALS and can_be_judged:
+            names.append("network")
+        return names
+
+    def network_cost(self) -> float:
+        return _NETWORK_COST
+
+    def quantile_bank(self) -> IntervalQuantiles:
+        """The finest bank that is narrow enough, or else the coarsest."""
+        time = self.examples.source.shape[1]
+        points = int(np.clip(1 << (time - 1).bit_length(), 8, 1024 if self.are_few else 256))
+        depth = min(6, points.bit_length() - 1)
+        quantiles = min(128, points // 4)
+        while True:
+            bank = IntervalQuantiles(points, depth, quantiles)
+            if depth == 1 or self._is_narrow(bank):
+                return bank
+            if quantiles > 1 << depth:
+                quantiles //= 2
+            else:
+                depth -= 1
+
+    def _is_narrow(self, bank: keras.Layer) -> bool:
+        features = bank.compute_output_shape((None, None, self.input_shape[1]))[1]
+        return features <= (8192 if self.are_few else 3072)
+
+    def standardised(self, examples: Examples) -> np.ndarray:
+        """`(rows, outputs)` targets, or one-hot labels."""
+        if self.classifies:
+            return (examples.y[:, None] == np.arange(self.num_outputs)).astype("float64")
+        return (examples.y - self.level) / np.where(self.scale, self.scale, 1)
+
+    def inputs(self) -> tuple[keras.KerasTensor, keras.KerasTensor | None]:
+        """New inputs for a member's model: the signals, and the facts if there are any."""
+        return keras.Input((None, self.input_shape[1]), name="signals"), self._static_input()
+
+    def _static_input(self) -> keras.KerasTensor | None:
+        if self.examples.static is None:
+            return None
+        return keras.Input(self.examples.static.shape[1:], name="static")
+
+    def fit_network(self, build: Callable[[Self], keras.Model], turn: Turn) -> Fitted:
+        own = self.checked_network(build(self), turn.name)
+        scaling = Standardize(self.examples.source.shape[2], name="standardize")
+        scaling.adapt("X", [self.sample.x])
+        return self.train(OverPieces(scaling, own, self.examples.source.shape[1]), turn, own)
+
+    def train(self, network: keras.Layer, turn: Turn, compiled: keras.Model | None = None) -> Fitted:
+        """Trains a layer from raw signals to logits or standardised targets, with the optimizer of `compiled`."""
+        signals, static = self.inputs()
+        scores = network(signals)
+        if self.examples.static is not None:
+            hidden = keras.layers.Dense(_STATIC_UNITS, "relu")(static_features(self.examples.static)(static))
+            scores = scores + keras.layers.Dense(self.num_outputs, kernel_initializer="zeros")(hidden)
+        inputs = as_inputs(signals, static)
+        model = keras.Model(inputs, scores)
+        optimizer = optimizer_of(compiled, keras.optimizers.Adam(2e-3, global_clipnorm=1.0))
+        loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True) if self.classifies else "mse"
+        model.compile(optimizer, loss)
+
+        train, is_scored = self._held_out_once()
+        held = self.held[is_scored]
+        size = min(len(train), 64 if len(train) >= 2000 else 32)
+        batches = self._batches(train, batch_size=size, seed=turn.seed, **training.ENDLESS)
+        passes = np.clip(900 / np.sqrt(len(train)), 4, 40)
+        # A few signals are read several times in what counts as a pass.
+        steps = max(_MIN_STEPS, len(train) // size)
+        schedule = training.Schedule.of_passes(passes, steps, _MAX_STEPS)
+        training.train(model, batches, self._batches(held, batch_size=size), schedule, turn)
+
+        values = training.predict(model.predict_on_batch, held.inputs, size, size) * self.scale + self.level
+        if not self.classifies:
+            floatx = keras.config.floatx()
+            scores = keras.layers.Rescaling(self.scale.tolist(), self.level.tolist(), dtype=floatx)(scores)
+        return Fitted(keras.Model(inputs, scores, name=turn.name), Scores(values, is_scored))
+
+    def _held_out_once(self) -> tuple[Examples, np.ndarray]:
+        """The examples that a network trains on, and a mask of those in `held` that it scores."""
+        if self.places is None:
+            return self.examples, np.ones(len(self.held), bool)
+        is_held = self.split.held_once()
+        is_excluded = self.split.excluded(is_held)
+        if is_excluded.all():
+            raise ValueError(
+                "Every window overlaps those that are held out, so none is left to train on. Use a longer log, "
+                "shorter windows, or `validation_data`."
+            )
+        return self.examples[~is_excluded], is_held[self.places]
+
+    def _batches(self, examples: Examples, **batching: Nest) -> Dataset:
+        floatx = keras.config.floatx()
+        y = examples.y.astype("int32") if self.classifies else self.standardised(examples).astype(floatx)
+        return array_dataset(examples.inputs, y, examples.weights.astype(floatx), **batching)
+
+    def join(self, models: Sequence[keras.Model], blend: Blend) -> keras.Model:
+        channels = len(self._schema.columns)
+        raw = keras.Input((channels, None) if self._channels_first else (None, channels), name="signals")
+        static = self._static_input()
+        signals = ops.transpose(raw, (0, 2, 1)) if self._channels_first else raw
+        if len(self._schema.used) < channels:
+            signals = ops.take(signals, self._schema.used, axis=2)
+        scores = blend.apply(models, as_inputs(signals, static))
+        outputs = ops.softmax(scores) if self.classifies else scores
+        return keras.Model(as_inputs(raw, static), outputs, name="ensemble")
+
+
+def as_inputs(signals: Tensor, static: Tensor | None) -> Nest:
+    return signals if static is None else [signals, static]
