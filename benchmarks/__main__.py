@@ -16,6 +16,7 @@ PARTS = {
     "loaders": [],
     "tables": ["speed"],
     "signals": ["bank", "ucr", "minirocket", "others", "ford_a"],
+    "held_out": [],
     "click_tables": ["quality"],
     "recordings": ["silverbox", "short", "vowels"],
 }
