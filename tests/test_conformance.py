@@ -47,6 +47,7 @@ CASES = {
     "IntervalQuantiles": (lambda: ks.layers.IntervalQuantiles(4, 1, 2), lambda it: around(adapted(it))),
     "GRDA": (lambda: ks.optimizers.GRDA(0.5, 0.001, 0.6), lambda it: around(optimizer=it)),
     "LazyAdam": (lambda: ks.optimizers.LazyAdam(0.1, 0.8, average=0.5), lambda it: around(optimizer=it)),
+    "SOAP": (lambda: ks.optimizers.SOAP(0.1, 0.8, 0.9, 1e-7, 2, 20), lambda it: around(optimizer=it)),
     "WeightedBinaryCrossentropy": (lambda: ks.losses.WeightedBinaryCrossentropy(3.0), lambda it: around(loss=it)),
     "PreciseAUC": (lambda: ks.metrics.PreciseAUC(name="area"), lambda it: around(metrics=[it])),
     "Conv1DLSTM": (

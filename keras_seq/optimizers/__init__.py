@@ -2,5 +2,6 @@
 
 from keras_seq.optimizers.grda import GRDA
 from keras_seq.optimizers.lazy_adam import LazyAdam
+from keras_seq.optimizers.soap import SOAP
 
-__all__ = ["GRDA", "LazyAdam"]
+__all__ = ["GRDA", "SOAP", "LazyAdam"]
