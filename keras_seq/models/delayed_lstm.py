@@ -4,22 +4,19 @@ from collections.abc import Sequence
 from typing import Any
 
 import keras
-import numpy as np
 from keras import ops
 
 from keras_seq._core import checks
 from keras_seq._core.types import Config, Tensor
 from keras_seq.layers._signal.standardize import Standardize
-from keras_seq.models import _frame_targets
-from keras_seq.models._base.adapting import Batch, TrainingBatches, is_untrained
 from keras_seq.models._base.arguments import Argument
-from keras_seq.models._base.frames import FrameModel
+from keras_seq.models._base.frame_network import FrameNetwork
 from keras_seq.models._base.stacks import build_in_turn, checked_units, lstm_stack
 from keras_seq.models._base.steps import LSTMStep, Step
 
 
 @keras.saving.register_keras_serializable("keras_seq")
-class DelayedLSTM(FrameModel):
+class DelayedLSTM(FrameNetwork):
     """An LSTM whose output `t` may see input up to `t + delay`.
 
     The model does the shifting: pass aligned arrays of any length, and get aligned outputs in the targets' units. Past
@@ -43,7 +40,7 @@ class DelayedLSTM(FrameModel):
     >>> import numpy as np
     >>> model = DelayedLSTM(3, 2, delay=5)
     >>> stream = model.stream()
-    >>> stream.push(np.zeros((8, 3))).shape, stream.flush().shape
+    >>> stream.push([[0.0, 0.0, 0.0]] * 8).shape, stream.flush().shape
     ((3, 2), (5, 2))
     """
 
@@ -94,27 +91,6 @@ class DelayedLSTM(FrameModel):
             new_states += [h, c]
             start = end
         return self._head(x), ops.cast(ops.concatenate(new_states, axis=1), "float32")
-
-    def _prepare(self, given: Config) -> None:
-        needs_inputs = not self._input_scaling.is_adapted()
-        needs_targets = not (self.num_classes or self._target_scaling.is_adapted())
-        if not (needs_inputs or needs_targets) or not is_untrained(self._head):
-            return
-        batches = TrainingBatches(given)
-        if needs_inputs:
-            self._input_scaling.adapt("x", (batch.x for batch in batches))
-        if needs_targets:
-            self._target_scaling.adapt("y", (self._scored_targets(batch) for batch in batches))
-
-    def _scored_targets(self, batch: Batch) -> np.ndarray:
-        """`(frames, output_dim)`. A frame that weighs nothing may hold anything."""
-        if batch.y is None:
-            raise ValueError("The data has inputs but no targets. Pass both, to this call or to the loader.")
-        _frame_targets.check_shape(batch.y.shape, self.output_dim)
-        if batch.weights is None:
-            return batch.y
-        weights = batch.weights.reshape(*batch.weights.shape[:2], -1)
-        return batch.y[weights.any(axis=-1)]
 
     def state_size(self) -> int:
         return 2 * sum(self.units)
