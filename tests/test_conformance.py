@@ -45,6 +45,7 @@ CASES = {
     "GatedInteractions": (lambda: ks.layers.GatedInteractions(3, [(0, 1, 4)]), around),
     "KernelBank": (lambda: ks.layers.KernelBank(4, 2, differences=1), lambda it: around(adapted(it))),
     "IntervalQuantiles": (lambda: ks.layers.IntervalQuantiles(4, 1, 2), lambda it: around(adapted(it))),
+    "LinearRecurrence": (lambda: ks.layers.LinearRecurrence(2, 3, memory=10), around),
     "GRDA": (lambda: ks.optimizers.GRDA(0.5, 0.001, 0.6), lambda it: around(optimizer=it)),
     "LazyAdam": (lambda: ks.optimizers.LazyAdam(0.1, 0.8, average=0.5), lambda it: around(optimizer=it)),
     "SOAP": (lambda: ks.optimizers.SOAP(0.1, 0.8, 0.9, 1e-7, 2, 20), lambda it: around(optimizer=it)),
@@ -55,6 +56,10 @@ CASES = {
         lambda it: alone(it, SIGNALS, LABELS),
     ),
     "DelayedLSTM": (lambda: ks.models.DelayedLSTM(3, 3, 2, delay=1), lambda it: alone(it, SIGNALS, SIGNALS)),
+    "StateSpace": (
+        lambda: ks.models.StateSpace(3, 3, 2, delay=1, channels=2, poles=3, depth=1, memory=10),
+        lambda it: alone(it, SIGNALS, SIGNALS),
+    ),
     "AutoFM": (lambda: ks.models.AutoFM({"z": 3, 7: 3, "a": 3}, 2, order=3), lambda it: alone(it, IDS, LABELS)),
     "AutoDeepFM": (
         lambda: ks.models.AutoDeepFM([3, 3, 3], interactions=[(2, 0)], search=False, hidden_units=2),

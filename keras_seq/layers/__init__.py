@@ -7,5 +7,15 @@ from keras_seq.layers.fused_lstm import FusedLSTM
 from keras_seq.layers.gated_interactions import GatedInteractions
 from keras_seq.layers.interval_quantiles import IntervalQuantiles
 from keras_seq.layers.kernel_bank import KernelBank
+from keras_seq.layers.linear_recurrence import LinearRecurrence
 
-__all__ = ["FieldEmbedding", "FusedGRU", "FusedLSTM", "GatedInteractions", "IntervalQuantiles", "KernelBank", "fuse"]
+__all__ = [
+    "FieldEmbedding",
+    "FusedGRU",
+    "FusedLSTM",
+    "GatedInteractions",
+    "IntervalQuantiles",
+    "KernelBank",
+    "LinearRecurrence",
+    "fuse",
+]

@@ -5,5 +5,6 @@ from keras_seq.models.auto_fm import AutoFM
 from keras_seq.models.conv1d_lstm import Conv1DLSTM
 from keras_seq.models.delayed_lstm import DelayedLSTM
 from keras_seq.models.layer_list import sequential
+from keras_seq.models.state_space import StateSpace
 
-__all__ = ["AutoDeepFM", "AutoFM", "Conv1DLSTM", "DelayedLSTM", "sequential"]
+__all__ = ["AutoDeepFM", "AutoFM", "Conv1DLSTM", "DelayedLSTM", "StateSpace", "sequential"]

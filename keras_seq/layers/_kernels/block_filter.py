@@ -1,0 +1,139 @@
+"""Runs a diagonal linear recurrence a block of frames at a time, in real ops that ONNX and LiteRT have too.
+
+Within a block, the outputs are one matrix product with the impulse response. Only the states between blocks need a
+scan. Every power of a pole comes from its logarithm, because a pole near 1 would lose its digits in float32.
+
+A vector of complex numbers is held as its real parts followed by its imaginary parts, along the last axis.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from keras import ops
+
+from keras_seq._backend.precision import matmul
+from keras_seq._core import compensated
+from keras_seq._core.types import Tensor
+
+# Frames in a block. The work for a frame grows with this, and the length of the scan shrinks.
+_BLOCK = 32
+# Enough for any length that int32 can count. XLA needs a bound to differentiate a loop.
+_MAX_DOUBLINGS = 26
+# Below this, three terms of the series give `1 - exp(-x)` more exactly than float32's subtraction.
+_SERIES_LIMIT = 0.03
+
+
+class Filter(NamedTuple):
+    """`h[t] = exp(-decay + i * angle) * h[t - 1] + x[t] @ input_kernel`, with the output `h[t] @ output_kernel`."""
+
+    decay: Tensor
+    angle: Tensor
+    input_kernel: Tensor
+    output_kernel: Tensor
+
+
+def run(system: Filter, x: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+    """Returns the outputs for `(batch, time, features)` inputs, and the state after them.
+
+    A state is `h` followed by the rounding error of `h`. Without that, a slow pole that is fed single frames drifts.
+    """
+    batch, length, features = ops.shape(x)
+    units = system.output_kernel.shape[1]
+    count = (length + _BLOCK - 1) // _BLOCK
+    padded = ops.pad(x, [[0, 0], [0, count * _BLOCK - length], [0, 0]])
+    blocks = ops.reshape(padded, (batch, count, _BLOCK * features))
+    first, lost = ops.split(state, 2, axis=1)
+
+    added = matmul(blocks, _inputs_to_state(system, _BLOCK))
+    entering = ops.concatenate([first[:, None], added], axis=1)
+    starts = _scan(system, entering[:, :-1], count)
+    outputs = matmul(blocks, _inputs_to_outputs(system)) + matmul(starts, _state_to_outputs(system))
+    outputs = ops.reshape(outputs, (batch, count * _BLOCK, units))
+
+    remainder = length - (count - 1) * _BLOCK
+    change = _multiply(starts[:, -1], *_power_minus_one(system, remainder))
+    change = change + matmul(blocks[:, -1], _inputs_to_state(system, remainder))
+    last, lost = compensated.add(starts[:, -1], lost, change)
+    return outputs[:, :length], ops.concatenate([last, lost], axis=1)
+
+
+def one_minus_exp(x: Tensor) -> Tensor:
+    """`1 - exp(-x)`, also for a small `x`. LiteRT has no `expm1`."""
+    small = ops.minimum(x, _SERIES_LIMIT)
+    series = small * (1 - small / 2 * (1 - small / 3))
+    return ops.where(x < _SERIES_LIMIT, series, 1 - ops.exp(-x))
+
+
+def _inputs_to_state(system: Filter, frames: int | Tensor) -> Tensor:
+    """The matrix from a flattened block to what its first `frames` frames add to the state. The rest must be zeros."""
+    lags = ops.maximum(_integer(frames) - 1 - ops.arange(_BLOCK, dtype="int32"), 0)
+    states = _multiply(system.input_kernel, *_power(system, lags[:, None, None]))
+    return ops.reshape(states, (-1, states.shape[-1]))
+
+
+def _inputs_to_outputs(system: Filter) -> Tensor:
+    """The Toeplitz matrix of the impulse response, from a flattened block to its flattened outputs."""
+    frames = np.arange(_BLOCK)
+    states = _multiply(system.input_kernel, *_power(system, frames[:, None, None]))
+    response = matmul(states, system.output_kernel)
+    # Axis 0 is the input's frame, and axis 1 the output's. An output before its input reads an added row of zeros.
+    lags = frames - frames[:, None]
+    lags[lags < 0] = _BLOCK
+    response = ops.pad(response, [[0, 1], [0, 0], [0, 0]])
+    toeplitz = ops.take(ops.transpose(response, (1, 0, 2)), _integer(lags), axis=1)
+    toeplitz = ops.transpose(toeplitz, (1, 0, 2, 3))
+    return ops.reshape(toeplitz, (-1, _BLOCK * response.shape[-1]))
+
+
+def _state_to_outputs(system: Filter) -> Tensor:
+    """The matrix from the state before a block to its flattened outputs."""
+    real, imaginary = _power(system, np.arange(1, _BLOCK + 1)[:, None, None])
+    readouts = _multiply(ops.transpose(system.output_kernel), real, -imaginary)
+    return ops.transpose(ops.reshape(readouts, (-1, readouts.shape[-1])))
+
+
+def _scan(system: Filter, entering: Tensor, count: int | Tensor) -> Tensor:
+    """The state before each of `count` blocks, from what enters it there. Each turn doubles the reach of the sums."""
+    positions = ops.arange(count, dtype="int32")
+
+    def doubled(reach: int | Tensor, states: Tensor) -> tuple[int | Tensor, Tensor]:
+        earlier = ops.take(states, ops.maximum(positions - reach, 0), axis=1)
+        exists = ops.cast(positions >= reach, states.dtype)[:, None]
+        return 2 * reach, states + exists * _multiply(earlier, *_power(system, reach * _BLOCK))
+
+    if not isinstance(count, int):
+        start = (_integer(1), entering)
+        return ops.while_loop(lambda reach, _: reach < count, doubled, start, _MAX_DOUBLINGS)[1]
+    # JAX cannot differentiate a `while_loop`, and always knows the length when it trains.
+    reach = 1
+    states = entering
+    while reach < count:
+        reach, states = doubled(reach, states)
+    return states
+
+
+def _power(system: Filter, exponent: int | Tensor) -> tuple[Tensor, Tensor]:
+    """The real and the imaginary parts of the poles to the power of `exponent`."""
+    exponent = ops.cast(_integer(exponent), system.decay.dtype)
+    radius = ops.exp(-exponent * system.decay)
+    phase = exponent * system.angle
+    return radius * ops.cos(phase), radius * ops.sin(phase)
+
+
+def _power_minus_one(system: Filter, exponent: int | Tensor) -> tuple[Tensor, Tensor]:
+    """Like `_power`, less 1, in a form that does not cancel."""
+    exponent = ops.cast(_integer(exponent), system.decay.dtype)
+    shrinkage = one_minus_exp(exponent * system.decay)
+    phase = exponent * system.angle
+    real = -shrinkage * ops.cos(phase) - 2 * ops.square(ops.sin(phase / 2))
+    return real, (1 - shrinkage) * ops.sin(phase)
+
+
+def _multiply(values: Tensor, real: Tensor, imaginary: Tensor) -> Tensor:
+    """The product of complex `values` with `real + i * imaginary`."""
+    a, b = ops.split(values, 2, axis=-1)
+    return ops.concatenate([a * real - b * imaginary, a * imaginary + b * real], axis=-1)
+
+
+def _integer(value: int | Tensor) -> Tensor:
+    return ops.convert_to_tensor(value, "int32")

@@ -1,0 +1,62 @@
+"""`StateSpace`'s network in NumPy, for streams."""
+
+from collections.abc import Sequence
+
+import keras
+import numpy as np
+
+from keras_seq.layers import LinearRecurrence
+from keras_seq.models._base.steps import _copy_of
+
+#: A filter, and the hidden and the output layer of the network behind it.
+Stage = tuple[LinearRecurrence, keras.layers.Dense, keras.layers.Dense]
+
+
+class RecurrenceStep:
+    """A `LinearRecurrence`, frame by frame in double precision. Its state has the layout of the layer's."""
+
+    def __init__(self, layer: LinearRecurrence) -> None:
+        tensors = [*layer.coefficients(), layer.skip_kernel]
+        arrays = [np.array(keras.ops.convert_to_numpy(tensor), "float64") for tensor in tensors]
+        decay, angle, input_kernel, self._output_kernel, self._skip_kernel = arrays
+        self._poles = np.exp(-decay + 1j * angle)
+        self._input_kernel = _as_complex(input_kernel)
+
+    def __call__(self, x: np.ndarray, state: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        h = _as_complex(state.reshape(2, -1).sum(axis=0, dtype="float64"))
+        states = x @ self._input_kernel
+        for added in states:
+            added += self._poles * h
+            h = added
+        outputs = _as_real(states) @ self._output_kernel + x @ self._skip_kernel
+        last = _as_real(h)
+        rounded = last.astype("float32")
+        return outputs.astype(x.dtype), np.concatenate([rounded, last - rounded], dtype="float32")
+
+
+class StateSpaceStep:
+    """The stages and the head, on a copy of their weights."""
+
+    def __init__(self, stages: Sequence[Stage], head: keras.layers.Dense) -> None:
+        self._stages = [
+            (RecurrenceStep(recurrence), _copy_of(hidden), _copy_of(mixing)) for recurrence, hidden, mixing in stages
+        ]
+        self._head = _copy_of(head)
+
+    def __call__(self, x: np.ndarray, state: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        states = state.reshape(len(self._stages), -1)
+        new_states = []
+        for (recurrence, hidden, mixing), old_state in zip(self._stages, states, strict=True):
+            x, new_state = recurrence(x, old_state)
+            x = x + mixing(np.tanh(hidden(x)))
+            new_states.append(new_state)
+        return self._head(x), np.concatenate(new_states)
+
+
+def _as_complex(parts: np.ndarray) -> np.ndarray:
+    half = parts.shape[-1] // 2
+    return parts[..., :half] + 1j * parts[..., half:]
+
+
+def _as_real(values: np.ndarray) -> np.ndarray:
+    return np.concatenate([values.real, values.imag], axis=-1)
