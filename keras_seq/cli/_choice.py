@@ -35,9 +35,12 @@ def choose_task(tables: list[Table], flags: Fit) -> str:
     numbers = [_columns.as_floats(_columns.parse_numbers(column)[0]) for column in numeric]
     has_two_classes = not is_quantity and label.nunique() <= 2
     if text and not has_two_classes:
+        first = features[text[0]]
+        example = first[_columns.parse_numbers(first)[1]].iloc[0]
         raise ValueError(
-            f"{tables[0].path} has columns of text, and a label with {label.nunique()} values. A table of separate "
-            f"rows needs a label with two. If this is a recording, name {text} in --time, --by or --drop."
+            f"{tables[0].path} has columns of text, such as {example!r} in {text[0]!r}, and a label with "
+            f"{label.nunique()} values. A table of separate rows needs a label with two. If this is a recording, name "
+            f"{text} in --time, --by or --drop. Numbers must have no units or thousands marks."
         )
     if is_quantity:
         is_sorted = label.dropna().is_monotonic_increasing or label.dropna().is_monotonic_decreasing

@@ -116,7 +116,7 @@ def test_a_file_of_signals_resumes(tmp_path, monkeypatch):
     ("text", "words", "message"),
     [
         ("a,y\n1,2\n", "", "With no --label, each line is read as a signal"),
-        ("a,y\np,1\nq,2\nr,3\n", "--label y", "has columns of text, and a label with 3 values"),
+        ("a,y\np,1\nq,2\nr,3\n", "--label y", "text, such as 'p' in 'a', and a label with 3 values"),
         (
             "a,y\n1,1.5\n2,2\n3 kg,1\n",
             "--label y",

@@ -136,19 +136,21 @@ def has_few_levels(column: pd.Series) -> bool:
 def one_spelling(column: pd.Series, role: str) -> pd.Series:
     """Names without the spaces around them and with their accents composed, which no reader could tell apart.
 
-    Names that differ only in letter case may be one or two, and are refused. Single letters count as different.
+    Names that differ only in letter case, the letters' width or a final stop may be one or two, and are refused. Single
+    letters count as different.
     """
     if types.is_numeric_dtype(column):
         return column
     words = [value for value in column.dropna().unique() if isinstance(value, str)]
     tidy = {word: unicodedata.normalize("NFC", word.strip()) for word in words}
-    by_lower_case: dict[str, str] = {}
+    by_plain_form: dict[str, str] = {}
     for word in tidy.values():
-        other = by_lower_case.setdefault(word.casefold(), word)
+        plain = unicodedata.normalize("NFKC", word).casefold().rstrip(".\0")
+        other = by_plain_form.setdefault(plain, word)
         if other != word and len(word) > 1:
             raise ValueError(
-                f"Column {column.name!r} has the {role}s {other!r} and {word!r}, which differ only in case. Spell each "
-                f"{role} one way, or give them different names."
+                f"Column {column.name!r} has the {role}s {other!r} and {word!r}, which differ only in case or in how "
+                f"they are typed. Spell each {role} one way, or give them different names."
             )
     changes = {word: new for word, new in tidy.items() if new != word}
     if not changes:

@@ -69,6 +69,8 @@ def test_recordings_keep_text_and_fill_in_their_group():
         ),
         ({"t": [1, 0, 1, 0, 2, 1, 3, 0]}, {}, "repeats that of row .*not in the order of time"),
         ({"who": ["Boiler", "BOILER"] * 4}, {}, "'Boiler' and 'BOILER', which differ only in case"),
+        ({"who": ["boiler", "boiler."] * 4}, {}, "'boiler' and 'boiler.', which differ only"),
+        ({"who": ["b1", "b\uff11"] * 4}, {}, "in how they are typed"),
         ({}, {"time": ["t", "v"], "columns": ["v"]}, "Several columns of `time` must be a date"),
         ({"v": [1, 2, "ERR", 4, 5, 6, 7, 8]}, {}, "Column 'v', row 12: expected a number.*'ERR'"),
         ({"v": [1, np.inf] * 4}, {}, "Column 'v', row 11: expected a finite number"),
