@@ -103,7 +103,11 @@ def _split_fields(cell: str) -> tuple[str, ...]:
 
 
 def predictions(
-    targets: ArrayLike, outputs: ArrayLike, *, features: Sequence[int] | Mapping[int, str] | None = None
+    targets: ArrayLike,
+    outputs: ArrayLike,
+    *,
+    features: Sequence[int] | Mapping[int, str] | None = None,
+    interval: tuple[ArrayLike, ArrayLike] | None = None,
 ) -> "Figure":
     """Plots one recording's targets, predictions and errors by frame, with a panel for each feature.
 
@@ -113,15 +117,19 @@ def predictions(
         targets, outputs: `(time, features)` numbers. Or `(time,)` labels: text, booleans or categories in both, or
             class numbers with `(time, classes)` probabilities as `outputs`.
         features: Numbers of up to 12 features to show, or a dict from them to names. By default the first four.
+        interval: `(low, high)`, as `predict_interval` gives them, to draw as a band.
     """
-    if features is None and (labels := _as_labels(targets, outputs)):
+    if features is None and interval is None and (labels := _as_labels(targets, outputs)):
         return _labels(*labels)
-    targets, outputs = (np.asarray(each, float) for each in (targets, outputs))
-    targets, outputs = (each[:, None] if each.ndim == 1 else each for each in (targets, outputs))
+    targets = _as_columns(targets)
+    outputs = _as_columns(outputs)
     if targets.shape != outputs.shape or targets.ndim != 2:
         raise ValueError(
             f"`targets` and `outputs` must both be (time, features). Received: {targets.shape}, {outputs.shape}"
         )
+    bounds = [] if interval is None else [_as_columns(each) for each in interval]
+    if interval is not None and [each.shape for each in bounds] != [outputs.shape] * 2:
+        raise ValueError(f"`interval` must be (low, high), each in the shape of `outputs`, which is {outputs.shape}.")
     shown = list(range(min(4, targets.shape[1])) if features is None else features)
     if not 0 < len(shown) <= _MAX_PANELS or not all(0 <= i < targets.shape[1] for i in shown):
         raise ValueError(
@@ -132,10 +140,18 @@ def predictions(
         panel.plot(targets[:, i], color="C0", label="target")
         panel.plot(outputs[:, i], "--", color="C1", label="prediction")
         panel.plot(outputs[:, i] - targets[:, i], color="0.4", linewidth=0.8, label="error")
+        if bounds:
+            low, high = (each[:, i] for each in bounds)
+            panel.fill_between(np.arange(len(low)), low, high, color="C1", alpha=0.2, linewidth=0, label="interval")
         panel.set_ylabel(_text(features[i]) if isinstance(features, Mapping) else f"feature {i}")
     axes[-1].set_xlabel("frame")
-    figure.legend(*axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=3)
+    figure.legend(*axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=4)
     return figure
+
+
+def _as_columns(values: ArrayLike) -> np.ndarray:
+    array = np.asarray(values, float)
+    return array[:, None] if array.ndim == 1 else array
 
 
 def _as_labels(targets: ArrayLike, outputs: ArrayLike) -> tuple[np.ndarray, np.ndarray] | None:

@@ -66,3 +66,15 @@ def test_saliency_finds_the_stretch_that_decides():
         assert not shade[:25].any()
     with pytest.raises(ValueError, match="`label` must be one of"):
         ks.plots.saliency(model, weights[:, 0], label="other")
+
+
+def test_an_interval_is_a_band():
+    (panel,) = ks.plots.predictions([1, 2], [1, 5], interval=([0, 3], [2, 7])).axes
+    assert {tuple(corner) for corner in panel.collections[0].get_paths()[0].vertices} == {
+        (0, 0),
+        (0, 2),
+        (1, 3),
+        (1, 7),
+    }
+    with pytest.raises(ValueError, match="low, high"):
+        ks.plots.predictions([1, 2], [1, 5], interval=[0, 3])

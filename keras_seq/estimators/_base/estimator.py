@@ -24,7 +24,7 @@ from keras_seq._core.dataframes import as_pandas
 from keras_seq._core.files import local_path
 from keras_seq._core.types import ArrayLike, Config, PathLike
 from keras_seq.estimators import saving
-from keras_seq.estimators._base import exports, offsets, older, report, storage
+from keras_seq.estimators._base import exports, intervals, offsets, older, report, storage
 from keras_seq.estimators._base.blend import Scores, fit_blend
 from keras_seq.estimators._base.run import Run, Turn, generators_kept
 from keras_seq.estimators._base.task import Fitted, Task
@@ -138,6 +138,8 @@ class Estimator(BaseEstimator, abc.ABC):
         self.members_ = pd.DataFrame(rows)
         self.members_.insert(len(self.members_.columns) - 1, "weight", blend.weights)
         self.held_out_ = report.blend_figures(blend.scores, task.objective, task.how)
+        if not task.classifies:
+            self._errors_ = intervals.held_out_errors(blend.scores, task.objective)
         self.__dict__.update(task.learned(models))
 
     def _chosen_members(self, task: Task) -> dict[str, Member]:
@@ -154,6 +156,11 @@ class Estimator(BaseEstimator, abc.ABC):
     def _offsets(self) -> tuple[list[np.ndarray], np.ndarray]:
         """What is subtracted from each input of `model_`, in a shape that fits it, and added to its output."""
         return offsets.of_schema(self.schema_)
+
+    def _half_widths(self, coverage: float) -> np.ndarray:
+        """Of a regressor's intervals, for each output."""
+        check_is_fitted(self)
+        return intervals.half_widths(getattr(self, "_errors_", None), coverage)
 
     def _centred_model(self) -> keras.Model:
         """`model_`, for inputs and targets without their offsets."""

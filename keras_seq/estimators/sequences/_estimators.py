@@ -62,6 +62,18 @@ class SequenceRegressor(RegressorMixin, _SequenceEstimator):
         inputs, outputs = self._outputs(X, self._predictions)
         return inputs.like(outputs, names_of(self.schema_.targets))
 
+    def predict_interval(self, X: ArrayLike, coverage: float = 0.9) -> tuple[ArrayLike, ArrayLike]:
+        """Lower and upper bounds, each in the form of `predict`'s result, that hold this share of the targets.
+
+        Each output's interval has one width, from its held-out errors. So it holds for data like the training data.
+        """
+        margin = self._half_widths(coverage).reshape(self._target_shape_)
+        inputs, outputs = self._outputs(X, self._predictions)
+        names = names_of(self.schema_.targets)
+        low = inputs.like([each - margin for each in outputs], names)
+        high = inputs.like([each + margin for each in outputs], names)
+        return low, high
+
     def stream(self) -> EstimatorStream:
         """An object whose `push(frames)` and `flush()` return, joined, what `predict` does. It can be pickled."""
         check_is_fitted(self)

@@ -138,6 +138,17 @@ class SignalRegressor(RegressorMixin, _SignalEstimator):
         values = self._outputs(X, static) + offsets_of(self.schema_.targets)
         return values.reshape(-1, *self._target_shape_)
 
+    def predict_interval(
+        self, X: ArrayLike, coverage: float = 0.9, static: ArrayLike = None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Lower and upper bounds, each in the shape of `predict`'s result, that hold this share of the targets.
+
+        Each output's interval has one width, from its held-out errors. So it holds for data like the training data.
+        """
+        margin = self._half_widths(coverage).reshape(self._target_shape_)
+        predicted = self.predict(X, static)
+        return predicted - margin, predicted + margin
+
     def score(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike = None, static: ArrayLike = None) -> float:
         """R², averaged over the outputs."""
         predicted = self.predict(X, static)
