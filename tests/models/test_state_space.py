@@ -169,6 +169,19 @@ def test_a_saved_model_serves_and_steps(tmp_path):
     np.testing.assert_allclose(second["outputs"][0], wanted[70:], atol=2e-5)
 
 
+@pytest.mark.slow
+@pytest.mark.thorough
+@pytest.mark.portable
+@pytest.mark.skipif(keras.backend.backend() != "jax", reason="needs the JAX backend")
+@pytest.mark.filterwarnings("ignore:The `native_serialization` parameter:DeprecationWarning")  # Keras passes it.
+def test_a_saved_model_from_jax_takes_any_length(tmp_path):
+    model = small(depth=1)
+    model.export(tmp_path / "saved", verbose=False)
+    saved = tf.saved_model.load(str(tmp_path / "saved"))
+    for x in recording(20), recording(100):
+        np.testing.assert_allclose(saved.serve(x[None])[0], streamed(model.stream(), x, 100), atol=2e-5)
+
+
 @pytest.mark.parametrize("wrong", [{"depth": 0}, {"channels": 0}, {"units": [4, 4]}, {"delay": -1}, {"memory": 0}])
 def test_refuses_bad_arguments(wrong):
     with pytest.raises(ValueError, match=f"`{next(iter(wrong))}` must be"):

@@ -101,14 +101,16 @@ def _scan(system: Filter, entering: Tensor, count: int | Tensor) -> Tensor:
         exists = ops.cast(positions >= reach, states.dtype)[:, None]
         return 2 * reach, states + exists * _multiply(earlier, *_power(system, reach * _BLOCK))
 
-    if not isinstance(count, int):
+    if ops.is_tensor(count):
         start = (_integer(1), entering)
         return ops.while_loop(lambda reach, _: reach < count, doubled, start, _MAX_DOUBLINGS)[1]
-    # JAX cannot differentiate a `while_loop`, and always knows the length when it trains.
-    reach = 1
+    # JAX cannot differentiate a `while_loop`, not even in an export, where `count` is a symbol.
+    turns = _MAX_DOUBLINGS
+    if isinstance(count, int):
+        turns = (count - 1).bit_length()
     states = entering
-    while reach < count:
-        reach, states = doubled(reach, states)
+    for turn in range(turns):
+        _, states = doubled(2**turn, states)
     return states
 
 
