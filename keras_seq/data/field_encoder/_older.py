@@ -382,7 +382,8 @@ def _scalars(tally: _Record, settings: Settings) -> list[Kind]:
 
 def _dates(tally: _Record, settings: Settings) -> list[Kind]:
     days = max(0, tally.last - tally.first) / clock.DAY
-    return [_UnixDate(tally.name, part, tally.unix).as_part(part) for part in parts_for(days, tally.has_hours)]
+    parts = parts_for(days, tally.has_hours, {"hour": 0, "weekday": 0, "day": 59, "month": 365})
+    return [_UnixDate(tally.name, part, tally.unix).as_part(part) for part in parts]
 
 
 def _vectors(tally: _Record, settings: Settings) -> list[Kind]:

@@ -95,3 +95,8 @@ def test_a_cell_that_is_no_date_is_named():
 )
 def test_what_only_resembles_dates(name, cells):
     assert name in FieldEncoder().fit(frame(cells, name)).fields_
+
+
+def test_a_few_months_give_no_day_of_the_month():
+    frame = pd.DataFrame({"when": pd.date_range("2024-01-01", "2024-06-01", freq="7h")})
+    assert list(FieldEncoder().fit(frame).fields_) == ["when.hour", "when.weekday"]

@@ -18,8 +18,9 @@ from keras_seq.data.field_encoder._kinds.base import ColumnSettings, Kind, Looku
 from keras_seq.data.field_encoder._kinds.clock import Reading
 
 _PART_SIZES = {"hour": 24, "weekday": 7, "day": 31, "month": 12}
-# How many days the data must span for a part to come round again in it.
-_MIN_DAYS = {"hour": 0, "weekday": 0, "day": 59, "month": 365}
+# How many days the data must span for a part to be a field. In a few months, a day of the month is little more than the
+# name of a few single days, and a model learns what happened on those.
+_MIN_DAYS = {"hour": 0, "weekday": 0, "day": 365, "month": 365}
 
 _SAMPLE = 50
 _MOSTLY = 0.9
@@ -122,9 +123,9 @@ class Date(Kind):
         return f"date ({self.part})"
 
 
-def parts_for(days: float, has_hours: bool) -> list[str]:
+def parts_for(days: float, has_hours: bool, min_days: dict[str, int] = _MIN_DAYS) -> list[str]:
     """The parts that are worth a field in data that spans so many days."""
-    parts = [part for part, least in _MIN_DAYS.items() if days >= least]
+    parts = [part for part, least in min_days.items() if days >= least]
     return parts if has_hours else parts[1:]
 
 
