@@ -113,21 +113,21 @@ def kinds():
         print(f"    {make.__name__.replace('_', ' '):<28}{figures}  {estimator.held_out_['how']}", flush=True)
 
 
-def blend_and_banks(seed, bouts):
+def blend_and_banks(seed, bouts, count):
     rng = np.random.default_rng(seed)
-    train = windows(activity_log(rng, bouts, 30), by="subject")
+    train = windows(activity_log(rng, bouts, count), by="subject")
     new = windows(activity_log(rng, 600, 200), by="subject")
     for name, members in {"the default": "auto", "the banks alone": ["kernels", "differences", "quantiles"]}.items():
         estimator = ks.estimators.SignalClassifier(members, random_state=seed, verbose=0).fit(*train)
         yield name, estimator.score(*new)
         if members == "auto":
-            yield "the network's weight", estimator.members_["weight"].iloc[-1]
+            yield "the network's weight", estimator.members_.set_index("name")["weight"].get("network", 0.0)
 
 
 def subjects():
-    for bouts in 300, 1200:
-        title = f"Accuracy on new subjects, from {bouts * BOUT // LENGTH} windows of 30"
-        over_seeds(title, blend_and_banks, bouts)
+    for bouts, count in (1200, 100), (1200, 30):
+        title = f"Accuracy on new subjects, from {bouts * BOUT // LENGTH} windows of {count}"
+        over_seeds(title, blend_and_banks, bouts, count)
 
 
 if __name__ == "__main__":

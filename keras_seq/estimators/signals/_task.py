@@ -26,8 +26,9 @@ from keras_seq.layers._signal.standardize import Standardize
 FEW = 4096
 
 _NETWORK_FROM_SIGNALS = 1000
-# With fewer held-out groups than this, nothing can tell whether a network helps on new ones.
-_NETWORK_FROM_GROUPS = 3
+# A network's best epoch is chosen on the held-out groups. With fewer than this, it suits their quirks, and so only
+# seems to help on new ones.
+_NETWORK_FROM_GROUPS = 8
 _NETWORK_COST = 4.0
 _MIN_STEPS = 10
 _MAX_STEPS = 250
