@@ -18,7 +18,8 @@ PARTS = {
     "signals": ["bank", "ucr", "minirocket", "others", "ford_a"],
     "held_out": [],
     "click_tables": ["quality"],
-    "recordings": ["silverbox", "short", "vowels"],
+    "recordings": ["silverbox", "wiener_hammerstein", "emps", "short", "vowels"],
+    "state_space": [],
 }
 #: These take long, and run only when named.
 OTHERS = {"kills": [], "quality": [], "tfrecords": []}

@@ -8,8 +8,10 @@ import tempfile
 import zipfile
 from pathlib import Path
 
+import h5py
 import numpy as np
 import pandas as pd
+import scipy.io
 
 ADULT = "age work weight education years marital job relation race sex gain loss hours country y".split()  # noqa: SIM905
 SILVERBOX_TESTS = {
@@ -63,3 +65,20 @@ def silverbox():
     """Input and output in volts, each `(time, 1)`."""
     volts = pd.read_csv(folder() / "silverbox/SNLS80mV.csv")
     return volts[["V1"]].to_numpy("float32"), volts[["V2"]].to_numpy("float32")
+
+
+def wiener_hammerstein():
+    """Training inputs and outputs, and then the test's, in volts."""
+    parts = []
+    for name in "train", "valid", "test":
+        with h5py.File(folder() / f"wiener_hammerstein/WienerHammerstein_{name}.hdf5") as file:
+            parts.append(np.column_stack([file["u"], file["y"]]))
+    volts = np.concatenate(parts)[5200:184000].astype("float32")
+    training, test = np.split(volts, [100_000])
+    return *np.hsplit(training, 2), *np.hsplit(test, 2)
+
+
+def emps(name):
+    """Force, and position in metres."""
+    columns = scipy.io.loadmat(folder() / f"emps/{name}.mat")
+    return columns["vir"].astype("float32"), columns["qm"].astype("float32")

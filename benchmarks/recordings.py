@@ -1,6 +1,6 @@
 """The estimators for recordings, with default arguments, as the mean of three seeds.
 
-`python -m benchmarks.recordings [silverbox] [short] [sweep] [arctic] [vowels]`
+`python -m benchmarks.recordings [silverbox] [wiener_hammerstein] [emps] [short] [sweep] [arctic] [vowels]`
 """
 
 import sys
@@ -37,6 +37,31 @@ def circuit(seed, rows):
     estimator = ks.estimators.SequenceRegressor(random_state=seed, verbose=0)
     yield from timed(estimator, *(each[TRAINING][:rows] for each in _real_data.silverbox()))
     yield from millivolts(estimator)
+    inputs, outputs = (each[_real_data.SILVERBOX_TESTS["multisine"]] for each in _real_data.silverbox())
+    yield "in the 90% interval", coverage(estimator, inputs, outputs, 50)
+
+
+def coverage(estimator, inputs, outputs, unscored):
+    low, high = estimator.predict_interval(inputs)
+    return np.mean(((low <= outputs) & (outputs <= high))[unscored:])
+
+
+def system(seed, train, test, unscored):
+    estimator = ks.estimators.SequenceRegressor(random_state=seed, verbose=0)
+    yield from timed(estimator, *train)
+    yield "held out", 1000 * estimator.held_out_["loss"]
+    yield "test", 1000 * np.sqrt(np.mean((estimator.predict(test[0]) - test[1])[unscored:] ** 2))
+    yield "in the 90% interval", coverage(estimator, *test, unscored)
+
+
+def wiener_hammerstein():
+    volts = _real_data.wiener_hammerstein()
+    over_seeds("SequenceRegressor on Wiener-Hammerstein, mV", system, volts[:2], volts[2:], 50)
+
+
+def emps():
+    train = _real_data.emps("DATA_EMPS")
+    over_seeds("SequenceRegressor on EMPS, mm", system, train, _real_data.emps("DATA_EMPS_PULSES"), 20)
 
 
 def one_network(seed, rows, units, length, steps):
@@ -141,5 +166,6 @@ def vowels():
 
 
 if __name__ == "__main__":
-    for part in sys.argv[1:] or ["silverbox", "sweep", "arctic", "vowels"]:
-        {"silverbox": silverbox, "short": short, "sweep": sweep, "arctic": arctic, "vowels": vowels}[part]()
+    parts = {part.__name__: part for part in (silverbox, wiener_hammerstein, emps, short, sweep, arctic, vowels)}
+    for name in sys.argv[1:] or parts:
+        parts[name]()

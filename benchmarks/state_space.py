@@ -8,10 +8,8 @@ The settings were chosen by the error on the last fifth of the training rows, af
 import sys
 import time
 
-import h5py
 import keras
 import numpy as np
-import scipy.io
 
 import keras_seq as ks
 from benchmarks import _real_data
@@ -19,23 +17,6 @@ from benchmarks.quality import over_seeds
 from benchmarks.recordings import TRAINING
 
 WARMUP_STEPS = 50
-
-
-def wiener_hammerstein_data():
-    """Training inputs and outputs, and then the test's, in volts."""
-    parts = []
-    for name in "train", "valid", "test":
-        with h5py.File(_real_data.folder() / f"wiener_hammerstein/WienerHammerstein_{name}.hdf5") as file:
-            parts.append(np.column_stack([file["u"], file["y"]]))
-    volts = np.concatenate(parts)[5200:184000].astype("float32")
-    training, test = np.split(volts, [100_000])
-    return *np.hsplit(training, 2), *np.hsplit(test, 2)
-
-
-def emps_data(name):
-    """Force, and position in metres."""
-    columns = scipy.io.loadmat(_real_data.folder() / f"emps/{name}.mat")
-    return columns["vir"].astype("float32"), columns["qm"].astype("float32")
 
 
 def error(model, inputs, outputs, unscored):
@@ -68,7 +49,7 @@ def lstm_on_silverbox(seed, optimizer_class):
 
 
 def filters_on_wiener_hammerstein(seed):
-    inputs, outputs, test_inputs, test_outputs = wiener_hammerstein_data()
+    inputs, outputs, test_inputs, test_outputs = _real_data.wiener_hammerstein()
     model = ks.models.StateSpace(1, 1, poles=8, depth=3, memory=10)
     windows = {"length": 384, "warmup": 80, "batch_size": 8, "seed": seed}
     yield "CPU seconds", train(model, inputs, outputs, ks.optimizers.SOAP, 0.03, 3000, **windows)
@@ -77,11 +58,11 @@ def filters_on_wiener_hammerstein(seed):
 
 def filters_on_emps(seed):
     """The carriage's position integrates the force, so the one window is the whole recording."""
-    inputs, outputs = emps_data("DATA_EMPS")
+    inputs, outputs = _real_data.emps("DATA_EMPS")
     model = ks.models.StateSpace(1, 1, poles=8, memory=10_000)
     windows = {"length": len(inputs), "batch_size": 1, "seed": seed}
     yield "CPU seconds", train(model, inputs, outputs, ks.optimizers.SOAP, 0.01, 1000, **windows)
-    yield "mm", error(model, *emps_data("DATA_EMPS_PULSES"), 20)
+    yield "mm", error(model, *_real_data.emps("DATA_EMPS_PULSES"), 20)
 
 
 def silverbox():

@@ -24,7 +24,8 @@ class SequenceRegressor(RegressorMixin, _SequenceEstimator):
     """Gives each frame of a recording one number or several, with nothing to tune.
 
     Linear filters first measure the system's memory, which sets the window and the warm-up. It then trains LSTMs of two
-    widths, stops each on held-out stretches of time, and joins them into one model.
+    widths and, where there is little noise, a `StateSpace`. It stops each on held-out stretches of time, and joins them
+    into one model.
 
     `X` is one recording, `(time, features)` as an array or a table, or a list or `groupby` of them. `y` has the same
     form, with NaN for a target that is missing. `sample_weight` and `groups` have a value for each frame, or for each
@@ -33,7 +34,7 @@ class SequenceRegressor(RegressorMixin, _SequenceEstimator):
     Args:
         delay: How many frames ahead the model may look, or `"auto"`, which picks up to 64.
         members: `"auto"`, or a list of `Member`s of your own and of names: `"auto"`, `"narrow"`, `"wide"`, `"long"`,
-            which has a longer window, and `"linear"`, a ridge regression.
+            which has a longer window, `"state_space"`, and `"linear"`, a ridge regression.
         validation_fraction: The share that each network holds out.
         max_minutes: Shortens training, and leaves out members, to end in about this time.
         checkpoint_dir: A folder from which the same `fit`, run again, carries on.

@@ -1,18 +1,23 @@
-"""The members for recordings: LSTMs, and a ridge regression on moving averages."""
+"""The members for recordings: LSTMs, learned linear filters, and a ridge regression on moving averages."""
 
 import numpy as np
 
+from keras_seq._core.types import Config
 from keras_seq.estimators._base.run import Turn
 from keras_seq.estimators._base.task import Fitted
 from keras_seq.estimators.member import Member
 from keras_seq.estimators.sequences import _blocks as blocks
-from keras_seq.estimators.sequences._averages import MovingAverages, averages, fit_ridge
+from keras_seq.estimators.sequences._averages import DECAYS, MovingAverages, averages, fit_ridge
 from keras_seq.estimators.sequences._recipes import Recipe, Traits
+from keras_seq.estimators.sequences._sums import RunningSums, sums
 from keras_seq.estimators.sequences._task import SequenceTask
-from keras_seq.models import DelayedLSTM
+from keras_seq.models import DelayedLSTM, StateSpace
+from keras_seq.models.frame_ensemble import CausalNetwork
 
 _MAX_LINEAR_FRAMES = 50_000
 _MAX_LINEAR_TARGETS = 1 << 22
+# For a system that never forgets, the slowest poles start with a time constant of this many recordings.
+_LONG_MEMORY = 10
 
 
 class Lstm(Member[SequenceTask]):
@@ -43,7 +48,8 @@ class Lstm(Member[SequenceTask]):
         memory = self._first_memory(task.traits, recipe)
         starts = [blocks.random_block(*shape, memory, rng) for _ in range(recipe.folds)]
         wide = _lstm_of(blocks.side_by_side(starts), task.delay, recipe.dropout)
-        blocks.keep_apart(wide)
+        if recipe.folds > 1:
+            blocks.keep_apart(wide)
         task.train(wide, recipe, range(recipe.folds), turn)
 
         by_fold = task.predict_scored(wide).reshape(-1, recipe.folds, task.num_outputs)
@@ -76,8 +82,31 @@ def _lstm_of(block: blocks.Block, delay: int, dropout: float) -> DelayedLSTM:
     return model
 
 
+class Filters(Member[SequenceTask]):
+    """A `StateSpace` for each fold."""
+
+    def cost(self, task: SequenceTask) -> float:
+        return task.traits.filter_recipe().cost()
+
+    def fit(self, task: SequenceTask, turn: Turn) -> Fitted:
+        traits = task.traits
+        recipe = traits.filter_recipe()
+        channels = int(np.clip(2 * traits.outputs, 4, 16))
+        options: Config = {"depth": 3, "memory": max(4, traits.warmup / 8)}
+        if traits.integrates:
+            options = {"depth": 2, "memory": traits.longest * _LONG_MEMORY}
+        parts = []
+        for fold in range(recipe.folds):
+            stage = turn.stage(f"fold-{fold}", fold / recipe.folds, (fold + 1) / recipe.folds)
+            part = StateSpace(traits.features, traits.outputs, recipe.units, channels=channels, poles=8, **options)
+            task.train(task.ensemble([part]), recipe, [fold], stage)
+            parts.append(part)
+        by_fold = np.stack([task.predict_scored(task.ensemble([part])) for part in parts], axis=1)
+        return task.fitted(parts, by_fold, self.name)
+
+
 class Linear(Member[SequenceTask]):
-    """A ridge regression on moving averages of the inputs."""
+    """A ridge regression on moving averages of the inputs, and on their running sums if the system integrates."""
 
     def cost(self, task: SequenceTask) -> float:
         return 1.0
@@ -88,16 +117,31 @@ class Linear(Member[SequenceTask]):
         rows = rows[:: 1 + len(rows) // min(_MAX_LINEAR_FRAMES, _MAX_LINEAR_TARGETS // task.num_outputs)]
         latest_seen = frames.shifted(rows, np.array([task.delay]))[:, 0]
         x = averages(frames.by_recording(frames.x))[latest_seen]
-        slopes, intercepts = fit_ridge(x, task.standardised(rows), frames.weights[rows], task.held[rows])
+        scales = np.ones(x.shape[1])
+        if task.traits.integrates:
+            totals = sums(frames.by_recording(frames.x))[latest_seen]
+            x = np.column_stack([x, totals])
+            scales = np.concatenate([scales, np.maximum(totals.std(axis=0), 1)])
+        slopes, intercepts = fit_ridge(x / scales, task.standardised(rows), frames.weights[rows], task.held[rows])
+        slopes /= scales[:, None]
 
-        def layer_of(slopes: np.ndarray, intercept: np.ndarray) -> MovingAverages:
-            layer = MovingAverages(task.traits.features, task.num_outputs)
-            layer.set_slopes(slopes, intercept)
-            return layer
-
-        folds = [task.ensemble([layer]) for layer in map(layer_of, slopes, intercepts)]
+        folds = [task.ensemble(_linear_layers(task.traits, *fold)) for fold in zip(slopes, intercepts, strict=True)]
         by_fold = np.stack([task.predict_scored(fold) for fold in folds], axis=1)
-        return task.fitted([layer_of(slopes.mean(axis=0), intercepts.mean(axis=0))], by_fold, self.name)
+        mean = _linear_layers(task.traits, slopes.mean(axis=0), intercepts.mean(axis=0))
+        return task.fitted(mean, by_fold, self.name)
+
+
+def _linear_layers(traits: Traits, slopes: np.ndarray, intercept: np.ndarray) -> list[CausalNetwork]:
+    """Layers whose mean is the regression."""
+    recent = MovingAverages(traits.features, traits.outputs)
+    if not traits.integrates:
+        recent.set_slopes(slopes, intercept)
+        return [recent]
+    of_averages, of_sums = np.split(2 * slopes, [len(DECAYS) * traits.features])
+    recent.set_slopes(of_averages, 2 * intercept)
+    running = RunningSums(traits.features, traits.outputs)
+    running.set_slopes(of_sums)
+    return [recent, running]
 
 
 MEMBERS = {
@@ -106,6 +150,7 @@ MEMBERS = {
         Lstm("narrow", width=1, dropout=0.0, share=1.0),
         Lstm("wide", width=2, dropout=0.3, share=0.5),
         LongLstm("long", width=1, dropout=0.1, share=0.5),
+        Filters("state_space"),
         Linear("linear"),
     )
 }

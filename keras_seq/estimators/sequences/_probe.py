@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from scipy import linalg
+from scipy import linalg, signal
 
 from keras_seq.estimators.sequences._frames import Frames
 
@@ -14,6 +14,13 @@ _PENALTIES = (1e-6, 1e-3, 1e-1)
 _MAX_FRAMES, _MAX_TARGETS, _MAX_DIRECTIONS = 6000, 8, 4
 # A longer filter must lower the held-out error by this share to count as better.
 _MEMORY_GAIN, _DELAY_GAIN = 0.01, 0.03
+# Shorter recordings fit into a window anyway, and longer ones would take too long as one.
+_LENGTHS_TO_INTEGRATE = (512, 300_000)
+_MAX_SUMMED_FEATURES = 32
+_TIME_CONSTANTS = (1, 4, 16, 64)
+_EARLIER_SHARE = 0.7
+# The sums must leave under this share of the later targets' variance, and of what is left without them.
+_LEFT_BY_SUMS = 0.1
 
 
 class Findings(NamedTuple):
@@ -62,6 +69,39 @@ def probe(
     memory, _ = _shortest({each: error(each, delays[0]) for each in memories}, _MEMORY_GAIN)
     ahead, unexplained = _shortest({each: error(memory, each) for each in delays}, _DELAY_GAIN)
     return Findings(memory, ahead, unexplained)
+
+
+def integrates(frames: Frames, targets: Callable[[np.ndarray], np.ndarray], train: np.ndarray) -> bool:
+    """Whether sums of the inputs since the start explain the targets, where recent inputs and the time alone do not.
+
+    It fits the earlier frames and judges by the later ones, since between its neighbours any drift looks explained.
+    """
+    shortest, longest = _LENGTHS_TO_INTEGRATE
+    rows = np.flatnonzero(train)[:: 1 + train.sum() // _MAX_FRAMES]
+    has_enough_rows = len(rows) > 20 * frames.x.shape[1] * (len(_TIME_CONSTANTS) + 1)
+    is_small = frames.x.shape[1] <= _MAX_SUMMED_FEATURES
+    if not (shortest < np.diff(frames.edges).max() <= longest and is_small and has_enough_rows):
+        return False
+
+    def filtered(decay: float) -> np.ndarray:
+        recordings = frames.by_recording(frames.x)
+        return np.concatenate([signal.lfilter([1], [1, -decay], each, axis=0) for each in recordings])[rows]
+
+    y = np.nan_to_num(targets(rows))
+    cut = int(_EARLIER_SHARE * len(rows))
+
+    def later_error(columns: list[np.ndarray]) -> float:
+        x = np.column_stack(columns)
+        x /= np.maximum(np.abs(x).max(axis=0), 1e-12)
+        slopes = linalg.lstsq(x[:cut], y[:cut], cond=1e-8)[0]
+        return float(np.mean((x[cut:] @ slopes - y[cut:]) ** 2))
+
+    recent = [np.ones(len(rows)), frames.ages()[rows], *(filtered(1 - 1 / each) for each in _TIME_CONSTANTS)]
+    without_sums = later_error(recent)
+    variance = float(y[cut:].var(axis=0).mean())
+    if without_sums < _LEFT_BY_SUMS * variance:
+        return False
+    return later_error([*recent, filtered(1.0)]) < _LEFT_BY_SUMS * min(variance, without_sums)
 
 
 def _shortest(errors: dict[int, float], gain: float) -> tuple[int, float]:

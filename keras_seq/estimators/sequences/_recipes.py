@@ -11,6 +11,13 @@ FEW_FRAMES = 20_000
 # After this many passes over noisy targets, a network only learns their noise.
 _NOISY_PASSES = 150
 _MIN_STEPS = 40
+# SOAP takes a network further than Adam does, in this share of the steps, if they are not too few.
+_SOAP_SHARE = 0.35
+_MIN_SOAP_STEPS = 3500
+_SOAP_RATE = 0.02
+# Where every window is a whole recording: the frames in a batch, and in all steps together.
+_WHOLE_BATCH_FRAMES = 25_000
+_WHOLE_FRAMES = 30_000_000
 
 
 class Recipe(NamedTuple):
@@ -24,6 +31,7 @@ class Recipe(NamedTuple):
     steps: int
     rate: float
     dropout: float
+    optimizer: str = "adam"
 
     def cost(self) -> float:
         return self.steps * (self.warmup + self.scored) * (32 + self.units * self.folds)
@@ -37,6 +45,7 @@ class Traits:
         targets: The number of frames that have one.
         longest: The frames of the longest recording.
         memory: How far back linear filters found the targets' causes.
+        integrates: Whether the targets follow sums of the inputs since the start, so that no window is long enough.
     """
 
     targets: int
@@ -46,10 +55,16 @@ class Traits:
     folds: int
     memory: int
     is_noisy: bool
+    integrates: bool = False
 
     @property
     def is_short_and_clean(self) -> bool:
         return self.targets < FEW_FRAMES and not self.is_noisy
+
+    @property
+    def suits_soap(self) -> bool:
+        """It gains on many clean frames. There is then only one fold, which matters, as it would mix their blocks."""
+        return self.targets >= FEW_FRAMES and not self.is_noisy
 
     @property
     def warmup(self) -> int:
@@ -67,6 +82,9 @@ class Traits:
         steps = self._usual_steps() * share
         if self.is_noisy:
             steps = min(steps, _NOISY_PASSES * self.targets / (batch_size * scored))
+        if self.suits_soap:
+            steps = max(_SOAP_SHARE * steps, _MIN_SOAP_STEPS * share)
+        rate = _SOAP_RATE if self.suits_soap else 0.01
         return Recipe(
             units=width * self._usual_units(),
             folds=self.folds,
@@ -74,9 +92,19 @@ class Traits:
             scored=scored,
             batch_size=batch_size,
             steps=max(_MIN_STEPS, int(steps)),
-            rate=0.01 * min(1, (16 / self.features) ** 0.5),
+            rate=rate * min(1, (16 / self.features) ** 0.5),
             dropout=dropout if self.is_noisy else 0.0,
+            optimizer="soap" if self.suits_soap else "adam",
         )
+
+    def filter_recipe(self) -> Recipe:
+        """For a `StateSpace`, of which each fold has its own."""
+        usual = self.recipe(1, self.warmup, 0.0, 1.0)._replace(units=16, rate=_SOAP_RATE, optimizer="soap")
+        if not self.integrates:
+            return usual._replace(batch_size=8)
+        batch_size = int(np.clip(_WHOLE_BATCH_FRAMES // self.longest, 1, 8))
+        steps = int(np.clip(_WHOLE_FRAMES // (batch_size * self.longest), 100, 1200))
+        return usual._replace(warmup=0, scored=self.longest, batch_size=batch_size, steps=steps, rate=_SOAP_RATE / 2)
 
     def _usual_units(self) -> int:
         fewest = 16 if self.folds > 1 else 32

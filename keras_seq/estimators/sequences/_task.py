@@ -19,10 +19,11 @@ from keras_seq.estimators._base.task import Fitted, Task, optimizer_of
 from keras_seq.estimators.schema import Schema
 from keras_seq.estimators.sequences._causal import CausalModel
 from keras_seq.estimators.sequences._frames import Frames
-from keras_seq.estimators.sequences._probe import Findings, probe
+from keras_seq.estimators.sequences._probe import Findings, integrates, probe
 from keras_seq.estimators.sequences._recipes import FEW_FRAMES, Recipe, Traits
 from keras_seq.models._base.frames import FrameModel
 from keras_seq.models.frame_ensemble import CausalNetwork, FrameEnsemble
+from keras_seq.optimizers import SOAP
 
 _FOLDS = 3
 # With little noise, from here on the time is better spent on training one network for longer.
@@ -90,12 +91,16 @@ class SequenceTask(Task):
 
         findings = self._probe(delay)
         self.delay = findings.delay
-        is_noisy = self.classifies or findings.unexplained > _NOISY
-        if targets >= _ENOUGH_CLEAN_FRAMES and not is_noisy:
+        trains = (self.frames.weights > 0) & ~self.held[:, 0]
+        has_sums = not self.classifies and integrates(self.frames, self.standardised, trains)
+        is_noisy = self.classifies or (findings.unexplained > _NOISY and not has_sums)
+        if has_sums or (targets >= _ENOUGH_CLEAN_FRAMES and not is_noisy):
             self.held = self.held[:, :1]
+        if has_sums and validation is None:
+            self._hold_out_the_ends(fraction)
         longest = int(np.diff(frames.edges).max())
         shape = x.shape[1], self.num_outputs, self.held.shape[1]
-        self.traits = Traits(targets, longest, *shape, findings.memory, is_noisy)
+        self.traits = Traits(targets, longest, *shape, findings.memory, is_noisy, has_sums)
         self.usable = self._usable_frames()
         self._choose_scored_frames()
 
@@ -115,6 +120,17 @@ class SequenceTask(Task):
         held[rows] = split.parts[:, None] == np.arange(held.shape[1])
         return held
 
+    def _hold_out_the_ends(self, fraction: float) -> None:
+        """Errors add up in a sum, and a stretch between two trained ones would hide that. Whole recordings do not."""
+        has_target = self.frames.weights > 0
+        owners = self.frames.owners(np.arange(len(self.frames)))
+        is_held = self.held[:, 0]
+        if not np.intersect1d(owners[is_held], owners[has_target & ~is_held]).size:
+            return
+        shares = [np.cumsum(each) / max(1, each.sum()) for each in self.frames.by_recording(has_target)]
+        self.held = (has_target & (np.concatenate(shares) > 1 - fraction))[:, None]
+        self.how = "the end of each recording"
+
     def _probe(self, delay: int | None) -> Findings:
         """Prefers frames that have all their targets, because a missing target looks like noise to a linear filter."""
         rows = self.frames.weights > 0
@@ -131,7 +147,7 @@ class SequenceTask(Task):
         has_target = self.frames.weights > 0
         is_settled = self.frames.ages() >= self.traits.warmup
         has_many_beginnings = len(self.frames.edges) > holdout.MANY_RECORDINGS
-        if has_many_beginnings or is_settled.mean() < _MIN_SETTLED_SHARE:
+        if has_many_beginnings or self.traits.integrates or is_settled.mean() < _MIN_SETTLED_SHARE:
             return has_target
         usable = has_target & is_settled
         is_on_both_sides = self.held[usable].any(axis=0) & ~self.held[usable].all(axis=0)
@@ -157,7 +173,11 @@ class SequenceTask(Task):
 
     def usual_members(self) -> list[str]:
         traits = self.traits
+        if traits.integrates:
+            return ["linear", "state_space"]
         names = ["narrow", "wide"]
+        if traits.suits_soap:
+            names.append("state_space")
         is_small = len(self.frames) < FEW_FRAMES and traits.features <= _MAX_LINEAR_FEATURES
         if is_small and traits.is_noisy and not self.classifies:
             names.insert(0, "linear")
@@ -198,7 +218,8 @@ class SequenceTask(Task):
         """Trains a network that gives the scores of these `folds` side by side, with the optimizer of `compiled`."""
         frames = keras.Input(self.input_shape)
         model = keras.Model(frames, network(frames))
-        optimizer = optimizer_of(compiled, keras.optimizers.Adam(recipe.rate, beta_2=0.99, global_clipnorm=1.0))
+        kind = SOAP if recipe.optimizer == "soap" else keras.optimizers.Adam
+        optimizer = optimizer_of(compiled, kind(recipe.rate, beta_2=0.99, global_clipnorm=1.0))
         model.compile(optimizer, _ClassLoss(self.num_outputs) if self.classifies else _SquaredLoss())
 
         held = self.held[:, folds]
@@ -261,12 +282,13 @@ class SequenceTask(Task):
     def predict_scored(self, model: FrameModel) -> np.ndarray:
         """A model's outputs for the scored frames: from whole stretches, as a prediction is made, and not windows."""
         rows = self._scored
-        is_break = (np.diff(rows) > _RUN_UP) | (np.diff(self.frames.owners(rows)) > 0)
+        run_up = self.traits.longest if self.traits.integrates else _RUN_UP
+        is_break = (np.diff(rows) > run_up) | (np.diff(self.frames.owners(rows)) > 0)
         is_break |= np.diff(rows // _MAX_STRETCH) > 0
         stream = model.stream()
         outputs = []
         for stretch in np.split(rows, np.flatnonzero(is_break) + 1):
-            (start, _), (_, end) = self.frames.shifted(stretch[[0, -1]], np.array([-_RUN_UP, self.delay]))
+            (start, _), (_, end) = self.frames.shifted(stretch[[0, -1]], np.array([-run_up, self.delay]))
             outputs.append(stream.whole(self.frames.x[start : end + 1])[stretch - start])
         return np.concatenate(outputs)
 
