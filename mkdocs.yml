@@ -42,5 +42,5 @@ nav:
       - api/datasets.md
       - api/distribute.md
       - api/plots.md
-  - Reference: [estimators.md, loaders.md, columns.md, formats.md, benchmarks.md]
+  - Reference: [estimators.md, logs.md, loaders.md, columns.md, formats.md, benchmarks.md, CHANGELOG.md]
   - Development: [architecture.md, contributing.md]

@@ -6,7 +6,7 @@ import keras
 import numpy as np
 
 from keras_seq.layers import LinearRecurrence
-from keras_seq.models._base.steps import _copy_of
+from keras_seq.models._base.steps import numpy_dense
 
 #: A filter, and the hidden and the output layer of the network behind it.
 Stage = tuple[LinearRecurrence, keras.layers.Dense, keras.layers.Dense]
@@ -39,9 +39,10 @@ class StateSpaceStep:
 
     def __init__(self, stages: Sequence[Stage], head: keras.layers.Dense) -> None:
         self._stages = [
-            (RecurrenceStep(recurrence), _copy_of(hidden), _copy_of(mixing)) for recurrence, hidden, mixing in stages
+            (RecurrenceStep(recurrence), numpy_dense(hidden), numpy_dense(mixing))
+            for recurrence, hidden, mixing in stages
         ]
-        self._head = _copy_of(head)
+        self._head = numpy_dense(head)
 
     def __call__(self, x: np.ndarray, state: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         states = state.reshape(len(self._stages), -1)

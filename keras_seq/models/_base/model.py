@@ -174,7 +174,7 @@ class Model(DefaultSignature, keras.Model):
             format: `"tf_saved_model"`, `"onnx"`, `"litert"`, or another of Keras's.
             verbose: False prints nothing.
             input_signature: A list of one `keras.InputSpec`, to fix the input's shape.
-            **kwargs: `endpoint="step"` writes a `DelayedLSTM`'s streaming step to an ONNX or LiteRT file. ONNX also
+            **kwargs: `endpoint="step"` writes a recording model's streaming step to an ONNX or LiteRT file. ONNX also
                 takes `opset_version`, and LiteRT its converter's attributes, such as `optimizations`. A click model's
                 SavedModel takes raw columns with `preprocessing=encoder.to_keras()`.
         """

@@ -17,7 +17,7 @@ class LSTMStep:
 
     def __init__(self, lstms: Sequence[keras.Layer], head: keras.layers.Dense) -> None:
         self._layers = [[np.array(weight) for weight in lstm.get_weights()] for lstm in lstms]
-        self._head = _copy_of(head)
+        self._head = numpy_dense(head)
 
     def __call__(self, x: np.ndarray, state: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         new_states = []
@@ -37,7 +37,7 @@ class LSTMStep:
         return self._head(x), np.concatenate(new_states)
 
 
-def _copy_of(dense: keras.layers.Dense) -> Callable[[np.ndarray], np.ndarray]:
+def numpy_dense(dense: keras.layers.Dense) -> Callable[[np.ndarray], np.ndarray]:
     """The layer as it is now. One that is quantised rounds its inputs too, in a way that only Keras knows."""
     if dense.quantization_mode is None:
         kernel, bias = (np.array(keras.ops.convert_to_numpy(weight)) for weight in (dense.kernel, dense.bias))
