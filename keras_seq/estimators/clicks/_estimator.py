@@ -89,7 +89,8 @@ class ClickClassifier(ClassifierMixin, Estimator):
     Example:
 
     >>> log = pd.DataFrame({"site": ["news", "shop"] * 20, "tags": [["a"], ["a", "b"], [], ["c"]] * 10})
-    >>> ads = ClickClassifier(["additive"], verbose=0).fit(log, ["skipped", "clicked"] * 20)
+    >>> outcomes = ["skipped", "clicked"] * 17 + ["skipped"] * 6
+    >>> ads = ClickClassifier(["additive"], random_state=0, verbose=0).fit(log, outcomes)
     >>> ads.predict(log[:2]).tolist()
     ['skipped', 'clicked']
     """
