@@ -10,7 +10,7 @@ from keras_seq._core.types import Config, Tensor
 from keras_seq.layers import LinearRecurrence
 from keras_seq.layers._signal.standardize import Standardize
 from keras_seq.models._base.arguments import Argument
-from keras_seq.models._base.frame_network import FrameNetwork
+from keras_seq.models._base.frame_network import FrameNetwork, checked_sizes
 from keras_seq.models._base.stacks import build_in_turn
 from keras_seq.models._base.steps import Step
 from keras_seq.models._state_space_step import Stage, StateSpaceStep
@@ -71,13 +71,8 @@ class StateSpace(FrameNetwork):
         num_classes: int | None = None,
         **kwargs: Any,
     ) -> None:
-        if num_classes is not None:
-            num_classes = checks.integer("num_classes", num_classes, 2)
-            checks.choice("output_dim", output_dim, [None, 1, num_classes])
         arguments: Config = {
-            "input_dim": checks.integer("input_dim", input_dim),
-            "output_dim": num_classes or checks.integer("output_dim", output_dim),
-            "num_classes": num_classes,
+            **checked_sizes(input_dim, output_dim, num_classes),
             "units": checks.integer("units", units),
             "delay": checks.integer("delay", delay, 0),
             "channels": checks.integer("channels", channels),

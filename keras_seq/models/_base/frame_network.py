@@ -3,10 +3,23 @@
 import keras
 import numpy as np
 
+from keras_seq._core import checks
 from keras_seq._core.types import Config
 from keras_seq.models import _frame_targets
 from keras_seq.models._base.adapting import Batch, TrainingBatches, is_untrained
 from keras_seq.models._base.frames import FrameModel
+
+
+def checked_sizes(input_dim: int, output_dim: int | None, num_classes: int | None) -> Config:
+    """These arguments as a model stores them. A classifier has an output for each class."""
+    if num_classes is not None:
+        num_classes = checks.integer("num_classes", num_classes, 2)
+        checks.choice("output_dim", output_dim, [None, 1, num_classes])
+    return {
+        "input_dim": checks.integer("input_dim", input_dim),
+        "output_dim": num_classes or checks.integer("output_dim", output_dim),
+        "num_classes": num_classes,
+    }
 
 
 class FrameNetwork(FrameModel):
