@@ -95,14 +95,13 @@ class Filters(Member[SequenceTask]):
         options: Config = {"depth": 3, "memory": max(4, traits.warmup / 8)}
         if traits.integrates:
             options = {"depth": 2, "memory": traits.longest * _LONG_MEMORY}
-        parts = []
-        for fold in range(recipe.folds):
-            stage = turn.stage(f"fold-{fold}", fold / recipe.folds, (fold + 1) / recipe.folds)
+
+        def trained(fold: int, stage: Turn) -> CausalNetwork:
             part = StateSpace(traits.features, traits.outputs, recipe.units, channels=channels, poles=8, **options)
             task.train(task.ensemble([part]), recipe, [fold], stage)
-            parts.append(part)
-        by_fold = np.stack([task.predict_scored(task.ensemble([part])) for part in parts], axis=1)
-        return task.fitted(parts, by_fold, self.name)
+            return part
+
+        return task.fit_each_fold(trained, turn)
 
 
 class Linear(Member[SequenceTask]):

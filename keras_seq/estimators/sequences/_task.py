@@ -6,10 +6,9 @@ from typing import Self
 
 import keras
 import numpy as np
-from keras import ops
 
 from keras_seq._core.moments import Moments
-from keras_seq._core.types import Config, Dataset, Nest, Shape, Tensor
+from keras_seq._core.types import Config, Dataset, Nest, Shape
 from keras_seq.data import window_dataset
 from keras_seq.estimators._base import holdout, training
 from keras_seq.estimators._base.blend import Blend, Scores
@@ -19,6 +18,7 @@ from keras_seq.estimators._base.task import Fitted, Task, optimizer_of
 from keras_seq.estimators.schema import Schema
 from keras_seq.estimators.sequences._causal import CausalModel
 from keras_seq.estimators.sequences._frames import Frames
+from keras_seq.estimators.sequences._losses import ClassLoss, SquaredLoss
 from keras_seq.estimators.sequences._probe import Findings, integrates, probe
 from keras_seq.estimators.sequences._recipes import FEW_FRAMES, Recipe, Traits
 from keras_seq.models._base.frames import FrameModel
@@ -192,17 +192,25 @@ class SequenceTask(Task):
         return self._usual_recipe().cost()
 
     def fit_network(self, build: Callable[[Self], keras.Model], turn: Turn) -> Fitted:
-        """Trains one network for each fold."""
         recipe = self._usual_recipe()
-        parts = []
-        for fold in range(recipe.folds):
-            stage = turn.stage(f"fold-{fold}", fold / recipe.folds, (fold + 1) / recipe.folds)
+
+        def trained(fold: int, stage: Turn) -> CausalNetwork:
             network = self.checked_network(build(self), turn.name)
             part = CausalModel(network)
             part.check(turn.name, self.traits.features)
             self.train(self.ensemble([part]), recipe, [fold], stage, network)
             part.check(turn.name, self.traits.features)  # A last layer that started at zero could hide anything.
-            parts.append(part)
+            return part
+
+        return self.fit_each_fold(trained, turn)
+
+    def fit_each_fold(self, trained: Callable[[int, Turn], CausalNetwork], turn: Turn) -> Fitted:
+        """The mean of a network for each fold. `trained` takes a fold's number and its share of the turn."""
+        folds = self.traits.folds
+        parts = []
+        for fold in range(folds):
+            stage = turn.stage(f"fold-{fold}", fold / folds, (fold + 1) / folds)
+            parts.append(trained(fold, stage))
         by_fold = np.stack([self.predict_scored(self.ensemble([part])) for part in parts], axis=1)
         return self.fitted(parts, by_fold, turn.name)
 
@@ -220,7 +228,7 @@ class SequenceTask(Task):
         model = keras.Model(frames, network(frames))
         kind = SOAP if recipe.optimizer == "soap" else keras.optimizers.Adam
         optimizer = optimizer_of(compiled, kind(recipe.rate, beta_2=0.99, global_clipnorm=1.0))
-        model.compile(optimizer, _ClassLoss(self.num_outputs) if self.classifies else _SquaredLoss())
+        model.compile(optimizer, ClassLoss(self.num_outputs) if self.classifies else SquaredLoss())
 
         held = self.held[:, folds]
         trains = self.usable[:, None] & ~held
@@ -313,31 +321,6 @@ class SequenceTask(Task):
         model.get_layer("standardize_inputs").set_weights(self._input_scaling)
         model.get_layer("standardize_targets").set_weights(self._target_scaling)
         return model
-
-
-class _SquaredLoss(keras.Loss):
-    """The squared error of the targets that are not NaN."""
-
-    def __init__(self) -> None:
-        super().__init__(reduction="mean_with_sample_weight")
-
-    def call(self, y: Tensor, scores: Tensor) -> Tensor:
-        return ops.mean(ops.square(scores - ops.where(ops.isnan(y), scores, y)), axis=-1)
-
-
-class _ClassLoss(keras.Loss):
-    """The summed cross-entropy of each fold's logits with its class number, where that is not NaN."""
-
-    def __init__(self, classes: int) -> None:
-        super().__init__(reduction="mean_with_sample_weight")
-        self._classes = classes
-
-    def call(self, y: Tensor, logits: Tensor) -> Tensor:
-        labels = ops.cast(ops.where(ops.isnan(y), -1.0, y), "int32")
-        is_true = ops.equal(ops.reshape(labels, (-1, 1)), ops.arange(self._classes, dtype="int32"))
-        logs = ops.log_softmax(ops.reshape(logits, (-1, self._classes)))
-        losses = -ops.sum(logs * ops.cast(is_true, logs.dtype), axis=-1)
-        return ops.sum(ops.reshape(losses, ops.shape(y)), axis=-1)
 
 
 def _scaling(name: str, values: np.ndarray) -> list[np.ndarray]:
