@@ -23,7 +23,9 @@ def as_sequences(name: str, value: ArrayLike) -> list[np.ndarray]:
         and (not value or hasattr(value[0], "shape"))
         and not (value and np.ndim(value[0]) == 0)
     )
-    arrays = [as_array(each) for each in (value if several or np.ndim(value) == 3 else [value])]
+    if not several and np.ndim(value) != 3:
+        value = [value]
+    arrays = [as_array(each) for each in value]
     if not arrays:
         raise ValueError(f"`{name}` must hold at least one sequence. Received none.")
     sequences = [array[:, None] if array.ndim == 1 else array for array in arrays]

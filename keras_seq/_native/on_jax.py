@@ -79,8 +79,8 @@ def _gradients(upstream: Sequence[Tensor], ticket: Tensor, *tensors: Tensor, rec
 
     upstream = [ad.instantiate_zeros(each) for each in upstream]
     found = _differentiated_as(backward, plain_backward)(ticket, *upstream, *tensors[:_OPERANDS])
-    pairs = zip(found, tensors[_OPERANDS:], strict=True)
-    wanted = [gradient if ad.is_undefined_primal(change) else None for gradient, change in pairs]
+    are_wanted = map(ad.is_undefined_primal, tensors[_OPERANDS:])
+    wanted = [gradient if is_wanted else None for gradient, is_wanted in zip(found, are_wanted, strict=True)]
     return [None] * (1 + _OPERANDS) + wanted
 
 

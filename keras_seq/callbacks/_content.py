@@ -1,5 +1,6 @@
 """Digests of the data that `fit` is given, and of single batches."""
 
+import functools
 import math
 
 import keras
@@ -62,5 +63,8 @@ def _digest_of_all(nest: Nest) -> int:
 def _leaves(nest: Nest) -> list[ArrayLike]:
     if isinstance(nest, list):
         nest = list(nest)  # JAX's short executions are a subclass.
-    leaves = tf.nest.flatten(nest, expand_composites=True) if is_backend() else keras.tree.flatten(nest)
+    flatten = keras.tree.flatten
+    if is_backend():
+        flatten = functools.partial(tf.nest.flatten, expand_composites=True)
+    leaves = flatten(nest)
     return [leaf for leaf in leaves if leaf is not None and "variant" not in str(getattr(leaf, "dtype", ""))]

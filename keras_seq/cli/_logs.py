@@ -80,7 +80,9 @@ class LogFile:
         column = self.log.frame[self._flags.labels[0]]
         if column.dtype.kind == "f":
             has_fractions = (column.dropna() % 1).any()
-            return column.astype(str).where(column.notna()) if has_fractions else column.astype("Int64")
+            if has_fractions:
+                return column.astype(str).where(column.notna())
+            return column.astype("Int64")
         with located(self.table):
             return _columns.one_spelling(column, "label")
 

@@ -189,7 +189,9 @@ class _Windows(_Logs):
             raise ValueError(f"No window of {self.flags.window} rows with a label fits. Lower --window.")
         x: ArrayLike = np.concatenate(windows)
         groups = x.origin.groups.astype(str) if self.flags.by else x.origin.recordings
-        return TrainingData(x, truth if self.classifies else pd.DataFrame(truth, columns=self.flags.labels), groups)
+        if self.classifies:
+            return TrainingData(x, truth, groups)
+        return TrainingData(x, pd.DataFrame(truth, columns=self.flags.labels), groups)
 
     def predictions(self, estimator: Estimator, request: Request) -> Iterator[pd.DataFrame]:
         for file in self._files_to_predict(estimator, request):
@@ -210,7 +212,7 @@ class _WholeStretches(_Logs):
         truth = []
         subjects = []
         for file in self._open(paths, self.flags.labels):
-            labels = file.classes() if self.classifies else pd.DataFrame(file.channels(self.flags.labels))
+            labels = self._labels(file)
             recordings = file.recordings(self.facts["features"])
             own_subjects = self._subjects(file)
             for i, stretch in enumerate(file.log.stretches):
@@ -219,7 +221,13 @@ class _WholeStretches(_Logs):
                     signals.append(recordings[i])
                     truth.append(own.mode()[0] if self.classifies else own.mean())
                     subjects += own_subjects[i : i + 1]
-        return TrainingData(signals, truth if self.classifies else pd.DataFrame(truth), subjects or None)
+        y = truth if self.classifies else pd.DataFrame(truth)
+        return TrainingData(signals, y, subjects or None)
+
+    def _labels(self, file: LogFile) -> pd.Series | pd.DataFrame:
+        if self.classifies:
+            return file.classes()
+        return pd.DataFrame(file.channels(self.flags.labels))
 
     def predictions(self, estimator: Estimator, request: Request) -> Iterator[pd.DataFrame]:
         for file in self._files_to_predict(estimator, request):

@@ -107,7 +107,8 @@ def _searched(flags: Ctr, encoder: data.FieldEncoder, folder: Run, given: _Data)
     else:
         model = models.AutoFM(*arguments, l2=flags.l2)
     steers_sparsity = flags.grda_c is None
-    gates = optimizers.GRDA(flags.gate_learning_rate, _GRDA_C if flags.grda_c is None else flags.grda_c, flags.grda_mu)
+    c = _GRDA_C if flags.grda_c is None else flags.grda_c
+    gates = optimizers.GRDA(flags.gate_learning_rate, c, flags.grda_mu)
     model.compile(_optimizer(flags, folder), gate_optimizer=gates)
     if any(folder.path.glob("checkpoint-*.npz")):  # The retraining has begun, and only it takes up other data.
         folder.checkpoint(stage="search").restore(model)
