@@ -82,3 +82,42 @@ def emps(name):
     """Force, and position in metres."""
     columns = scipy.io.loadmat(folder() / f"emps/{name}.mat")
     return columns["vir"].astype("float32"), columns["qm"].astype("float32")
+
+
+def debutanizer():
+    """Seven inputs, and the share of butane."""
+    values = np.loadtxt(folder() / "debutanizer/debutanizer_data.txt")
+    return values[:, :7], values[:, 7:]
+
+
+def engines(name):
+    """For each C-MAPSS engine, `(cycles, 24)` settings and sensors."""
+    rows = np.loadtxt(folder() / f"cmapss/{name}_FD001.txt")
+    return np.split(rows[:, 2:], np.flatnonzero(np.diff(rows[:, 0])) + 1)
+
+
+#: The label of each table that is split 75 / 25 at random, and its file.
+RANDOM_TABLES = {
+    "magic": ("Class", "magic/telescope.csv"),
+    "telco": ("Churn", "telco/telco.csv"),
+    "titanic": ("Survived", "titanic/titanic.csv"),
+    "amazon_access": ("ACTION", "amazon_access/train.csv"),
+}
+
+
+def training_and_test(name):
+    """Two of `(frame, labels)`. The tables of `table` train on its training and validation rows."""
+    if name == "assistments":
+        frame = pd.read_csv(folder() / "assistments/assistments09.tsv", sep="\t")
+        labels = frame.pop("correct").to_numpy()
+        pupils = frame.groupby("user_id")
+        is_test = (pupils.cumcount() >= 0.8 * pupils["item_id"].transform("size")).to_numpy()
+    elif name in RANDOM_TABLES:
+        label, path = RANDOM_TABLES[name]
+        frame = pd.read_csv(folder() / path)
+        labels = pd.factorize(frame.pop(label), sort=True)[0]
+        is_test = np.random.default_rng(0).permutation(len(frame)) >= 0.75 * len(frame)
+    else:
+        train, valid, test = table(name)
+        return (pd.concat([train[0], valid[0]]), np.concatenate([train[1], valid[1]])), test
+    return (frame[~is_test], labels[~is_test]), (frame[is_test], labels[is_test])

@@ -1,6 +1,7 @@
 """The estimators for recordings, with default arguments, as the mean of three seeds.
 
-`python -m benchmarks.recordings [silverbox] [wiener_hammerstein] [emps] [short] [sweep] [arctic] [vowels]`
+`python -m benchmarks.recordings [silverbox] [wiener_hammerstein] [emps] [short] [sweep] [debutanizer] [cmapss]`,
+and so `arctic` and `vowels`
 """
 
 import sys
@@ -109,6 +110,47 @@ def in_windows(recordings, length):
     )
 
 
+def soft_sensor(seed):
+    """The test goes on where the training rows end. Ridge regression picks its penalty on five unbroken stretches."""
+    x, y = _real_data.debutanizer()
+    known, lags = 1600, 30
+    estimator = ks.estimators.SequenceRegressor(random_state=seed, verbose=0)
+    yield from timed(estimator, x[:known], y[:known])
+    yield "held out", estimator.held_out_["loss"]
+    yield "SequenceRegressor", np.sqrt(np.mean((estimator.predict(x) - y)[known:] ** 2))
+    yield "in the 90% interval", coverage(estimator, x, y, known)
+    lagged = in_windows([(x - x[:known].mean(axis=0)) / x[:known].std(axis=0)], lags)
+    for name, folds in ("leave-one-out", None), ("five stretches", 5):
+        ridge = RidgeCV(np.logspace(-2, 5, 15), cv=folds).fit(lagged[:known], y[:known, 0])
+        yield f"ridge, {name}", np.sqrt(np.mean((ridge.predict(lagged[known:]) - y[known:, 0]) ** 2))
+
+
+def cycles_left(seed):
+    cap = 125
+    train = _real_data.engines("train")
+    targets = [np.minimum(np.arange(len(engine))[::-1], cap).astype("float32") for engine in train]
+    estimator = ks.estimators.SequenceRegressor(random_state=seed, verbose=0)
+    yield from timed(estimator, train, targets)
+    test = _real_data.engines("test")
+    truth = np.minimum(np.loadtxt(_real_data.folder() / "cmapss/RUL_FD001.txt"), cap)
+    yield "held out", estimator.held_out_["loss"]
+    yield "test", np.sqrt(np.mean((last_values(estimator.predict(test)) - truth) ** 2))
+    low, high = map(last_values, estimator.predict_interval(test))
+    yield "in the 90% interval", np.mean((low <= truth) & (truth <= high))
+
+
+def last_values(recordings):
+    return np.array([each[-1] for each in recordings])
+
+
+def debutanizer():
+    over_seeds("Debutanizer, RMSE", soft_sensor)
+
+
+def cmapss():
+    over_seeds("C-MAPSS FD001, RMSE in cycles", cycles_left)
+
+
 def speech(seed):
     """Each seed has another of the three utterances as its test. The error is that of the standardised targets."""
     x, y = (
@@ -166,6 +208,7 @@ def vowels():
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (silverbox, wiener_hammerstein, emps, short, sweep, arctic, vowels)}
+    known = silverbox, wiener_hammerstein, emps, short, sweep, debutanizer, cmapss, arctic, vowels
+    parts = {part.__name__: part for part in known}
     for name in sys.argv[1:] or parts:
         parts[name]()

@@ -11,7 +11,7 @@ from keras_seq.callbacks._order import Turn, take_turns
 from keras_seq.callbacks._steps import StepCounter
 
 #: The share of the first rate at which a cosine stays.
-_FINAL_SHARE = 0.02
+_FINAL_SHARE = 0.002
 
 
 class LearningRateDecay(StepCounter):
@@ -23,7 +23,7 @@ class LearningRateDecay(StepCounter):
 
     Args:
         rate: The factor, or a dict of factors by the name of an optimizer. Those left out keep their rate.
-            `"cosine"` lowers the rate before each epoch, along a cosine over the epochs of `fit`, to a fiftieth.
+            `"cosine"` lowers the rate before each epoch, along a cosine over the epochs of `fit`, to 0.2%.
         every_epochs: The period in epochs.
         every_examples: The period in examples instead. Each step counts as `batch_size`, which must be given.
         batch_size: Examples in a step.

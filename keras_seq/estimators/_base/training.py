@@ -18,6 +18,8 @@ from keras_seq.estimators._base.run import Turn
 
 #: What makes one of our loaders yield full, shuffled batches without end.
 ENDLESS = {"shuffle": True, "drop_remainder": True, "repeat": True}
+#: A `steps_per_execution` for small networks. On TensorFlow, a call costs as much as one of their steps.
+STEPS_AT_ONCE = 10 if keras.backend.backend() == "tensorflow" else 1
 
 _LEAST_GAIN = 2e-5
 _MIN_PATIENCE = 5
@@ -43,6 +45,12 @@ class Schedule(NamedTuple):
         """Cuts a long pass into epochs of `most_steps`."""
         steps = min(steps_in_pass, most_steps)
         return cls(math.ceil(passes * steps_in_pass / steps), steps, patience)
+
+    @classmethod
+    def of_steps(cls, steps: float, epochs: int) -> Self:
+        """About so many steps, in up to so many epochs, each of a multiple of `STEPS_AT_ONCE`."""
+        in_epoch = STEPS_AT_ONCE * math.ceil(steps / epochs / STEPS_AT_ONCE)
+        return cls(max(1, round(steps / in_epoch)), in_epoch)
 
 
 class _Progress(keras.callbacks.Callback):
@@ -92,8 +100,7 @@ def train(model: keras.Model, batches: Dataset, validation: Dataset | None, sche
     callbacks: list[keras.callbacks.Callback] = [_Progress(turn)]
     if minutes < math.inf:
         callbacks.append(TimeLimit(minutes, verbose=False))
-    has_own_schedule = not isinstance(getattr(model.optimizer, "learning_rate", None), keras.Variable)
-    if schedule.patience is None and not has_own_schedule:
+    if schedule.patience is None and not has_own_schedule(model.optimizer):
         callbacks.append(LearningRateDecay("cosine", minutes=minutes))
     stopping = keras.callbacks.EarlyStopping(
         patience=schedule.patience or max(_MIN_PATIENCE, schedule.epochs // 2),
@@ -108,6 +115,11 @@ def train(model: keras.Model, batches: Dataset, validation: Dataset | None, sche
     lengths = {"epochs": schedule.epochs, "steps_per_epoch": schedule.steps}
     model.fit(batches, validation_data=validation, **lengths, callbacks=callbacks, shuffle=False, verbose=0)
     return schedule.epochs if validation is None else stopping.best_epoch + 1
+
+
+def has_own_schedule(optimizer: keras.Optimizer) -> bool:
+    """Whether its rate is not ours to set."""
+    return not isinstance(getattr(optimizer, "learning_rate", None), keras.Variable)
 
 
 def _apart(callback: keras.callbacks.Callback, member: str) -> keras.callbacks.Callback:

@@ -1,4 +1,4 @@
-"""A linear model on moving averages of the inputs, as a layer and as a ridge regression.
+"""A linear model on moving averages of the inputs.
 
 With few frames and noisy targets it is hard to beat.
 """
@@ -8,7 +8,7 @@ from typing import Any
 import keras
 import numpy as np
 from keras import ops
-from scipy import linalg, signal
+from scipy import signal
 
 from keras_seq._core.types import Config, Tensor
 from keras_seq.models._base.steps import Step
@@ -16,7 +16,6 @@ from keras_seq.models._base.steps import Step
 #: The share of each average that is left after a frame.
 DECAYS = np.array([0.0, 0.6, 0.9])
 
-_PENALTIES = np.logspace(-4, 2, 13)
 # After 2**8 frames, 2e-12 of the slowest average is left.
 _DOUBLINGS = 8
 
@@ -79,49 +78,3 @@ def averages(recordings: list[np.ndarray]) -> np.ndarray:
     """`(frames, decays * features)`. Each recording starts from zeros."""
     by_decay = [[signal.lfilter([1 - decay], [1, -decay], each, axis=0) for each in recordings] for decay in DECAYS]
     return np.concatenate([np.concatenate(parts) for parts in by_decay], axis=1)
-
-
-def fit_ridge(x: np.ndarray, y: np.ndarray, weights: np.ndarray, held: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """A ridge regression for each column of the mask `held`, on the other rows. A target that is NaN has no weight.
-
-    Returns:
-        `(folds, features, outputs)` slopes and `(folds, outputs)` intercepts.
-    """
-    slopes = np.zeros((held.shape[1], x.shape[1], y.shape[1]))
-    intercepts = np.zeros((held.shape[1], y.shape[1]))
-    # Outputs that are known in the same frames share one solution.
-    patterns, numbers = np.unique(~np.isnan(y), axis=1, return_inverse=True)
-    for number, rows in enumerate(patterns.T):
-        outputs = numbers.ravel() == number
-        if rows.any():
-            found = _fit_complete(x[rows], y[rows][:, outputs], weights[rows], held[rows])
-            slopes[..., outputs], intercepts[:, outputs] = found
-    return slopes, intercepts
-
-
-def _fit_complete(x: np.ndarray, y: np.ndarray, weights: np.ndarray, held: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """All folds get the penalty that suits their held-out rows best."""
-    errors = np.zeros(len(_PENALTIES))
-    solutions = []
-    for is_held in held.T:
-        if is_held.all():  # A target that is only known where it is held out.
-            is_held = ~is_held
-        shares = weights * ~is_held / weights[~is_held].sum()
-        roots = np.sqrt(shares)[:, None]
-        x_mean = shares @ x
-        y_mean = shares @ y
-        rooted = (x - x_mean) * roots
-        values, vectors = linalg.eigh(rooted.T @ rooted)
-        cross = vectors.T @ (rooted.T @ ((y - y_mean) * roots))
-        unseen = (x[is_held] - x_mean) @ vectors
-        for i, penalty in enumerate(_PENALTIES):
-            found = unseen @ (cross / (values + penalty)[:, None]) + y_mean
-            errors[i] += weights[is_held] @ np.mean((found - y[is_held]) ** 2, axis=1)
-        solutions.append((values, vectors, cross, x_mean, y_mean))
-    penalty = _PENALTIES[errors.argmin()]
-    slopes = []
-    intercepts = []
-    for values, vectors, cross, x_mean, y_mean in solutions:
-        slopes.append(vectors @ (cross / (values + penalty)[:, None]))
-        intercepts.append(y_mean - x_mean @ slopes[-1])
-    return np.array(slopes), np.array(intercepts)

@@ -34,7 +34,7 @@ class SequenceRegressor(RegressorMixin, _SequenceEstimator):
     Args:
         delay: How many frames ahead the model may look, or `"auto"`, which picks up to 64.
         members: `"auto"`, or a list of `Member`s of your own and of names: `"auto"`, `"narrow"`, `"wide"`, `"long"`,
-            which has a longer window, `"state_space"`, and `"linear"`, a ridge regression.
+            which has a longer window, `"state_space"`, and the ridge regressions `"linear"` and `"lags"`.
         validation_fraction: The share that each network holds out.
         max_minutes: Shortens training, and leaves out members, to end in about this time.
         checkpoint_dir: A folder from which the same `fit`, run again, carries on.

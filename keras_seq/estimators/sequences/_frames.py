@@ -44,3 +44,8 @@ class Frames:
         """`(frames, offsets)` numbers of the frames that far from each, kept within its recording."""
         owners = self.owners(frames)[:, None]
         return np.clip(frames[:, None] + offsets, self.edges[owners], self.edges[owners + 1] - 1)
+
+
+def thinned(rows: np.ndarray, most: int, run: int) -> np.ndarray:
+    """About `most` of the rows or fewer, in runs from all over."""
+    return rows[np.arange(len(rows)) // run % (1 + len(rows) // most) == 0]

@@ -4,7 +4,11 @@ import dataclasses
 import math
 from typing import NamedTuple
 
+import keras
 import numpy as np
+
+from keras_seq.estimators._base.training import Schedule
+from keras_seq.optimizers import SOAP
 
 #: Below this many targets, a member is several networks that each hold out another part, so that no frame goes unused.
 FEW_FRAMES = 20_000
@@ -15,6 +19,10 @@ _MIN_STEPS = 40
 _SOAP_SHARE = 0.35
 _MIN_SOAP_STEPS = 3500
 _SOAP_RATE = 0.02
+_FILTER_RATE = 0.03
+# A step of a `StateSpace` takes about as long for short windows as for these, in which less is lost to the warm-up.
+_FILTER_WARMUP = 96
+_FILTER_WINDOW = 512
 # Where every window is a whole recording: the frames in a batch, and in all steps together.
 _WHOLE_BATCH_FRAMES = 25_000
 _WHOLE_FRAMES = 30_000_000
@@ -35,6 +43,17 @@ class Recipe(NamedTuple):
 
     def cost(self) -> float:
         return self.steps * (self.warmup + self.scored) * (32 + self.units * self.folds)
+
+    def new_optimizer(self) -> keras.Optimizer:
+        if self.optimizer == "soap":
+            # With a longer momentum than its default, SOAP ends far lower on clean data.
+            return SOAP(self.rate, beta_1=0.98, beta_2=0.99, precondition_frequency=5, global_clipnorm=1.0)
+        return keras.optimizers.Adam(self.rate, beta_2=0.99, global_clipnorm=1.0)
+
+    def schedule(self) -> Schedule:
+        """Epochs of about 40 steps, but no more than 40 of them, and at least eight if the steps allow it."""
+        epochs = int(np.clip(self.steps // 40, min(8, self.steps // 10), 40))
+        return Schedule.of_steps(self.steps, epochs)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -98,10 +117,14 @@ class Traits:
         )
 
     def filter_recipe(self) -> Recipe:
-        """For a `StateSpace`, of which each fold has its own."""
-        usual = self.recipe(1, self.warmup, 0.0, 1.0)._replace(units=16, rate=_SOAP_RATE, optimizer="soap")
+        """For a `StateSpace`. It takes long to compile, so there is only one, which holds out the first fold."""
+        usual = self.recipe(1, self.warmup, 0.0, 1.0)._replace(units=16, folds=1, rate=_SOAP_RATE, optimizer="soap")
+        if self.suits_soap and self.longest > 2 * _FILTER_WINDOW:
+            warmup = max(usual.warmup, _FILTER_WARMUP)
+            scored = max(usual.scored, _FILTER_WINDOW - warmup)
+            usual = usual._replace(warmup=warmup, scored=scored, rate=_FILTER_RATE)
         if not self.integrates:
-            return usual._replace(batch_size=8)
+            return usual._replace(batch_size=6)
         batch_size = int(np.clip(_WHOLE_BATCH_FRAMES // self.longest, 1, 8))
         steps = int(np.clip(_WHOLE_FRAMES // (batch_size * self.longest), 100, 1200))
         return usual._replace(warmup=0, scored=self.longest, batch_size=batch_size, steps=steps, rate=_SOAP_RATE / 2)

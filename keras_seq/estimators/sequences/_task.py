@@ -8,8 +8,7 @@ import keras
 import numpy as np
 
 from keras_seq._core.moments import Moments
-from keras_seq._core.types import Config, Dataset, Nest, Shape
-from keras_seq.data import window_dataset
+from keras_seq._core.types import Shape
 from keras_seq.estimators._base import holdout, training
 from keras_seq.estimators._base.blend import Blend, Scores
 from keras_seq.estimators._base.objectives import Classes, Quantities
@@ -17,13 +16,13 @@ from keras_seq.estimators._base.run import Turn
 from keras_seq.estimators._base.task import Fitted, Task, optimizer_of
 from keras_seq.estimators.schema import Schema
 from keras_seq.estimators.sequences._causal import CausalModel
-from keras_seq.estimators.sequences._frames import Frames
+from keras_seq.estimators.sequences._frames import Frames, thinned
 from keras_seq.estimators.sequences._losses import ClassLoss, SquaredLoss
 from keras_seq.estimators.sequences._probe import Findings, integrates, probe
 from keras_seq.estimators.sequences._recipes import FEW_FRAMES, Recipe, Traits
+from keras_seq.estimators.sequences._windows import Windows
 from keras_seq.models._base.frames import FrameModel
 from keras_seq.models.frame_ensemble import CausalNetwork, FrameEnsemble
-from keras_seq.optimizers import SOAP
 
 _FOLDS = 3
 # With little noise, from here on the time is better spent on training one network for longer.
@@ -35,14 +34,18 @@ _MIN_SETTLED_SHARE = 0.7
 # Of more held-out frames, or more scores of them, only stretches from all over are scored.
 _MAX_HELD_FRAMES = 50_000
 _MAX_HELD_SCORES = 1 << 21
-_MAX_HELD_WINDOWS = 256
 # A held-out stretch is predicted from this far before it, if its recording reaches back so far.
 _RUN_UP = 2000
 _MAX_STRETCH = 20_000
-_MAX_SPLICED_FRAMES = 500_000
 _MAX_LINEAR_FEATURES = 1000
 # Up to this memory, linear filters may have missed a longer one. Beyond it, a longer window would cost too much.
 _SHORT_MEMORY = 48
+# Recordings of up to this length fit into that longer window whole.
+_SHORT_RECORDING = 512
+# A network ends on every frame of a short recording, with these shares of its steps and of its first rate.
+_LAST_STEPS_SHARE = 0.25
+_LAST_RATE_SHARE = 0.3
+_LAST_EPOCHS = 8
 
 
 class SequenceTask(Task):
@@ -51,7 +54,10 @@ class SequenceTask(Task):
     Attributes:
         frames: The training frames and then any for validation, with standardised inputs and 0 for a gap.
         held: `(frames, folds)`: where each fold may not train.
+        parts: `held`, and on short recordings the other parts too, for a member that can afford to try each.
+        is_validation: The frames that nothing may train on.
         usable: The frames that are trained on or scored.
+        scored: The numbers of the held-out frames that the members are weighed on.
         delay: The frames that members may look ahead.
         traits: What decides the recipes.
     """
@@ -78,12 +84,14 @@ class SequenceTask(Task):
         targets = int(np.count_nonzero(frames.weights))
         folds = _FOLDS if targets < FEW_FRAMES else 1
         if validation is None:
-            self.held = self._hold_out(frames, groups, folds, fraction, np.random.default_rng(seed))
+            self.is_validation = np.zeros(len(frames), bool)
+            self.parts = self._hold_out(frames, groups, folds, fraction, np.random.default_rng(seed))
         else:
             self.how = "the validation data"
-            is_validation = np.arange(len(frames) + len(validation)) >= len(frames)
-            self.held = np.repeat(is_validation[:, None], folds, axis=1)
+            self.is_validation = np.arange(len(frames) + len(validation)) >= len(frames)
+            self.parts = np.repeat(self.is_validation[:, None], folds, axis=1)
             frames = frames.followed_by(validation)
+        self.held = self.parts[:, :folds]
         mean, deviation = self._input_scaling
         x = np.nan_to_num((frames.x - mean) / deviation)[:, schema.used].astype("float32")
         weights = frames.weights / frames.weights[frames.weights > 0].mean()
@@ -98,6 +106,8 @@ class SequenceTask(Task):
             self.held = self.held[:, :1]
         if has_sums and validation is None:
             self._hold_out_the_ends(fraction)
+        if has_sums or targets >= FEW_FRAMES:
+            self.parts = self.held
         longest = int(np.diff(frames.edges).max())
         shape = x.shape[1], self.num_outputs, self.held.shape[1]
         self.traits = Traits(targets, longest, *shape, findings.memory, is_noisy, has_sums)
@@ -116,9 +126,14 @@ class SequenceTask(Task):
         own_groups = None if groups is None else groups[rows]
         split = holdout.split_frames(labels, own_groups, frames.owners(rows), fraction, rng)
         self.how = split.how
-        held = np.zeros((len(frames), min(folds, split.parts.max() + 1)), bool)
-        held[rows] = split.parts[:, None] == np.arange(held.shape[1])
-        return held
+        count = split.parts.max() + 1
+        folds = min(folds, count)
+        # Neighbouring parts are neighbouring stretches, and the folds are to see all kinds of stretch.
+        of_folds = np.arange(folds) * count // folds
+        order = np.concatenate([of_folds, np.setdiff1d(np.arange(count), of_folds)])
+        parts = np.zeros((len(frames), count), bool)
+        parts[rows] = split.parts[:, None] == order
+        return parts
 
     def _hold_out_the_ends(self, fraction: float) -> None:
         """Errors add up in a sum, and a stretch between two trained ones would hide that. Whole recordings do not."""
@@ -156,9 +171,9 @@ class SequenceTask(Task):
     def _choose_scored_frames(self) -> None:
         rows = np.flatnonzero(self.usable & self.held.any(axis=1))
         most = min(_MAX_HELD_FRAMES, _MAX_HELD_SCORES // self.num_outputs)
-        self._scored = _thinned(rows, most, min(_RUN_UP, most // 20 + 1))
-        truth = self.frames.y[self._scored]
-        weights = self.frames.weights[self._scored]
+        self.scored = thinned(rows, most, min(_RUN_UP, most // 20 + 1))
+        truth = self.frames.y[self.scored]
+        weights = self.frames.weights[self.scored]
         if self.classifies:
             self.objective = Classes(truth[:, 0].astype("int64"), weights)
         else:
@@ -175,13 +190,14 @@ class SequenceTask(Task):
         traits = self.traits
         if traits.integrates:
             return ["linear", "state_space"]
-        names = ["narrow", "wide"]
-        if traits.suits_soap:
-            names.append("state_space")
+        names = ["narrow", "wide"] if traits.is_noisy else ["narrow", "state_space"]
         is_small = len(self.frames) < FEW_FRAMES and traits.features <= _MAX_LINEAR_FEATURES
+        if is_small and not self.classifies:
+            names.insert(0, "lags")
         if is_small and traits.is_noisy and not self.classifies:
             names.insert(0, "linear")
-        if traits.memory <= _SHORT_MEMORY and self._usual_recipe().warmup:
+        affords_long = traits.memory <= _SHORT_MEMORY or traits.longest <= _SHORT_RECORDING
+        if affords_long and self._usual_recipe().warmup:
             names.append("long")
         return names
 
@@ -192,27 +208,19 @@ class SequenceTask(Task):
         return self._usual_recipe().cost()
 
     def fit_network(self, build: Callable[[Self], keras.Model], turn: Turn) -> Fitted:
+        """The mean of a network for each fold."""
         recipe = self._usual_recipe()
-
-        def trained(fold: int, stage: Turn) -> CausalNetwork:
+        parts = []
+        by_fold = []
+        for fold in range(recipe.folds):
+            stage = turn.stage(f"fold-{fold}", fold / recipe.folds, (fold + 1) / recipe.folds)
             network = self.checked_network(build(self), turn.name)
             part = CausalModel(network)
             part.check(turn.name, self.traits.features)
-            self.train(self.ensemble([part]), recipe, [fold], stage, network)
+            by_fold.append(self.train(self.ensemble([part]), recipe, [fold], stage, network))
             part.check(turn.name, self.traits.features)  # A last layer that started at zero could hide anything.
-            return part
-
-        return self.fit_each_fold(trained, turn)
-
-    def fit_each_fold(self, trained: Callable[[int, Turn], CausalNetwork], turn: Turn) -> Fitted:
-        """The mean of a network for each fold. `trained` takes a fold's number and its share of the turn."""
-        folds = self.traits.folds
-        parts = []
-        for fold in range(folds):
-            stage = turn.stage(f"fold-{fold}", fold / folds, (fold + 1) / folds)
-            parts.append(trained(fold, stage))
-        by_fold = np.stack([self.predict_scored(self.ensemble([part])) for part in parts], axis=1)
-        return self.fitted(parts, by_fold, turn.name)
+            parts.append(part)
+        return self.fitted(parts, np.stack(by_fold, axis=1), turn.name)
 
     def ensemble(self, parts: Sequence[CausalNetwork], name: str | None = None) -> FrameEnsemble:
         """The mean of networks, on standardised values."""
@@ -222,74 +230,43 @@ class SequenceTask(Task):
 
     def train(
         self, network: FrameModel, recipe: Recipe, folds: Sequence[int], turn: Turn, compiled: keras.Model | None = None
-    ) -> None:
-        """Trains a network that gives the scores of these `folds` side by side, with the optimizer of `compiled`."""
+    ) -> np.ndarray:
+        """Trains a network that gives the scores of these `folds` side by side, with the optimizer of `compiled`.
+
+        Returns:
+            Its outputs for the scored frames. On short recordings it has then gone on to train on these too.
+        """
         frames = keras.Input(self.input_shape)
         model = keras.Model(frames, network(frames))
-        kind = SOAP if recipe.optimizer == "soap" else keras.optimizers.Adam
-        optimizer = optimizer_of(compiled, kind(recipe.rate, beta_2=0.99, global_clipnorm=1.0))
-        model.compile(optimizer, ClassLoss(self.num_outputs) if self.classifies else SquaredLoss())
+        optimizer = optimizer_of(compiled, recipe.new_optimizer())
+        first_rate = float(keras.ops.convert_to_numpy(optimizer.learning_rate))
+        loss = ClassLoss(self.num_outputs) if self.classifies else SquaredLoss()
+        model.compile(optimizer, loss, steps_per_execution=training.STEPS_AT_ONCE)
 
+        targets = self.frames.y if self.classifies else self.standardised(np.arange(len(self.frames)))
+        windows = Windows(self.frames, targets, self.classifies, self.delay, recipe)
+        usable = self.usable[:, None]
         held = self.held[:, folds]
-        trains = self.usable[:, None] & ~held
-        stride = recipe.scored
-        if recipe.warmup:
-            stride = min(stride, max(1, stride * self.traits.targets // 4_000_000, stride // 32))
-        fewest_windows = trains.any(axis=1).sum() * (recipe.scored // stride) // recipe.scored
-        size = int(np.clip(fewest_windows, 1, recipe.batch_size))
-        sequences = self._sequences(trains)
-        if self._classes_seldom_change(recipe):
-            spliced = self._spliced(trains, recipe, np.random.default_rng(turn.seed))
-            sequences = [[*each, more] for each, more in zip(sequences, spliced, strict=True)]
-        batches = self._windows(sequences, recipe, stride, batch_size=size, seed=turn.seed, **training.ENDLESS)
+        ends_on_all = self.traits.targets < FEW_FRAMES and not self.is_validation.any()
+        first_share = 1 / (1 + _LAST_STEPS_SHARE) if ends_on_all else 1.0
 
-        rows = np.flatnonzero(self.usable & held.any(axis=1))
-        rows = _thinned(rows, _MAX_HELD_WINDOWS * recipe.scored, 4 * recipe.scored)
-        validates = np.zeros_like(held)
-        validates[rows] = held[rows]
-        validation = self._windows(self._sequences(validates), recipe, recipe.scored, batch_size=4 * recipe.batch_size)
-        epochs = int(np.clip(recipe.steps // 40, min(8, recipe.steps // 10), 40))
-        training.train(model, batches, validation, training.Schedule(epochs, recipe.steps // epochs), turn)
-
-    def _arrays(self, rows: np.ndarray, is_shown: np.ndarray) -> list[np.ndarray]:
-        """The inputs, targets and weights of some frames. Each fold has the targets, or NaN if it may not see them."""
-        y = self.frames.y[rows] if self.classifies else self.standardised(rows)
-        targets = np.where(is_shown[..., None], y[:, None], np.float32(np.nan)).reshape(len(rows), -1)
-        return [self.frames.x[rows], targets, self.frames.weights[rows]]
-
-    def _sequences(self, is_shown: np.ndarray) -> list[list[np.ndarray]]:
-        return [self.frames.by_recording(each) for each in self._arrays(np.arange(len(self.frames)), is_shown)]
-
-    def _classes_seldom_change(self, recipe: Recipe) -> bool:
-        """Whether most windows hold one class, and so teach nothing about leaving it."""
-        if not self.classifies or not recipe.warmup:
-            return False
-        labels = self.frames.y[self.usable, 0]
-        changes = int(np.count_nonzero(np.diff(labels)))
-        return changes * (recipe.warmup + recipe.scored) < len(labels) / 2
-
-    def _spliced(self, is_shown: np.ndarray, recipe: Recipe, rng: np.random.Generator) -> list[np.ndarray]:
-        """Pieces of the recordings in a random order, each with a warm-up of its own.
-
-        A network that never saw one class follow another could stay with the first for good.
-        """
-        rows = np.flatnonzero(is_shown.any(axis=1))
-        length = 2 * recipe.warmup + self.delay
-        starts = rng.choice(rows, 1 + min(2 * len(rows), _MAX_SPLICED_FRAMES) // length)
-        steps = np.arange(length)
-        pieces = self.frames.shifted(starts, steps - recipe.warmup)
-        is_scored = np.tile((steps >= recipe.warmup) & (steps < length - self.delay), len(starts))
-        return self._arrays(pieces.ravel(), is_shown[pieces.ravel()] & is_scored[:, None])
-
-    def _windows(self, sequences: list[list[np.ndarray]], recipe: Recipe, stride: int, **batching: Nest) -> Dataset:
-        inputs, targets, weights = sequences
-        length = recipe.warmup + recipe.scored + self.delay
-        options: Config = {"lookahead": self.delay, "sample_weight": weights, "every_frame": True}
-        return window_dataset(inputs, targets, length, stride, recipe.warmup, "pad", **options, **batching)
+        stage = turn.stage("held-out", 0, first_share)
+        schedule = recipe.schedule()
+        batches = windows.for_training(usable & ~held, stage.seed)
+        best_epoch = training.train(model, batches, windows.for_validation(usable & held), schedule, stage)
+        outputs = self.predict_scored(network)
+        if ends_on_all:
+            stage = turn.stage("all", first_share, 1)
+            if not training.has_own_schedule(optimizer):
+                optimizer.learning_rate = _LAST_RATE_SHARE * first_rate
+            steps = _LAST_STEPS_SHARE * best_epoch * schedule.steps
+            batches = windows.for_training(np.broadcast_to(usable, held.shape), stage.seed)
+            training.train(model, batches, None, training.Schedule.of_steps(steps, _LAST_EPOCHS), stage)
+        return outputs
 
     def predict_scored(self, model: FrameModel) -> np.ndarray:
         """A model's outputs for the scored frames: from whole stretches, as a prediction is made, and not windows."""
-        rows = self._scored
+        rows = self.scored
         run_up = self.traits.longest if self.traits.integrates else _RUN_UP
         is_break = (np.diff(rows) > run_up) | (np.diff(self.frames.owners(rows)) > 0)
         is_break |= np.diff(rows // _MAX_STRETCH) > 0
@@ -301,11 +278,13 @@ class SequenceTask(Task):
         return np.concatenate(outputs)
 
     def fitted(self, parts: Sequence[CausalNetwork], by_fold: np.ndarray, name: str) -> Fitted:
-        """The member that is the mean of `parts`. `by_fold` is `(scored frames, folds, outputs)`."""
-        held = self.held[self._scored]
-        scores = np.einsum("rf,rfo->ro", held / held.sum(axis=1, keepdims=True), by_fold)
+        """The member that is the mean of `parts`. `by_fold` is `(scored frames, first folds, outputs)`."""
+        held = self.held[self.scored, : by_fold.shape[1]]
+        is_scored = held.any(axis=1)
+        shares = held[is_scored] / held[is_scored].sum(axis=1, keepdims=True)
+        scores = np.einsum("rf,rfo->ro", shares, by_fold[is_scored])
         scores = scores * self._target_scaling[1] + self._target_scaling[0]
-        return Fitted(self.ensemble(parts, name), Scores(scores, np.ones(len(scores), bool)))
+        return Fitted(self.ensemble(parts, name), Scores(scores, is_scored))
 
     def join(self, models: Sequence[FrameEnsemble], blend: Blend) -> keras.Model:
         used = [(model, factor) for model, factor in zip(models, blend.factors, strict=True) if factor]
@@ -327,8 +306,3 @@ def _scaling(name: str, values: np.ndarray) -> list[np.ndarray]:
     """The weights of a `Standardize`."""
     moments = Moments(name, [values], values.shape[1])
     return [np.nan_to_num(moments.mean), np.where(moments.maximum > moments.minimum, moments.deviation, 1)]
-
-
-def _thinned(rows: np.ndarray, most: int, run: int) -> np.ndarray:
-    """About `most` of the rows or fewer, in runs from all over."""
-    return rows[np.arange(len(rows)) // run % (1 + len(rows) // most) == 0]

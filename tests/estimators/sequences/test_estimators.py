@@ -23,7 +23,7 @@ TABLE = pd.DataFrame(X, pd.RangeIndex(100, 400), ["flow", "heat"])
 @pytest.fixture
 def untrained(monkeypatch):
     """For what does not depend on learning."""
-    monkeypatch.setattr(training, "train", lambda *_: None)
+    monkeypatch.setattr(training, "train", lambda *_: 1)
 
 
 @pytest.mark.parametrize("delay", [0, 2])
@@ -32,6 +32,35 @@ def test_the_linear_member_finds_a_moving_average(delay):
     y = np.stack([signal.lfilter([1], [1, -0.6], ahead[:, 0]), 10 + 5 * ahead[:, 1]], axis=1)
     model = SequenceRegressor(delay, members=["linear"], verbose=0).fit(X, y)
     np.testing.assert_allclose(model.predict(X)[20:-2], y[20:-2], atol=0.03)
+
+
+@pytest.mark.parametrize("delay", [0, 2])
+def test_the_member_on_lags_finds_an_echo_and_streams_it(delay):
+    padded = np.pad(X[:, 0], (11, delay), "edge")
+    y = 3 + padded[11 + delay :] - 0.5 * padded[: len(X)]
+    model = SequenceRegressor(delay, members=["lags"], verbose=0).fit(X, y)
+    np.testing.assert_allclose(model.predict(X)[16:], y[16:], atol=0.01)
+    assert model.held_out_["loss"] < 0.05
+    stream = model.stream()
+    pieces = [stream.push(X[:7]), stream.push(X[7:]), stream.flush()]
+    np.testing.assert_allclose(np.concatenate(pieces), model.predict(X), atol=1e-4)
+
+
+@may_learn_nothing
+@pytest.mark.parametrize("has_validation", [False, True])
+def test_a_short_recording_ends_on_every_frame_but_never_on_validation_data(has_validation, monkeypatch):
+    shown = []
+
+    def count_targets(model, batches, *_):
+        windows = itertools.islice(batches.as_numpy_iterator(), 100)
+        first_fold = np.concatenate([y[weights > 0][:, 0] for _, y, weights in windows])
+        shown.append(len(np.unique(first_fold[~np.isnan(first_fold)])))
+        return 1
+
+    monkeypatch.setattr(training, "train", count_targets)
+    validation = (X[200:], Y[200:, 0]) if has_validation else None
+    SequenceRegressor(**QUICK).fit(np.split(X[:200], 10), np.split(Y[:200, 0], 10), validation_data=validation)
+    assert shown == ([200] if has_validation else [180, 200])
 
 
 @pytest.fixture(scope="module")
@@ -96,9 +125,11 @@ def test_no_network_trains_on_the_targets_that_it_is_validated_on(monkeypatch, s
     seen = {}
 
     def spy(model, batches, validation, *_):
-        for name, dataset in {"trained": batches, "validated": validation}.items():
-            some = itertools.islice(dataset.as_numpy_iterator(), 40)
-            seen[name] = np.concatenate([y[weights > 0] for _, y, weights in some])
+        if validation is not None:
+            for name, dataset in {"trained": batches, "validated": validation}.items():
+                some = itertools.islice(dataset.as_numpy_iterator(), 40)
+                seen[name] = np.concatenate([y[weights > 0] for _, y, weights in some])
+        return 1
 
     monkeypatch.setattr(training, "train", spy)
     frames = np.arange(300.0)

@@ -50,7 +50,7 @@ def test_the_exported_step_of_a_tank(format, tmp_path, monkeypatch):
     import onnxruntime
     from ai_edge_litert.interpreter import Interpreter
 
-    monkeypatch.setattr("keras_seq.estimators._base.training.train", lambda *_: None)
+    monkeypatch.setattr("keras_seq.estimators._base.training.train", lambda *_: 1)
     monkeypatch.setattr("keras_seq.estimators._base.blend._shares", lambda *_: np.array([0.99, 0.01]))
     tank = ks.estimators.SequenceRegressor(random_state=0, verbose=0).fit(FLOW[0], FLOW[0].cumsum(axis=0))
     tank.export(tmp_path / "step", format, endpoint="step")
