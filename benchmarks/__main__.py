@@ -17,8 +17,8 @@ PARTS = {
     "tables": ["speed"],
     "signals": ["bank", "ucr", "minirocket", "others", "ford_a"],
     "held_out": [],
-    "click_tables": ["quality"],
-    "recordings": ["silverbox", "wiener_hammerstein", "emps", "short", "vowels"],
+    "click_tables": ["quality", "search", "update"],
+    "recordings": ["silverbox", "wiener_hammerstein", "emps", "short", "debutanizer", "cmapss", "vowels"],
     "state_space": [],
 }
 #: These take long, and run only when named.

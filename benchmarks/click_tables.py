@@ -1,31 +1,27 @@
-"""`ClickClassifier` with default arguments, beside LightGBM and logistic regression.
+"""`ClickClassifier` with default arguments, beside CatBoost.
 
-`python -m benchmarks.click_tables [quality] [planted] [latency] [scale]`
+`python -m benchmarks.click_tables [quality] [search] [update] [planted] [latency] [scale]`
 """
 
+import itertools
 import json
 import subprocess
 import sys
 import tempfile
 import time
+import warnings
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from sklearn.compose import make_column_transformer
-from sklearn.feature_extraction.text import CountVectorizer
-from sklearn.impute import SimpleImputer
-from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss, roc_auc_score
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import KBinsDiscretizer, OneHotEncoder
 
 import keras_seq as ks
 from benchmarks import _real_data, tables
 from benchmarks._timing import interleaved, peak_memory, report
 from benchmarks.quality import over_seeds
 
-TABLES = ["bank", "adult", "movielens", "movielens by time"]
+TABLES = [*_real_data.RANDOM_TABLES, "assistments", "bank", "adult", "movielens", "movielens by time"]
 
 
 def categories_of(frame):
@@ -53,40 +49,80 @@ def boosting(seed, train, valid):
     return model.fit(typed(train[0]), train[1], eval_set=[(typed(valid[0]), valid[1])], callbacks=[stop]), typed
 
 
-def logistic(train, valid):
-    """One-hot categories and binned numbers, with the penalty that does best on validation."""
-    frame = train[0]
-    numbers = [name for name in frame if name not in categories_of(frame)]
-    few = [name for name in numbers if frame[name].nunique() < 200]
-    parts = [
-        (OneHotEncoder(handle_unknown="ignore"), categories_of(frame) + few),
-        (make_pipeline(SimpleImputer(), KBinsDiscretizer(20, strategy="kmeans")), numbers),
-        *([(CountVectorizer(token_pattern=r"\S+"), "class")] if "class" in frame else []),
-    ]
-    columns = make_column_transformer(*parts, sparse_threshold=1).fit(frame)
-    x, held = columns.transform(frame), columns.transform(valid[0])
-    fits = [LogisticRegression(C=c, solver="liblinear").fit(x, train[1]) for c in (0.01, 0.03, 0.1, 0.3, 1, 3)]
-    return make_pipeline(columns, min(fits, key=lambda fit: log_loss(valid[1], fit.predict_proba(held))))
+def catboost(seed, name, frame, labels):
+    """Fits CatBoost's defaults, told the columns of ids and text. Returns a function from a raw frame to chances."""
+    from catboost import CatBoostClassifier
+
+    ids = list(frame) if name == "amazon_access" else categories_of(frame)
+
+    def typed(rows):
+        return rows.assign(**{each: rows[each].astype(object).fillna("").astype(str) for each in ids})
+
+    model = CatBoostClassifier(cat_features=ids, random_seed=seed, verbose=0, allow_writing_files=False)
+    model.fit(typed(frame), labels)
+    return lambda rows: model.predict_proba(typed(rows))
 
 
-def compared(seed, train, valid, test):
+def defaults(seed, name, frame, labels):
+    options = {"time": "timestamp"} if name == "movielens by time" else {}
+    return ks.estimators.ClickClassifier(**options, random_state=seed, verbose=0).fit(frame, labels).predict_proba
+
+
+def quality(tables=TABLES):
+    """The two take turns. The first fit of a process also loads the libraries, and is not counted."""
+    candidates = {"ours": defaults, "CatBoost": catboost}
+    for fit in candidates.values():
+        fit(0, "titanic", *_real_data.training_and_test("titanic")[0])
+    rows = []
+    for name in tables:
+        train, (frame, labels) = _real_data.training_and_test(name)
+        for seed, (who, fit) in itertools.product(range(3), candidates.items()):
+            start = time.perf_counter()
+            predict = fit(seed, name, *train)
+            seconds = time.perf_counter() - start
+            chances = predict(frame)[:, 1]
+            figures = {"AUC": roc_auc_score(labels, chances), "log loss": log_loss(labels, chances), "s": seconds}
+            rows.append({"table": name, "who": who, **figures})
+        means = pd.DataFrame(rows).groupby(["table", "who"], sort=False).mean().unstack()
+        print(means.loc[[name]].round(4).to_string(header=name == tables[0]), flush=True)
+    print("Mean:", means[["AUC", "log loss"]].mean().round(4).to_dict())
+    print("Geometric mean of the seconds:", np.exp(np.log(means["s"]).mean()).round(1).to_dict())
+
+
+def found_pairs(seed, rows):
+    """Ten columns of 30 ids, of whose 45 pairs three are planted. The noise has the same labels, shuffled."""
+    ids, clicked, pairs, _ = ks.datasets.make_clicks(rows, num_pairs=3, seed=seed)
+    planted = {(str(first), str(second)) for first, second in pairs}
+    options = {"members": ["additive"], "max_minutes": 0.01, "random_state": seed, "verbose": 0}
+    with warnings.catch_warnings(action="ignore"):
+        found = ks.estimators.ClickClassifier(**options).fit(ids, clicked).interactions_
+        shuffled = np.random.default_rng(seed).permutation(clicked)
+        noise = ks.estimators.ClickClassifier(**options).fit(ids, shuffled).interactions_
+    is_planted = found["fields"].isin(planted)
+    yield "planted among the first three", is_planted[:3].mean()
+    yield "planted that are kept", found["kept"][is_planted].mean()
+    yield "others that are kept", found["kept"][~is_planted].mean()
+    yield "kept in noise", noise["kept"].mean()
+
+
+def search():
+    for rows in 2000, 20_000, 200_000:
+        over_seeds(f"`interactions_` on {rows:,} generated rows", found_pairs, rows)
+
+
+def updates(seed):
+    """MovieLens by time: `fit` on the first 70%, `partial_fit` on the next 15%, and the AUC on the last 15%."""
+    train, later, (frame, labels) = _real_data.table("movielens by time")
+    ours = ks.estimators.ClickClassifier(time="timestamp", random_state=seed, verbose=0).fit(*train)
+    yield "AUC before", roc_auc_score(labels, ours.predict_proba(frame)[:, 1])
     start = time.perf_counter()
-    ours = ks.estimators.ClickClassifier(random_state=seed, verbose=0).fit(*train, validation_data=valid)
+    ours.partial_fit(*later)
     yield "seconds", time.perf_counter() - start
-    trees, typed = boosting(seed, train, valid)
-    chances = {
-        "ClickClassifier": ours.predict_proba(test[0]),
-        "LightGBM": trees.predict_proba(typed(test[0])),
-        "logistic regression": logistic(train, valid).predict_proba(test[0]),
-    }
-    for name, each in chances.items():
-        yield f"{name}, AUC", roc_auc_score(test[1], each[:, 1])
-        yield f"{name}, log loss", log_loss(test[1], each)
+    yield "AUC after", roc_auc_score(labels, ours.predict_proba(frame)[:, 1])
 
 
-def quality():
-    for name in TABLES:
-        over_seeds(name, compared, *_real_data.table(name))
+def update():
+    over_seeds("`partial_fit`", updates)
 
 
 def planted_lists(seed, rows=30_000):
@@ -147,6 +183,6 @@ def scale():
 
 
 if __name__ == "__main__":
-    known = {"quality": quality, "planted": planted, "latency": latency, "scale": scale}
+    known = {part.__name__: part for part in (quality, search, update, planted, latency, scale)}
     for part in sys.argv[1:] or known:
         known[part]()

@@ -17,9 +17,10 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-__all__ = ["history", "interactions", "predictions", "saliency"]
+__all__ = ["explanation", "history", "importances", "interactions", "predictions", "saliency"]
 
 _MAX_PANELS = 12
+_MAX_BARS = 20
 
 
 def _figure(rows: int, columns: int, size: tuple[float, float], **options: Any) -> tuple["Figure", list["Axes"]]:
@@ -72,7 +73,7 @@ def interactions(model: keras.Model | pd.DataFrame) -> "Figure":
 
     Args:
         model: An `AutoFM` or `AutoDeepFM`, or the table from its `interactions()`, also as read from the
-            `interactions.csv` of `keras-seq ctr`.
+            `interactions.csv` of `keras-seq ctr`. Or a `ClickClassifier`'s `interactions_`.
     """
     table = model if isinstance(model, pd.DataFrame) else model.interactions()
     members = [_split_fields(each) if isinstance(each, str) else each for each in table["fields"]]
@@ -93,6 +94,45 @@ def interactions(model: keras.Model | pd.DataFrame) -> "Figure":
     panel.set_title(f"{sum(size > 0 for size in pairs.values())} of {len(pairs)} pairs kept")
     figure.colorbar(image, label="size of gate", shrink=0.8)
     return figure
+
+
+def importances(estimator: BaseEstimator) -> "Figure":
+    """Plots a `ClickClassifier`'s `feature_importances_` as bars, for up to 20 columns."""
+    if not isinstance(getattr(estimator, "feature_importances_", None), pd.Series):
+        raise TypeError(f"`estimator` must be a fitted ClickClassifier. Received: {type(estimator).__name__}")
+    figure, panel = _bars(estimator.feature_importances_.nlargest(_MAX_BARS))
+    panel.set_xlabel("held-out log loss saved")
+    return figure
+
+
+def explanation(table: pd.DataFrame, row: int = 0) -> "Figure":
+    """Plots what each column adds to one row's logit. Beyond the 20 largest, the others are summed.
+
+    Args:
+        table: What `ClickClassifier.explain` returned.
+        row: The row's position in it.
+    """
+    if not isinstance(table, pd.DataFrame) or list(table.columns[:1]) != ["(base)"]:
+        raise TypeError("`table` must be what `ClickClassifier.explain` returns.")
+    values = table.iloc[row]
+    shares = values.iloc[1:].sort_values(key=abs, ascending=False)
+    if len(shares) > _MAX_BARS:
+        others = pd.Series({"(others)": shares.iloc[_MAX_BARS:].sum()})
+        shares = pd.concat([shares.iloc[:_MAX_BARS], others])
+    figure, panel = _bars(shares)
+    panel.set_xlabel("added to the logit")
+    panel.set_title(f"From a typical row's {values.iloc[0]:.2f} to {values.sum():.2f}")
+    return figure
+
+
+def _bars(values: pd.Series) -> tuple["Figure", "Axes"]:
+    """Horizontal, with the first on top."""
+    figure, (panel,) = _figure(1, 1, (6, 1.2 + 0.28 * len(values)))
+    panel.barh(range(len(values)), values, color=np.where(values < 0, "C3", "C0"))
+    panel.set_yticks(range(len(values)), map(_text, values.index))
+    panel.axvline(0, color="black", linewidth=0.8)
+    panel.invert_yaxis()
+    return figure, panel
 
 
 def _split_fields(cell: str) -> tuple[str, ...]:

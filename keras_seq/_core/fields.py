@@ -1,6 +1,7 @@
 """What an encoder tells a model about its fields."""
 
 import dataclasses
+import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -95,3 +96,18 @@ def are_ids(fields: Mapping[Any, Field]) -> bool:
 def width_of(fields: Mapping[Any, Field]) -> int:
     """The number of columns of an encoded row."""
     return sum(field.width for field in fields.values())
+
+
+def first_columns(fields: Mapping[Any, Field]) -> dict[FieldName, int]:
+    """Where each field starts in an encoded row."""
+    starts = itertools.accumulate((field.width for field in fields.values()), initial=0)
+    return dict(zip(fields, starts, strict=False))
+
+
+def coarse_ids(field: Field, codes: np.ndarray, bins: int) -> np.ndarray:
+    """Whole ids for one column of a field. A number's knots are merged into up to `bins` quantile bins."""
+    ids = codes.astype("int64")
+    knots = field.size - FIRST
+    if field.kind != "number" or knots <= bins:
+        return ids
+    return np.where(ids < FIRST, ids, FIRST + (ids - FIRST) * bins // knots)

@@ -23,6 +23,7 @@ from keras_seq.data.field_encoder._column import Column
 from keras_seq.data.field_encoder._encoding import Encoding, warn_of
 from keras_seq.data.field_encoder._frames import as_frame, columns_of, names_of, rows_of
 from keras_seq.data.field_encoder._kinds.date import Date, instants_of
+from keras_seq.data.field_encoder._kinds.number import Number
 from keras_seq.data.field_encoder._layer import FieldEncoding
 from keras_seq.data.field_encoder._settings import Kinds, Settings
 
@@ -42,7 +43,8 @@ class FieldEncoder(TransformerMixin, BaseEstimator):
     ignored. A saved index or a row counter is left out, unless `kinds` names it.
 
     Args:
-        min_count: A value seen fewer times than this gets the id 0.
+        min_count: A value seen fewer times than this gets the id 0. `"auto"` is 2, but 1 for a column with 64 recurring
+            values or more and up to 20,000 in all, if those that occur once are at most a fifth of the rows.
         num_bins: The most knots that a number has. They lie at quantiles.
         categorical: Names of columns whose values are ids or codes. Those that differ in letter case stay apart.
         hash_buckets: If given, a categorical column with more distinct values than this is hashed into this many ids,
@@ -55,6 +57,7 @@ class FieldEncoder(TransformerMixin, BaseEstimator):
     Attributes:
         fields_: A description of each field, by name, in the order of `transform`'s columns.
         field_sizes_: The number of ids of each of them.
+        knots_: For each field of a number, the values that its ids stand for.
         left_out_: The columns that got no field, each with the reason.
 
     Example:
@@ -74,7 +77,7 @@ class FieldEncoder(TransformerMixin, BaseEstimator):
 
     def __init__(
         self,
-        min_count: int = 5,
+        min_count: int | str = 5,
         num_bins: int = 20,
         categorical: Sequence[str] = (),
         hash_buckets: int | None = None,
@@ -133,7 +136,7 @@ class FieldEncoder(TransformerMixin, BaseEstimator):
         names = list(encoding.columns)
         frame = as_frame(X, names)
         with rows_of(frame):
-            adopt(self, encoding.grown(columns_of(frame, names), settings_of(self).min_count))
+            adopt(self, encoding.grown([columns_of(frame, names)], settings_of(self).min_count_to_grow))
         return self
 
     def transform(self, X: ArrayLike) -> np.ndarray:
@@ -150,6 +153,10 @@ class FieldEncoder(TransformerMixin, BaseEstimator):
     @property
     def field_sizes_(self) -> dict[str, int]:
         return sizes_of(self.fields_)
+
+    @property
+    def knots_(self) -> dict[str, np.ndarray]:
+        return {field.name: field.knots.copy() for field in encoding_of(self).fields if isinstance(field, Number)}
 
     @property
     def left_out_(self) -> dict[str, str]:

@@ -1,5 +1,6 @@
 """What a fitted encoder knows. `FieldEncoder` feeds it DataFrames, and `encode_table` the chunks of files."""
 
+import itertools
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Self
@@ -94,6 +95,11 @@ class Encoding:
                     complaints.setdefault(column.name, complaint)
         return np.ascontiguousarray(codes.T)
 
+    def column_numbers(self) -> np.ndarray:
+        """For each column of an encoded row, the place of its raw column in `columns`."""
+        places = {name: place for place, name in enumerate(self.columns)}
+        return np.repeat([places[field.column] for field in self.fields], [field.width for field in self.fields])
+
     def _gone(self, column: Column) -> str | None:
         can_judge = len(column.rows) >= _ROWS_TO_JUDGE_BY and column.name in self.complete
         if can_judge and not column.counts[~column.is_missing].any():
@@ -112,10 +118,10 @@ class Encoding:
                 codes[0, self._places[field.name]] = code
         return codes
 
-    def grown(self, columns: list[Column], min_count: int) -> Self:
+    def grown(self, batches: Iterable[list[Column]], min_count: int) -> Self:
         """A copy with new ids at the end for the unknown values that occur `min_count` times."""
         unknown = {field.name: TextCounts() for field in self.fields}
-        for column in columns:
+        for column in itertools.chain.from_iterable(batches):
             column = column.without(self.na_values)
             for field in self.columns[column.name]:
                 field.encode(column)  # Refuses what `transform` would.

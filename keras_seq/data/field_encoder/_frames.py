@@ -38,6 +38,23 @@ def as_frame(X: ArrayLike, fitted: Sequence[str] | None, owner: str = "FieldEnco
     return pd.DataFrame(array)
 
 
+def from_records(X: ArrayLike) -> ArrayLike:
+    """A dict as one row, and a list of dicts as several. Anything else stays as it is.
+
+    The cells keep their Python types, so that a long id beside a gap keeps its digits.
+    """
+    if isinstance(X, Mapping):
+        if X and all(pd.api.types.is_list_like(cell) for cell in X.values()):
+            raise ValueError(
+                "A dict stands for one row, but all its values are lists. For a dict of columns pass "
+                "`pd.DataFrame(X)`, and for one row of lists `[X]`."
+            )
+        X = [X]
+    if isinstance(X, list | tuple) and X and all(isinstance(row, Mapping) for row in X):
+        return pd.DataFrame([dict(row) for row in X], dtype=object)
+    return X
+
+
 def are_positions(names: Sequence[str]) -> bool:
     return list(names) == [str(place) for place in range(len(names))]
 

@@ -22,7 +22,7 @@ _MAX_BINS = 10_000
 class Settings:
     """The arguments of `FieldEncoder`, in types that JSON can hold."""
 
-    min_count: int
+    min_count: int | str
     num_bins: int
     categorical: list[str]
     hash_buckets: int | None
@@ -32,14 +32,20 @@ class Settings:
     @classmethod
     def checked(cls, params: Config) -> Self:
         buckets = params["hash_buckets"]
+        is_auto = isinstance(params["min_count"], str) and params["min_count"] == _AUTO
         return cls(
-            min_count=checks.integer("min_count", params["min_count"]),
+            min_count=_AUTO if is_auto else checks.integer("min_count", params["min_count"]),
             num_bins=_integer_between("num_bins", params["num_bins"], 2, _MAX_BINS),
             categorical=_checked_names(params["categorical"]),
             hash_buckets=None if buckets is None else check_buckets(buckets),
             kinds=_checked_kinds(params["kinds"]),
             max_tokens=_integer_between("max_tokens", params["max_tokens"], 1, items.MAX_WIDTH),
         )
+
+    @property
+    def min_count_to_grow(self) -> int:
+        """How often a value must occur in new rows to get an id."""
+        return self.min_count if isinstance(self.min_count, int) else 2
 
     def params(self) -> Config:
         return {**dataclasses.asdict(self), "kinds": self.kinds or _AUTO}

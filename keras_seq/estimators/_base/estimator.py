@@ -140,7 +140,7 @@ class Estimator(BaseEstimator, abc.ABC):
         self.held_out_ = report.blend_figures(blend.scores, task.objective, task.how)
         if not task.classifies:
             self._errors_ = intervals.held_out_errors(blend.scores, task.objective)
-        self.__dict__.update(task.learned(models))
+        self.__dict__.update(task.learned(fitted, blend))
 
     def _chosen_members(self, task: Task) -> dict[str, Member]:
         chosen = {}
@@ -189,7 +189,12 @@ class Estimator(BaseEstimator, abc.ABC):
         of the models' `export`.
         """
         check_is_fitted(self)
-        exports.write(self.model_, self.schema_, path, format, {"verbose": bool(self.verbose), **kwargs})
+        exports.refuse_offsets(self.schema_)
+        exports.write(self.model_, self._notes(), path, format, {"verbose": bool(self.verbose), **kwargs})
+
+    def _notes(self) -> str:
+        """The JSON that an export carries."""
+        return self.schema_.to_json()
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "model_")
@@ -270,9 +275,12 @@ class Estimator(BaseEstimator, abc.ABC):
             arguments["members"] = [fingerprint(each) if isinstance(each, Member) else each for each in self.members]
         return [type(self).__name__, arguments, tuple(training), tuple(validation or ())]
 
-    def _run(self, training: Given, validation: Given | None) -> Run:
+    def _seed(self) -> int:
         # A copy, so that neither the user's generator nor NumPy's global one moves.
-        seed = int(copy.deepcopy(check_random_state(self.random_state)).randint(1 << 31))
+        return int(copy.deepcopy(check_random_state(self.random_state)).randint(1 << 31))
+
+    def _run(self, training: Given, validation: Given | None) -> Run:
+        seed = self._seed()
         folder = None
         if self.checkpoint_dir is not None:
             digest = joblib.hash(self._identity(training, validation))
@@ -287,7 +295,8 @@ def _fit_or_read_back(member: Member, task: Task, turn: Turn) -> tuple[Fitted, f
     path = turn.folder and turn.folder.parent / f"{turn.name}.keras"
     if path and path.exists():
         model, record = storage.read(path)
-        return Fitted(model, Scores(record["scores"], record["is_scored"])), record["seconds"]
+        scores = Scores(record["scores"], record["is_scored"])
+        return Fitted(model, scores, record.get("importances")), record["seconds"]
     fitted = member.fit(task, turn)
     if not np.isfinite(fitted.scores.values).all():
         raise ValueError(
@@ -296,5 +305,5 @@ def _fit_or_read_back(member: Member, task: Task, turn: Turn) -> tuple[Fitted, f
     seconds = time.monotonic() - turn.start
     if path:
         record = {"scores": fitted.scores.values, "is_scored": fitted.scores.is_scored, "seconds": seconds}
-        storage.write(path, fitted.model, record)
+        storage.write(path, fitted.model, {**record, "importances": fitted.importances})
     return fitted, seconds

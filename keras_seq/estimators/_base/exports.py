@@ -12,28 +12,27 @@ from keras_seq.estimators.schema import Schema
 from keras_seq.models._base import converters, metadata
 
 
-def write(model: keras.Model, schema: Schema, path: PathLike, format: str, options: Config) -> None:
-    """Takes the arguments of the models' `export`."""
-    _refuse_offsets(schema)
+def write(model: keras.Model, notes: str, path: PathLike, format: str, options: Config) -> None:
+    """Takes the `notes` that the export is to carry, and the arguments of the models' `export`."""
     if format in converters.FORMATS:
-        converters.convert(model, path, format, notes=schema.to_json(), **options)
+        converters.convert(model, path, format, notes=notes, **options)
     elif format == "tf_saved_model":
         quiet = {**options, "verbose": False}
-        write_saved_model(lambda folder: model.export(os.fspath(folder), **quiet), schema, path, options["verbose"])
+        write_saved_model(lambda folder: model.export(os.fspath(folder), **quiet), notes, path, options["verbose"])
     else:
         model.export(os.fspath(path), format=format, **options)
 
 
-def write_saved_model(fill: Callable[[Path], object], schema: Schema, path: PathLike, verbose: bool) -> None:
+def write_saved_model(fill: Callable[[Path], object], notes: str, path: PathLike, verbose: bool) -> None:
     """`fill` writes the graph and the weights into a folder, which replaces `path` only once it is whole."""
     with folder_written_aside(path) as folder:
         fill(folder)
-        metadata.in_saved_model(folder, schema.to_json())
+        metadata.in_saved_model(folder, notes)
     if verbose:
         print(f"Saved {path}.")
 
 
-def _refuse_offsets(schema: Schema) -> None:
+def refuse_offsets(schema: Schema) -> None:
     for column in (*schema.columns, *schema.static, *schema.targets):
         if column.offset and not column.left_out:
             title = "A column" if column.name is None else f"The column {column.name!r}"

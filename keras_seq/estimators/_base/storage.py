@@ -88,6 +88,10 @@ def _array(parts: Json) -> np.ndarray:
     return np.array(values, dtype)
 
 
+def _series_parts(series: pd.Series) -> Config:
+    return {"data": series.to_numpy(), "index": list(series.index), "name": series.name}
+
+
 class _Tag(NamedTuple):
     kind: type | tuple[type, ...]
     take_apart: Callable[[Any], object]
@@ -97,6 +101,7 @@ class _Tag(NamedTuple):
 #: A class comes before its base. Most are here because labels may have them.
 _TAGS = {
     "frame": _Tag(pd.DataFrame, lambda frame: {name: each.to_numpy() for name, each in frame.items()}, pd.DataFrame),
+    "series": _Tag(pd.Series, _series_parts, lambda parts: pd.Series(**parts)),
     "array": _Tag(np.ndarray, _array_parts, _array),
     "dict": _Tag(Mapping, lambda mapping: [list(pair) for pair in mapping.items()], dict),
     "tuple": _Tag(tuple, list, tuple),

@@ -16,10 +16,15 @@ _SQUASHING = (keras.activations.softmax, keras.activations.sigmoid)
 
 
 class Fitted(NamedTuple):
-    """A trained member: an uncompiled model in the form that its task joins, and its held-out scores."""
+    """A trained member: an uncompiled model in the form that its task joins, and its held-out scores.
+
+    Attributes:
+        importances: If the task measures it, the held-out loss that each column saves.
+    """
 
     model: keras.Model
     scores: Scores
+    importances: np.ndarray | None = None
 
 
 class Task(abc.ABC):
@@ -32,7 +37,7 @@ class Task(abc.ABC):
         num_outputs: The scores that it gives.
         classifies: Whether these are logits.
         objective: The truth of all the rows that a member may score.
-        groups: The group of each of these rows, if whole groups are held out.
+        groups: The group of each of these rows, if a member that scores only some must be tested group by group.
         how: What is held out, in words.
     """
 
@@ -64,7 +69,7 @@ class Task(abc.ABC):
     def join(self, models: Sequence[keras.Model], blend: Blend) -> keras.Model:
         """One model from the schema's centred columns to probabilities or centred targets."""
 
-    def learned(self, models: Sequence[keras.Model]) -> Config:
+    def learned(self, fitted: Sequence[Fitted], blend: Blend) -> Config:
         """More attributes for the estimator, from all the members."""
         return {}
 

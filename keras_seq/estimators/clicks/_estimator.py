@@ -1,10 +1,11 @@
 """`ClickClassifier`."""
 
 import contextlib
-import dataclasses
+import copy
+import json
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import keras
 import numpy as np
@@ -19,25 +20,32 @@ from keras_seq._core.dataframes import as_pandas
 from keras_seq._core.types import ArrayLike, Config, PathLike
 from keras_seq.data import FieldEncoder
 from keras_seq.data.field_encoder import _encoder as encoders
-from keras_seq.data.field_encoder._frames import as_frame
+from keras_seq.data.field_encoder._frames import as_frame, from_records
 from keras_seq.data.field_encoder._settings import Kinds
 from keras_seq.data.tables._files import table_files
-from keras_seq.estimators._base import exports, holdout, report, targets, training
+from keras_seq.estimators._base import exports, report, targets, training
 from keras_seq.estimators._base.estimator import Estimator, Given, Members
-from keras_seq.estimators._base.run import Run
-from keras_seq.estimators.clicks._files import READ_OPTIONS, encode_files, encoded_blocks, is_paths, times_in_blocks
+from keras_seq.estimators._base.run import Run, generators_kept
+from keras_seq.estimators.clicks import _attribution as attribution
+from keras_seq.estimators.clicks._files import (
+    READ_OPTIONS,
+    encode_files,
+    encoded_blocks,
+    grow_from_files,
+    is_paths,
+    times_in_blocks,
+)
 from keras_seq.estimators.clicks._members import MEMBERS
 from keras_seq.estimators.clicks._scratch import scratch_folder
+from keras_seq.estimators.clicks._split import SplitRows
 from keras_seq.estimators.clicks._table import LabelledRows
 from keras_seq.estimators.clicks._task import ClickTask
+from keras_seq.estimators.clicks._update import updated
 from keras_seq.estimators.schema import Column, Schema
 from keras_seq.models._base import export
 
-# A value that occurs once teaches nothing about itself. Together, such values teach what to expect of a new one.
-_MIN_COUNT = 2
 _KNOTS = 256
 _MAX_BYTES_IN_MEMORY = 1 << 28
-_MAX_HELD_ROWS = 50_000
 _MAX_VALIDATION_ROWS = 200_000
 _SAMPLE_ROWS = 50_000
 
@@ -53,16 +61,17 @@ class _Encoded(NamedTuple):
 class ClickClassifier(ClassifierMixin, Estimator):
     """Predicts one of two labels from a table of raw columns, with nothing to tune.
 
-    It works out what each column is, as `FieldEncoder` does. It then trains a network with a cross
-    layer, an AutoFIS search and a factorisation machine, stops each on held-out rows, and blends their logits.
+    It works out what each column is, as `FieldEncoder` does. It then trains the members that suit the table, stops each
+    on held-out rows, and blends their logits. These are dense networks on the numbers and on the label's statistics,
+    and for ids also a network with a cross layer and a factorisation machine.
 
     `X` is a pandas, polars or Arrow table, and `y` holds two labels of any one type. `X` may also be the paths of CSV,
     TSV or Parquet files of any size. Then `y`, `sample_weight` and `groups` are names of columns, and the encoded rows
     are kept in a temporary file, which is in `checkpoint_dir` if there is one.
 
     Args:
-        members: `"auto"`, or a list of `Member`s of your own and of names: `"auto"`, `"deep"`, `"search"`, `"pairs"`
-            and `"additive"`, which has no interactions.
+        members: `"auto"`, or a list of `Member`s of your own and of names: `"auto"`, `"numbers"`, `"statistics"`,
+            `"deep"`, `"pairs"`, `"search"`, which is AutoFIS, and `"additive"`, which has no interactions.
         kinds, hash_buckets: As in `FieldEncoder`.
         time: The name of a column of dates or numbers. The latest rows are then held out, and each member trains
             again on all rows in the end. By default it is the table's one column of dates, if that is sorted.
@@ -79,7 +88,10 @@ class ClickClassifier(ClassifierMixin, Estimator):
     Attributes:
         classes_: The sorted labels.
         encoder_: The fitted `FieldEncoder`.
-        interactions_: If the search is a member, its table of pairs of fields, as from `AutoFM.interactions`.
+        interactions_: A DataFrame of pairs of columns (`fields`), the best first. It has the held-out log loss that
+            each saves an additive model (`loss_saved`), the size of a kept pair's effect on the logit (`gate`), and
+            whether the pair helps by more than chance (`kept`).
+        feature_importances_: A Series by column: how much the held-out log loss rises when its values are shuffled.
         members_: A DataFrame with each member's `name`, held-out accuracy (`score`), `balanced_accuracy`, `auc` and
             log `loss`, and its `weight` and `seconds`.
         held_out_: A dict with those figures for the whole model, and with `how` rows were held out.
@@ -99,6 +111,8 @@ class ClickClassifier(ClassifierMixin, Estimator):
 
     classes_: np.ndarray
     encoder_: FieldEncoder
+    interactions_: pd.DataFrame
+    feature_importances_: pd.Series
 
     def __init__(
         self,
@@ -130,22 +144,71 @@ class ClickClassifier(ClassifierMixin, Estimator):
         self.verbose = verbose
 
     def predict_proba(self, X: ArrayLike) -> np.ndarray:
-        """`(rows, 2)` probabilities in the order of `classes_`, for a table or for the paths of files."""
-        check_is_fitted(self)
-        if is_paths(X):
-            return np.concatenate([self._probabilities(x) for x in encoded_blocks(X, self.read_options, self.encoder_)])
-        return self._probabilities(encoders.encode(self.encoder_, self._frame(X)))
+        """`(rows, 2)` probabilities in the order of `classes_`.
+
+        `X` is a table, the paths of files, a dict of one row's cells by column, or a list of such dicts.
+        """
+        return np.concatenate([self._probabilities(x) for x in self._encoded(X)])
 
     def predict(self, X: ArrayLike) -> np.ndarray:
         """The likelier label of each row."""
         likelier = self.predict_proba(X).argmax(axis=1)
         return self.classes_[likelier]
 
+    def explain(self, X: ArrayLike) -> pd.DataFrame:
+        """What each column adds to the logit of the last of `classes_`, for each row of `X`.
+
+        The first column, `"(base)"`, is the logit of a typical row, and each row sums to its own logit.
+        The others are sampled Shapley values, so two columns share what they do together. Each row takes about a
+        thousand predictions. `X` is as in `predict_proba`.
+        """
+        check_is_fitted(self)
+        if not hasattr(self, "_reference_"):
+            raise ValueError("This estimator was saved without the typical rows that `explain` needs. Fit it again.")
+        logits_of = attribution.predictor_of(self.model_)
+        found = [attribution.shapley_values(logits_of, x, self._reference_, self._owners()) for x in self._encoded(X)]
+        index = X.index if isinstance(X, pd.DataFrame) else None
+        table = pd.DataFrame(np.concatenate([values for values, _ in found]), index, self.encoder_.feature_names_in_)
+        table.insert(0, "(base)", found[0][1], allow_duplicates=True)
+        return table
+
+    def partial_fit(
+        self, X: ArrayLike, y: ArrayLike, classes: ArrayLike = None, sample_weight: ArrayLike = None
+    ) -> Self:
+        """Trains on for one pass over new rows. A value that occurs twice among them gets an id if it had none.
+
+        It takes what `fit` does, and calls `fit` if the estimator is not fitted yet. `held_out_`, `members_`,
+        `interactions_` and `feature_importances_` stay those of `fit`. Rows that were given before would count twice.
+
+        Args:
+            classes: For scikit-learn's sake. The first call must hold both labels anyway.
+        """
+        if not self.__sklearn_is_fitted__():
+            return self.fit(X, y, sample_weight)
+        self._check_arguments(y, None)
+        given = Given(as_pandas(from_records(X)), as_pandas(y), as_pandas(sample_weight))
+        fresh = copy.copy(self)
+        fresh.encoder_ = copy.deepcopy(self.encoder_)
+        if is_paths(X):
+            grow_from_files(X, self.read_options, fresh.encoder_)
+        else:
+            fresh.encoder_.grow(self._frame(given.X))
+        with generators_kept(), contextlib.ExitStack() as cleanup:
+            rows = fresh._read(given, cleanup).rows
+            factors = self._class_factors_ if hasattr(self, "_class_factors_") else self._class_factors(rows)
+            rows.weights[:] *= factors[rows.y]
+            seed = self._seed()
+            (turn,) = Run(seed, self.max_minutes, None, self.callbacks, verbose=False).turns({"update": 1.0})
+            fresh.model_ = updated(self.model_, fresh.encoder_.fields_, rows, turn)
+        fresh.schema_ = _schema_of(fresh.encoder_, self.classes_)
+        self.__dict__ = fresh.__dict__
+        return self
+
     def export(self, path: PathLike, format: str = "tf_saved_model", **kwargs: Any) -> None:
         """Writes `model_` as a SavedModel, or with `format` `"onnx"` or `"litert"` as a file that takes encoded rows.
 
         On TensorFlow, a SavedModel takes a dict of raw columns, as `FieldEncoder.to_keras` describes. Each carries
-        `schema_.to_json()`.
+        `schema_.to_json()`, with the classes, and under its key `"encoder"` what `FieldEncoder.save` writes.
         """
         if format != "tf_saved_model" or not is_backend() or "input_signature" in kwargs:
             super().export(path, format, **kwargs)
@@ -157,7 +220,10 @@ class ClickClassifier(ClassifierMixin, Estimator):
         def fill(folder: Path) -> None:
             export.write(self.model_, folder, endpoints, False, [layer])
 
-        exports.write_saved_model(fill, self.schema_, path, kwargs.get("verbose", bool(self.verbose)))
+        exports.write_saved_model(fill, self._notes(), path, kwargs.get("verbose", bool(self.verbose)))
+
+    def _notes(self) -> str:
+        return json.dumps({**json.loads(super()._notes()), "encoder": encoders.content_of(self.encoder_)})
 
     def _identity(self, training: Given, validation: Given | None) -> list[object]:
         """A file that has been written again is other data."""
@@ -168,35 +234,36 @@ class ClickClassifier(ClassifierMixin, Estimator):
     def _task(self, training: Given, validation: Given | None, run: Run, cleanup: contextlib.ExitStack) -> ClickTask:
         for option in self.read_options or {}:
             checks.choice("read_options", option, READ_OPTIONS)
-        self.encoder_ = FieldEncoder(_MIN_COUNT, _KNOTS, hash_buckets=self.hash_buckets, kinds=self.kinds)
+        self.encoder_ = FieldEncoder("auto", _KNOTS, hash_buckets=self.hash_buckets, kinds=self.kinds)
         rows, times, groups = self._read(training, cleanup)
-        factors = targets.class_weights(self.class_weight, self.classes_, rows.y, rows.weights).astype("float32")
+        factors = self._class_factors(rows)
+        self._class_factors_ = factors
         rows.weights[:] *= factors[rows.y]
         rng = np.random.default_rng(run.seed)
         sample = rows.sample(_SAMPLE_ROWS, rng)
         self._learn_columns(training.X, sample)
-        fields = self.encoder_.fields_
+        self._reference_ = attribution.reference_rows(np.asarray(sample.x), self._owners(), rng)
 
-        if validation is not None:
-            held = self._read(validation, cleanup).rows
-            held.weights[:] *= factors[held.y]
-            return ClickTask(fields, rows, held.sample(_MAX_VALIDATION_ROWS, rng), None, "the validation data")
         if times is None:
             times = self._order_of_dates(training, len(rows))
         copies = None
         if times is None and groups is None:
             copies = rows.copies(np.concatenate(parts, axis=1) for parts in self._by_column(sample).values())
-        used = np.flatnonzero(rows.weights)
-        groups, times, copies = (None if each is None else each[used] for each in (groups, times, copies))
-        fraction = min(self.validation_fraction, _MAX_HELD_ROWS / len(used))
-        split = holdout.split_rows(rows.y[used].astype("int64"), groups, times, copies, fraction, rng)
-        is_held = np.zeros(len(rows), bool)
-        is_held[used] = split.held_once()
-        train = dataclasses.replace(rows, weights=rows.weights * ~is_held)
-        return ClickTask(fields, train, rows.taken(is_held), None if times is None else rows, split.how)
+        split = SplitRows.of(rows, groups, times, copies, self.validation_fraction, rng)
+        if validation is not None:
+            held = self._read(validation, cleanup).rows
+            held.weights[:] *= factors[held.y]
+            split = split.beside(held.sample(_MAX_VALIDATION_ROWS, rng))
+        return ClickTask(self.encoder_, split)
+
+    def _class_factors(self, rows: LabelledRows) -> np.ndarray:
+        return targets.class_weights(self.class_weight, self.classes_, rows.y, rows.weights).astype("float32")
+
+    def _owners(self) -> np.ndarray:
+        return encoders.encoding_of(self.encoder_).column_numbers()
 
     def _read(self, given: Given, cleanup: contextlib.ExitStack) -> _Encoded:
-        """The training data fits the encoder, and sets the classes."""
+        """The first data fits the encoder, and sets the classes."""
         if is_paths(given.X):
             parent = None if self.checkpoint_dir is None else Path(self.checkpoint_dir).expanduser()
             return self._read_files(given, cleanup.enter_context(scratch_folder(parent)))
@@ -206,8 +273,9 @@ class ClickClassifier(ClassifierMixin, Estimator):
         y_name = f"`{given.name('y')}`"
         if isinstance(given.y, str):
             raise ValueError(f"Beside a DataFrame, {y_name} must hold the labels, as `frame.pop({given.y!r})` does.")
-        frame = self._frame(given.X) if given.is_validation else as_frame(given.X, None)
-        labels, self.classes_ = targets.class_numbers(y_name, given.y, self.classes_ if given.is_validation else None)
+        is_first = not self.encoder_.__sklearn_is_fitted__()
+        frame = as_frame(given.X, None) if is_first else self._frame(given.X)
+        labels, self.classes_ = targets.class_numbers(y_name, given.y, None if is_first else self.classes_)
         targets.check_length(y_name, labels, len(frame))
         if len(self.classes_) > 2:
             raise ValueError(
@@ -216,7 +284,7 @@ class ClickClassifier(ClassifierMixin, Estimator):
             )
         weights = targets.row_weights(f"`{given.name('sample_weight')}`", given.sample_weight, len(frame))
         times = None
-        if not given.is_validation:
+        if is_first:
             self.encoder_.fit(frame if weights.all() else frame[weights > 0])
             times = None if self.time is None else encoders.instants(self.encoder_, frame, str(self.time))
         rows = LabelledRows(encoders.encode(self.encoder_, frame), labels, weights.astype("float32"))
@@ -229,15 +297,16 @@ class ClickClassifier(ClassifierMixin, Estimator):
                 raise ValueError(
                     f"Beside paths, `{given.name(part)}` must be the name of a column. Received: {type(value).__name__}"
                 )
+        is_first = not self.encoder_.__sklearn_is_fitted__()
         files = encode_files(
             given.X,
             self.read_options,
             self.encoder_,
             folder,
             label=given.y,
-            classes=self.classes_ if given.is_validation else None,
+            classes=None if is_first else self.classes_,
             weight=given.sample_weight,
-            time=None if given.is_validation or self.time is None else str(self.time),
+            time=str(self.time) if is_first and self.time is not None else None,
             groups=given.groups,
         )
         self.classes_ = files.classes
@@ -281,8 +350,15 @@ class ClickClassifier(ClassifierMixin, Estimator):
             return None
         return direction * np.arange(rows) if direction else None
 
+    def _encoded(self, X: ArrayLike) -> Iterable[np.ndarray]:
+        """The encoded rows, some at a time."""
+        check_is_fitted(self)
+        if is_paths(X):
+            return encoded_blocks(X, self.read_options, self.encoder_)
+        return [encoders.encode(self.encoder_, self._frame(X))]
+
     def _frame(self, X: ArrayLike) -> pd.DataFrame:
-        return as_frame(as_pandas(X), list(self.encoder_.feature_names_in_), type(self).__name__)
+        return as_frame(as_pandas(from_records(X)), list(self.encoder_.feature_names_in_), type(self).__name__)
 
     def _probabilities(self, x: np.ndarray) -> np.ndarray:
         if not len(x):

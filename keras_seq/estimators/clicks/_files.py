@@ -3,6 +3,7 @@
 import dataclasses
 import os
 import tempfile
+import warnings
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,7 @@ import pandas as pd
 from keras_seq._core.types import ArrayLike, Paths
 from keras_seq.data import FieldEncoder
 from keras_seq.data.field_encoder._column import Column
-from keras_seq.data.field_encoder._encoder import encoding_of
+from keras_seq.data.field_encoder._encoder import adopt, encoding_of, settings_of
 from keras_seq.data.field_encoder._kinds import spelling
 from keras_seq.data.field_encoder._kinds.date import instants_of
 from keras_seq.data.hdf5 import EncodedTable
@@ -118,6 +119,15 @@ def encoded_blocks(paths: Paths, read_options: Mapping[str, Any] | None, encoder
         for _, rows in chunks:
             for start in range(0, len(rows), _BLOCK_ROWS):
                 yield rows[start : start + _BLOCK_ROWS]
+
+
+def grow_from_files(paths: Paths, read_options: Mapping[str, Any] | None, encoder: FieldEncoder) -> None:
+    """`encoder.grow`, in one pass over the files."""
+    tables, _ = _opened(paths, read_options, encoder)
+    # Encoding the chunks refuses a bad cell with its file and line. What it warns of, the next pass will say again.
+    with warnings.catch_warnings(action="ignore"), encoded_chunks(tables, encoder, {}) as (encoding, chunks):
+        grown = encoding.grown((chunk.columns for chunk, _ in chunks), settings_of(encoder).min_count_to_grow)
+    adopt(encoder, grown)
 
 
 def times_in_blocks(

@@ -5,7 +5,8 @@ import keras
 from keras_seq._core.types import Config
 from keras_seq.estimators._base.run import Turn
 from keras_seq.estimators._base.task import Fitted
-from keras_seq.estimators.clicks._task import ClickTask
+from keras_seq.estimators.clicks._dense import Numbers, Statistics
+from keras_seq.estimators.clicks._task import MAX_PAIRED_FIELDS, ClickTask
 from keras_seq.estimators.member import Member
 from keras_seq.models import AutoDeepFM, AutoFM
 from keras_seq.optimizers import LazyAdam
@@ -43,6 +44,12 @@ class Factorization(Member[ClickTask]):
         self._steps = steps
 
     def fit(self, task: ClickTask, turn: Turn) -> Fitted:
+        if "interactions" not in self._options and len(task.fields) > MAX_PAIRED_FIELDS:
+            raise ValueError(
+                f"The member {self.name!r} has a term for every pair of fields, and takes up to {MAX_PAIRED_FIELDS}. "
+                f'This table has {len(task.fields)}. Leave `members` at "auto".'
+            )
+
         def make(rows: int, steps: int) -> keras.Model:
             smoothness = self._smoothness / rows
             model = self._kind(task.fields, **self._options, smoothness=smoothness, logits=True, name="clicks")
@@ -62,6 +69,8 @@ _ADDITIVE: Config = {"interactions": [], "search": False}
 MEMBERS = {
     member.name: member
     for member in (
+        Numbers(),
+        Statistics(),
         Factorization("deep", AutoDeepFM, _DEEP, table_l2=60, smoothness=30, rate=0.005, steps=64),
         Factorization("search", AutoDeepFM, {}, table_l2=100, smoothness=100, rate=0.005, steps=56),
         Factorization("pairs", AutoFM, _PAIRS, table_l2=15, smoothness=30, rate=0.012, steps=40),

@@ -31,7 +31,8 @@ class LabelledRows:
     def __len__(self) -> int:
         return len(self.y)
 
-    def _blocks(self) -> Iterator[tuple[slice, np.ndarray]]:
+    def blocks(self) -> Iterator[tuple[slice, np.ndarray]]:
+        """The encoded rows in order, some at a time, each with its slice."""
         x = self.x if isinstance(self.x, np.ndarray) else self.x.arrays[0]
         for start in range(0, len(self), _BLOCK):
             block = slice(start, start + _BLOCK)
@@ -39,7 +40,7 @@ class LabelledRows:
 
     def taken(self, mask: np.ndarray) -> Self:
         """The rows of a mask, in memory."""
-        chosen = np.concatenate([x[mask[block]] for block, x in self._blocks()])
+        chosen = np.concatenate([x[mask[block]] for block, x in self.blocks()])
         return type(self)(chosen, self.y[mask], self.weights[mask])
 
     def sample(self, most: int, rng: np.random.Generator) -> Self:
@@ -49,10 +50,14 @@ class LabelledRows:
         mask[rng.choice(used, min(len(used), most), replace=False)] = True
         return self.taken(mask)
 
+    def relative_weights(self) -> np.ndarray:
+        """Weights whose mean is 1, among those that are not 0."""
+        return (self.weights / self.weights[self.weights > 0].mean()).astype("float32")
+
     def batches(self, **batching: Nest) -> Dataset:
         """One of our loaders, with weights whose mean is 1."""
         is_used = self.weights > 0
-        weights = (self.weights / self.weights[is_used].mean()).astype("float32")
+        weights = self.relative_weights()
         if isinstance(self.x, EncodedTable):
             return hdf5_dataset(self.x.path, sample_weight=weights, **batching)
         rows = slice(None) if is_used.all() else is_used
@@ -64,7 +69,7 @@ class LabelledRows:
         Rows also repeat because the same thing happens again. Those will recur in new data too, and are no copies.
         `columns` has the `(rows, width)` codes of each of the table's columns, for a sample of the rows.
         """
-        numbers = pd.factorize(np.concatenate([_hashes(x) for _, x in self._blocks()]))[0]
+        numbers = pd.factorize(np.concatenate([_hashes(x) for _, x in self.blocks()]))[0]
         counts = np.bincount(numbers)
         if not _MIN_DIFFERENT_ROWS <= len(counts) < len(self):
             return None

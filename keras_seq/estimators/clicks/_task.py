@@ -1,23 +1,33 @@
 """The split rows of one `fit`, and what all members do with them."""
 
+import dataclasses
+import functools
 from collections.abc import Callable, Sequence
-from typing import Self
+from typing import NamedTuple, Self
 
 import keras
 import numpy as np
+import pandas as pd
 from keras import ops
 
-from keras_seq._core.fields import Field
-from keras_seq._core.types import Config
+from keras_seq._core.types import Config, Tensor
+from keras_seq.data import FieldEncoder
+from keras_seq.data.field_encoder import _encoder as encoders
 from keras_seq.estimators._base import training
 from keras_seq.estimators._base.blend import Blend, Scores
 from keras_seq.estimators._base.objectives import Classes
 from keras_seq.estimators._base.run import Turn
 from keras_seq.estimators._base.task import Fitted, Task, optimizer_of
+from keras_seq.estimators.clicks import _search as search
+from keras_seq.estimators.clicks._attribution import permutation_importances
+from keras_seq.estimators.clicks._split import MAX_SCORED_ROWS, SplitRows
 from keras_seq.estimators.clicks._table import LabelledRows
 
 #: Makes a new compiled model from the encoder's rows to a logit. It is told the training rows, and an epoch's steps.
 Maker = Callable[[int, int], keras.Model]
+
+#: The most fields that a member with a term for every pair takes.
+MAX_PAIRED_FIELDS = 632
 
 _MAX_PASSES = 30
 _PATIENCE = 2
@@ -29,37 +39,82 @@ _VALIDATION_BATCH = 4096
 _SEARCH_SHARE = 0.55
 # The padding that makes one logit into a score for each of two classes.
 _ZERO_FOR_NO = ((0, 0), (1, 0))
+_MAX_SEARCHED_ROWS = 200_000
+_MAX_SEARCHED_CELLS = 1 << 26
+# Statistics add nothing to the one-hot features of a category with so few ids. One with many is a column of ids.
+_FEW_VALUES = 8
+_MANY_IDS = 256
+# Below this many rows, a second member adds too little to be worth its time.
+_FEW_ROWS = 1500
+_MAX_FIELDS_FOR_VECTORS = 128
+
+
+class HeldLogits(NamedTuple):
+    """A member's logits for rows that it did not train on, and the numbers of these, or None for validation data."""
+
+    values: np.ndarray
+    rows: np.ndarray | None
 
 
 class ClickTask(Task):
-    """Takes the rows to train on, those held out, and `everything` if the final model is to train on both.
+    """An encoded table, split.
 
     Attributes:
-        fields: The encoder's `fields_`.
+        fields, knots: The encoder's `fields_` and `knots_`.
+        width: The columns of an encoded row.
     """
 
     classifies = True
     num_outputs = 1
 
-    def __init__(
-        self,
-        fields: dict[str, Field],
-        train: LabelledRows,
-        held: LabelledRows,
-        everything: LabelledRows | None,
-        how: str,
-    ) -> None:
-        self.fields = fields
-        self.how = how
-        self._train = train
-        self._held = held
-        self._held_x = np.asarray(held.x)
-        self._everything = everything
-        self.input_shape = self._held_x.shape[1:]
-        self.objective = Classes(held.y.astype("int64"), held.weights)
+    def __init__(self, encoder: FieldEncoder, split: SplitRows) -> None:
+        self.fields = encoder.fields_
+        self.knots = encoder.knots_
+        self.split = split
+        self.how = split.how
+        self._encoding = encoders.encoding_of(encoder)
+        self._column_of = {field.name: field.column for field in self._encoding.fields}
+        self.width = self._encoding.width
+        self.input_shape = (self.width,)
+
+        rows = split.rows
+        self._train = dataclasses.replace(rows, weights=rows.weights * ~split.is_held)
+        self._is_scored = split.first_parts(MAX_SCORED_ROWS) if split.allows_folds else split.is_held
+        if split.validation is None:
+            self._held = rows.taken(split.is_held)
+            self.objective = Classes(rows.y[self._is_scored].astype("int64"), rows.weights[self._is_scored])
+        else:
+            self._held = split.validation
+            self.objective = Classes(self._held.y.astype("int64"), self._held.weights)
+        # A member that was scored on one part alone must show that it helps by more than chance.
+        self.groups = np.arange(len(self.objective.truth))
+
+    def names_of(self, kind: str) -> list[str]:
+        return [name for name, field in self.fields.items() if field.kind == kind]
 
     def usual_members(self) -> list[str]:
-        return ["deep", "search", "pairs"]
+        sizes = [self.fields[name].size for name in self.names_of("category")]
+        has_many_values = max(sizes, default=0) > _FEW_VALUES
+        if np.count_nonzero(self.split.rows.weights) < _FEW_ROWS and not self.names_of("tokens"):
+            return ["statistics" if has_many_values else "numbers"]
+        names = ["numbers"]
+        if max(sizes, default=0) > _MANY_IDS:
+            names = ["statistics"]
+        elif has_many_values:
+            names = ["statistics", "numbers"]
+        if self._suits_vectors():
+            names += ["deep", "pairs"]
+        return names
+
+    def _suits_vectors(self) -> bool:
+        """Whether there are ids, lists, or pairs of categories that matter and are too large to count one by one."""
+        if len(self.fields) > _MAX_FIELDS_FOR_VECTORS:
+            return False
+        sizes = {name: self.fields[name].size for name in self.names_of("category")}
+        if self.names_of("tokens") or max(sizes.values(), default=0) > _MANY_IDS:
+            return True
+        helping = [pair for pair, gain in self.pair_gains.items() if gain.helps]
+        return any(sizes.get(first, 0) * sizes.get(second, 0) > _MANY_IDS for first, second in helping)
 
     def network_cost(self) -> float:
         return 1.0
@@ -69,10 +124,16 @@ class ClickTask(Task):
         rate = np.clip(np.average(self._train.y, weights=self._train.weights), 1e-6, 1 - 1e-6)
         return float(np.log(rate / (1 - rate)))
 
+    @functools.cached_property
+    def pair_gains(self) -> dict[tuple[str, str], search.Gain]:
+        """What each pair of fields adds to an additive model, the best first."""
+        sample = self.split.sample(min(_MAX_SEARCHED_ROWS, _MAX_SEARCHED_CELLS // self.width))
+        return search.search_pairs(self.fields, self._column_of, sample.rows, sample.blocks)
+
     def fit_network(self, build: Callable[[Self], keras.Model], turn: Turn) -> Fitted:
         def make(rows: int, steps: int) -> keras.Model:
             own = self.checked_network(build(self), turn.name)
-            ids = self._input()
+            ids = self.new_input()
             model = keras.Model(ids, own(ids) + self.base_logit())
             optimizer = optimizer_of(own, keras.optimizers.Adam(3e-3))
             model.compile(optimizer, keras.losses.BinaryCrossentropy(from_logits=True))
@@ -82,20 +143,24 @@ class ClickTask(Task):
 
     def train(self, make: Maker, steps_in_pass: int, turn: Turn) -> Fitted:
         """Stops a model on the held-out rows. Where these are the latest, a second one then trains as long on all."""
-        first_turn = turn if self._everything is None else turn.stage("held-out", 0, _SEARCH_SHARE)
+        split = self.split
+        first_turn = turn.stage("held-out", 0, _SEARCH_SHARE) if split.ends_on_all else turn
         model, passes = self._train_on(self._train, make, steps_in_pass, None, first_turn)
-        logits = training.predict(model.predict_on_batch, self._held_x, 256, 4096).astype("float64")
-        if self._everything is not None:
-            model, _ = self._train_on(
-                self._everything, make, steps_in_pass, passes, turn.stage("all", _SEARCH_SHARE, 1)
-            )
+
+        def logits_of(x: np.ndarray) -> np.ndarray:
+            return training.predict(model.predict_on_batch, x, _VALIDATION_BATCH, _VALIDATION_BATCH)[:, 0]
+
+        held_rows = np.flatnonzero(split.is_held) if split.validation is None else None
+        logits = HeldLogits(logits_of(np.asarray(self._held.x)), held_rows)
+        importances = self.importances(logits_of, self._held)
+        if split.ends_on_all:
+            model, _ = self._train_on(split.rows, make, steps_in_pass, passes, turn.stage("all", _SEARCH_SHARE, 1))
 
         # A copy, without the optimizer's state, which is three times the size of the weights.
         trained = type(model).from_config(model.get_config())
         trained.set_weights(model.get_weights())
-        ids = self._input()
-        member = keras.Model(ids, ops.pad(trained(ids), _ZERO_FOR_NO), name=turn.name)
-        return Fitted(member, Scores(np.pad(logits, _ZERO_FOR_NO), np.ones(len(logits), bool)))
+        ids = self.new_input()
+        return self.fitted(ids, trained(ids), logits, importances, turn.name)
 
     def _train_on(
         self, rows: LabelledRows, make: Maker, steps_in_pass: int, passes: float | None, turn: Turn
@@ -113,13 +178,33 @@ class ClickTask(Task):
         epochs = training.train(model, batches, validation, schedule, turn)
         return model, epochs * schedule.steps / steps
 
-    def _input(self) -> keras.KerasTensor:
-        return keras.Input(self.input_shape, dtype=self._held_x.dtype.name, name="ids")
+    def new_input(self) -> keras.KerasTensor:
+        return keras.Input(self.input_shape, dtype=self._encoding.dtype, name="ids")
+
+    def importances(self, logits_of: Callable[[np.ndarray], np.ndarray], rows: LabelledRows) -> np.ndarray:
+        """For each of the table's columns, the loss that it saves a model which has not trained on these `rows`."""
+        return permutation_importances(logits_of, rows, self._encoding.column_numbers())
+
+    def fitted(self, ids: Tensor, logit: Tensor, held: HeldLogits, importances: np.ndarray, name: str) -> Fitted:
+        """The member that leads from the symbolic `ids` to the `(batch, 1)` `logit`."""
+        model = keras.Model(ids, ops.pad(logit, _ZERO_FOR_NO), name=name)
+        values = held.values.astype("float64")
+        is_scored = np.ones(len(values), bool)
+        if held.rows is not None:
+            values = values[self._is_scored[held.rows]]
+            is_scored = np.isin(np.flatnonzero(self._is_scored), held.rows)
+        return Fitted(model, Scores(np.pad(values[:, None], _ZERO_FOR_NO), is_scored), importances)
 
     def join(self, models: Sequence[keras.Model], blend: Blend) -> keras.Model:
-        ids = self._input()
+        ids = self.new_input()
         return keras.Model(ids, ops.softmax(blend.apply(models, ids)), name="click_classifier")
 
-    def learned(self, models: Sequence[keras.Model]) -> Config:
-        searches = [model.get_layer("clicks") for model in models if model.name == "search"]
-        return {"interactions_": searches[0].interactions()} if searches else {}
+    def learned(self, fitted: Sequence[Fitted], blend: Blend) -> Config:
+        importances = np.zeros(len(self._encoding.columns))
+        for member, weight in zip(fitted, blend.weights, strict=True):
+            if member.importances is not None:
+                importances += weight * member.importances
+        return {
+            "interactions_": search.table_of_columns(self.pair_gains, self._column_of),
+            "feature_importances_": pd.Series(importances, list(self._encoding.columns), name="loss_saved"),
+        }

@@ -44,10 +44,11 @@ def seen(monkeypatch):
 @pytest.mark.slow
 def test_the_defaults_find_the_tags_and_the_history_and_all_is_stored(ads, tmp_path):
     assert roc_auc_score(Y[2000:], ads.predict_proba(LOG[2000:])[:, 1]) > 0.99
-    assert {name.partition(".")[0] for name in ads.interactions_["fields"][0]} == {"item", "seen"}
+    assert ads.interactions_["fields"][0] == ("item", "seen")
     ads.save(tmp_path / "ads.keras")
     loaded = ks.estimators.load(tmp_path / "ads.keras")
     assert loaded.interactions_.equals(ads.interactions_)
+    assert loaded.feature_importances_.equals(ads.feature_importances_)
     LOG[:5].to_csv(tmp_path / "new.csv", index=False)
     np.testing.assert_array_equal(loaded.predict_proba(tmp_path / "new.csv"), ads.predict_proba(LOG[:5]))
     np.testing.assert_allclose(ads.predict_proba(LOG[:1]), ads.predict_proba(LOG[:5])[:1], atol=1e-6)

@@ -22,6 +22,13 @@ TensorSpec: TypeAlias = Any
 #: TensorFlow's hash tables from text to ids, by the names that `Kind.lookups` gave them.
 LookupTables: TypeAlias = Mapping[str, Any]
 
+# With `min_count="auto"`, the values that occur once keep their ids in a column with at least so many that recur,
+_MIN_RECURRING_IDS = 64
+# with no more values than this in all,
+_MAX_IDS_KEPT_WHOLE = 20_000
+# and in which they are no more than this share of the rows.
+_MAX_SINGLE_SHARE = 0.2
+
 
 @dataclasses.dataclass(frozen=True)
 class ColumnSettings:
@@ -33,13 +40,22 @@ class ColumnSettings:
         is_exact: Whether it is named in `categorical`.
     """
 
-    min_count: int
+    min_count: int | str
     num_bins: int
     hash_buckets: int | None
     max_tokens: int
     is_named: bool = False
     option: str | None = None
     is_exact: bool = False
+
+    def gets_id(self, counts: np.ndarray) -> np.ndarray:
+        """Which of a column's values, with these counts, have an id of their own."""
+        if isinstance(self.min_count, int):
+            return counts >= self.min_count
+        recurs = counts > 1
+        is_of_ids = recurs.sum() >= _MIN_RECURRING_IDS and len(counts) <= _MAX_IDS_KEPT_WHOLE
+        mostly_recurs = np.count_nonzero(~recurs) <= _MAX_SINGLE_SHARE * counts.sum()
+        return recurs | (is_of_ids and mostly_recurs)
 
 
 class Tally(abc.ABC):

@@ -235,7 +235,7 @@ class CategoryTally(Tally):
             keeps_case = self._case_matters(values, lowered)
             if not keeps_case:
                 values, counts = summed(lowered, counts)
-        return Category(self._name, values.filter(counts >= self._settings.min_count).sort(), keeps_case=keeps_case)
+        return Category(self._name, values.filter(self._settings.gets_id(counts)).sort(), keeps_case=keeps_case)
 
     def _case_matters(self, values: pa.Array, lowered: pa.Array) -> bool:
         groups = lowered.dictionary_encode().indices.to_numpy()

@@ -225,7 +225,7 @@ class _UndecidedTally(Tally):
             return [Code(self._name, buckets=self._settings.hash_buckets).as_part("code")]
         is_whole, text = _whole_text(cells.as_numbers(self._name, totals[0])[0])
         values, counts = summed(text, totals[1][is_whole])
-        kept = values.filter(counts >= self._settings.min_count)
+        kept = values.filter(self._settings.gets_id(counts))
         if not len(kept) or len(values) > MOSTLY_DISTINCT * self._evidence.rows["number"]:
             return []
         return [Code(self._name, kept.sort()).as_part("code")]
