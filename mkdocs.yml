@@ -29,7 +29,7 @@ plugins:
             docstring_options: { warn_unknown_params: false, warn_missing_types: false, returns_named_value: false, returns_multiple_items: false }
 nav:
   - Start: index.md
-  - Guides: [signals.md, recordings.md, state-space.md, clicks.md, callbacks.md, fast-layers.md, tfrecords.md, layer-lists.md, serving.md, command-line.md, several-machines.md, from-tf1.md]
+  - Guides: [signals.md, recordings.md, state-space.md, clicks.md, forecasts.md, callbacks.md, fast-layers.md, tfrecords.md, layer-lists.md, serving.md, command-line.md, several-machines.md, from-tf1.md]
   - API reference:
       - api/estimators.md
       - api/models.md

@@ -20,6 +20,7 @@ PARTS = {
     "click_tables": ["quality", "search", "update"],
     "recordings": ["silverbox", "wiener_hammerstein", "emps", "short", "debutanizer", "cmapss", "vowels"],
     "state_space": [],
+    "forecasts": [],
 }
 #: These take long, and run only when named.
 OTHERS = {"kills": [], "quality": [], "tfrecords": []}

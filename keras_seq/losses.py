@@ -1,12 +1,14 @@
 """Losses for any Keras model."""
 
+from collections.abc import Sequence
+
 import keras
 from keras import ops
 
 from keras_seq._core import checks
 from keras_seq._core.types import Config, Tensor
 
-__all__ = ["WeightedBinaryCrossentropy"]
+__all__ = ["QuantileLoss", "WeightedBinaryCrossentropy"]
 
 
 @keras.saving.register_keras_serializable("keras_seq")
@@ -51,3 +53,47 @@ class WeightedBinaryCrossentropy(keras.Loss):
 
     def get_config(self) -> Config:
         return {**super().get_config(), "pos_weight": self.pos_weight, "from_logits": self.from_logits}
+
+
+@keras.saving.register_keras_serializable("keras_seq")
+class QuantileLoss(keras.Loss):
+    """The pinball loss, whose minimum lies at the true quantiles. A target that is NaN adds nothing.
+
+        loss = mean over the levels q of max(q * (y - p), (q - 1) * (y - p))
+
+    Args:
+        quantiles: Rising levels between 0 and 1. Predictions have one more axis than the targets, with one for each.
+        reduction, name, dtype: As in `keras.Loss`.
+
+    Example:
+
+    >>> round(float(QuantileLoss((0.1, 0.9))(ops.ones((1,)), ops.zeros((1, 2)))), 3)
+    0.5
+    """
+
+    def __init__(
+        self,
+        quantiles: Sequence[float] = (0.5,),
+        *,
+        reduction: str | None = "sum_over_batch_size",
+        name: str = "quantile_loss",
+        dtype: str | None = None,
+    ) -> None:
+        super().__init__(name=name, reduction=reduction, dtype=dtype)
+        self.quantiles = checks.quantiles("quantiles", quantiles)
+
+    def call(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
+        if len(y_true.shape) < len(y_pred.shape):
+            y_true = ops.expand_dims(y_true, -1)
+        has_one_target = len(y_true.shape) == len(y_pred.shape) and y_true.shape[-1] in (None, 1)
+        if not has_one_target or y_pred.shape[-1] not in (None, len(self.quantiles)):
+            raise ValueError(
+                f"Predictions must have the targets' shape and then an axis of {len(self.quantiles)} quantiles. "
+                f"Received: predictions of the shape {tuple(y_pred.shape)}, and targets of {tuple(y_true.shape)}"
+            )
+        errors = ops.where(ops.isnan(y_true), y_pred, y_true) - y_pred
+        levels = ops.convert_to_tensor(self.quantiles, errors.dtype)
+        return ops.mean(ops.maximum(levels * errors, (levels - 1) * errors), axis=-1)
+
+    def get_config(self) -> Config:
+        return {**super().get_config(), "quantiles": self.quantiles}

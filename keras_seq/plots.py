@@ -1,5 +1,6 @@
 """Plots for notebooks. They need matplotlib: install the `plot` extra."""
 
+import itertools
 import re
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
@@ -17,7 +18,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-__all__ = ["explanation", "history", "importances", "interactions", "predictions", "saliency"]
+__all__ = ["explanation", "forecast", "history", "importances", "interactions", "predictions", "saliency"]
 
 _MAX_PANELS = 12
 _MAX_BARS = 20
@@ -94,6 +95,58 @@ def interactions(model: keras.Model | pd.DataFrame) -> "Figure":
     panel.set_title(f"{sum(size > 0 for size in pairs.values())} of {len(pairs)} pairs kept")
     figure.colorbar(image, label="size of gate", shrink=0.8)
     return figure
+
+
+def forecast(
+    table: pd.DataFrame, history: pd.DataFrame | None = None, *, target: str | None = None, steps: int | None = None
+) -> "Figure":
+    """Plots forecasts with their widest band, in a panel for each of the first 12 series.
+
+    Args:
+        table: What a `Forecaster`'s `predict` or `backtest` returned, or some of its series.
+        history: A table with the same columns for the series, the time and the target. Dates must not be text.
+        target: The column to draw. By default the first target.
+        steps: The latest rows of each history to draw. By default four times as many as there are forecasts.
+    """
+    by, time, targets = _forecast_columns(table)
+    target = targets[0] if target is None else checks.choice("target", target, targets)
+    bands = [name for name in table if re.fullmatch(rf"{re.escape(str(target))}_q[\d.]+", str(name))]
+    if history is not None and time not in history:
+        history = history.reset_index(names=time)
+    if history is not None and (history[time].dtype.kind == "M") != (table[time].dtype.kind == "M"):
+        raise ValueError(f"The column {time!r} of `history` must hold dates, as from `pd.to_datetime`.")
+    all_series = list(itertools.islice(table.groupby(by, sort=False), _MAX_PANELS)) if by else [((), table)]
+    figure, panels = _figure(len(all_series), 1, (9, 0.6 + 2.2 * len(all_series)))
+    for panel, (key, rows) in zip(panels, all_series, strict=True):
+        if history is not None:
+            own = history[(history[by] == list(key)).all(axis=1)].sort_values(time).tail(steps or 4 * len(rows))
+            panel.plot(own[time], own[target], color="black", linewidth=0.9, label="history")
+        _draw_forecasts(panel, rows, time, target, bands)
+        panel.set_title(_text(", ".join(map(str, key))), loc="left")
+        panel.set_ylabel(_text(target))
+    handles, labels = panels[0].get_legend_handles_labels()
+    once = dict(zip(labels, handles, strict=True))
+    panels[0].legend(once.values(), once.keys())
+    return figure
+
+
+def _forecast_columns(table: pd.DataFrame) -> tuple[list[str], str, list[str]]:
+    """The names of the series' columns, of the time, and of the targets."""
+    roles = getattr(table, "attrs", {}).get("forecast")
+    if roles is None:
+        raise TypeError("`table` must be what a Forecaster's `predict` or `backtest` returns, or some of its rows.")
+    return roles["by"], roles["time"], roles["targets"]
+
+
+def _draw_forecasts(panel: "Axes", rows: pd.DataFrame, time: str, target: str, bands: list[str]) -> None:
+    is_backtest = f"{target}_actual" in rows
+    for window in [each for _, each in rows.groupby("cutoff")] if is_backtest else [rows]:
+        if is_backtest:
+            panel.plot(window[time], window[f"{target}_actual"], color="black", linewidth=0.9, label="history")
+        panel.plot(window[time], window[target], color="C0", label="forecast")
+        if bands:
+            edges = window[[target, *bands]]
+            panel.fill_between(window[time], edges.min(axis=1), edges.max(axis=1), color="C0", alpha=0.25, linewidth=0)
 
 
 def importances(estimator: BaseEstimator) -> "Figure":

@@ -60,3 +60,13 @@ def extra(module: str, name: str, purpose: str) -> ModuleType:
             f'{purpose} needs the package {error.name}. Install it with: pip install "keras_seq[{name}]"',
             name=error.name,
         ) from None
+
+
+def quantiles(name: str, value: object) -> tuple[float, ...]:
+    """One or more rising levels between 0 and 1."""
+    if not isinstance(value, Iterable) or isinstance(value, str):
+        raise ValueError(f"`{name}` must be a list of levels, such as (0.1, 0.9). Received: {name}={value!r}")
+    levels = tuple(number(name, each, 0, 1, "()") for each in value)
+    if not levels or list(levels) != sorted(set(levels)):
+        raise ValueError(f"`{name}` must be one or more rising levels, such as (0.1, 0.9). Received: {name}={value!r}")
+    return levels

@@ -65,6 +65,8 @@ class Fit(Layout, _flags.RunSettings):
     by: str | None = flag(str, None, "the column that tells subjects, machines or users apart")
     window: int | None = flag(_flags.count, None, "cut the table into signals of this many rows")
     stride: int | None = flag(_flags.count, None, "rows from one window to the next (default: a window's)")
+    horizon: int | None = flag(_flags.count, None, "forecast --label for this many steps")
+    known: list[str] = flag(str, [], "for a forecast: the columns whose future is known", nargs="+")
     delay: int | str = flag(_flags.delay, 0, "for a sequence: rows that the model may look ahead, or auto")
     balanced: bool = _flags.switch(False, "make all classes weigh the same")
     members: list[str] | None = flag(str, None, "the estimator's members (default: its own choice)", nargs="+")
@@ -95,6 +97,10 @@ class Fit(Layout, _flags.RunSettings):
         if len(self.times) == 1:  # As `settings.json` has it.
             object.__setattr__(self, "time", self.times[0])
         takes_signals = (self.task or "signal").startswith("signal")
+        if self.known and not self.horizon:
+            raise ValueError("--known needs --horizon.")
+        if self.horizon:
+            self._check_forecast()
         if self.stride and not self.window:
             raise ValueError("--stride needs --window.")
         if self.window and not takes_signals:
@@ -112,6 +118,13 @@ class Fit(Layout, _flags.RunSettings):
         roles = [*self.labels, *self.drop, *self.times, *self.bys]
         if len(set(roles)) < len(roles):
             raise ValueError(f"--label, --time, --by and --drop must name different columns. Received: {roles}")
+
+    def _check_forecast(self) -> None:
+        if not self.label:
+            raise ValueError("--horizon needs --label, the column to forecast.")
+        for name in "task", "validation", "kinds", "step", "window", "label_from_name":
+            if getattr(self, name):
+                raise ValueError(f"--{name} does not apply to a forecast.")
 
 
 @dataclasses.dataclass(frozen=True)

@@ -18,6 +18,7 @@ from keras_seq.cli._logs import LogFile, feature_names
 from keras_seq.cli._run import Request
 from keras_seq.cli._table_settings import Fit
 from keras_seq.data.tables._files import open_tables
+from keras_seq.data.tables._frame import read_frame
 from keras_seq.data.ucr import Label
 from keras_seq.estimators._base.estimator import Estimator
 
@@ -67,6 +68,8 @@ def reader_for(flags: Fit, facts: Config) -> Reader:
     """`facts` has at least the `task`."""
     if not flags.is_table:
         return _Archives(flags, facts)
+    if facts["task"] == "forecaster":
+        return _Series(flags, facts)
     if facts["task"] == "click_classifier":
         return _ClickTables(flags, facts)
     if facts["task"].startswith("sequence"):
@@ -103,6 +106,31 @@ class _ClickTables(Reader):
 
     def predictions(self, estimator: Estimator, request: Request) -> Iterator[pd.DataFrame]:
         yield self.outputs(estimator.set_params(read_options=self.flags.layout()), request.paths)
+
+
+class _Series(Reader):
+    """All files are one long table. To predict, its rows with no label give the future of the known columns."""
+
+    def examples(self, paths: list[str]) -> TrainingData:
+        return TrainingData(self._read(paths), self.flags.labels)
+
+    def predictions(self, estimator: Estimator, request: Request) -> Iterator[pd.DataFrame]:
+        frame = self._read(request.paths)
+        is_history = frame[self.flags.labels].notna().any(axis=1)
+        if not self.flags.times:  # An empty label amid the others is then a step that must keep its place.
+            series = frame[self.flags.by] if self.flags.by else pd.Series(0, frame.index)
+            is_history = is_history[::-1].groupby(series, dropna=False).cummax()[::-1]
+        yield estimator.predict(frame[is_history], frame[~is_history])
+
+    def _read(self, paths: list[str]) -> pd.DataFrame:
+        flags = self.flags
+        tables = open_tables(paths, **flags.layout())
+        if "columns" not in self.facts:
+            known = {tables[0].titles[place] for place in tables[0].find(flags.known)}
+            past = [name for name in feature_names(tables[0], flags) if name not in known]
+            self.facts["columns"] = [*flags.bys, *flags.times, *flags.labels, *flags.known, *past]
+        frames = [read_frame(table, self.facts["columns"]) for table in tables]
+        return frames[0] if len(frames) == 1 else pd.concat(frames, ignore_index=True)
 
 
 class _Logs(Reader):

@@ -3,6 +3,7 @@
 from keras_seq.data.arrays import array_dataset
 from keras_seq.data.field_encoder import FieldEncoder
 from keras_seq.data.fixed_length import fixed_length_dataset, write_fixed_length
+from keras_seq.data.forecasts import forecast_dataset
 from keras_seq.data.hdf5 import hdf5_dataset
 from keras_seq.data.long_tables import Windows, recordings_from_table, windows_from_table
 from keras_seq.data.opencv import read_opencv_matrix, write_opencv_matrix
@@ -20,6 +21,7 @@ __all__ = [
     "describe_tfrecords",
     "encode_table",
     "fixed_length_dataset",
+    "forecast_dataset",
     "hdf5_dataset",
     "load_sequences",
     "read_opencv_matrix",

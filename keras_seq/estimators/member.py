@@ -23,6 +23,7 @@ class Member(Generic[TaskKind]):
     | Signals | `(batch, time, channels)`, standardised, with 0 for a gap | `(batch, num_outputs)` |
     | Recordings | The same, of any length | `(batch, time, num_outputs)`, each from the frames up to its own |
     | Click tables | `(batch, columns)` encoded rows, for `FieldEmbedding(task.fields, ...)` | `(batch, 1)` |
+    | Forecasts | `(batch, lookback, 1)`: a target's history, centred and scaled | `(batch, horizon)`, scaled alike |
 
     A classifier's outputs are logits, with no softmax or sigmoid. A regressor's are standardised targets.
 

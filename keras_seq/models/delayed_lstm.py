@@ -13,6 +13,9 @@ from keras_seq.models._base.arguments import Argument
 from keras_seq.models._base.frame_network import FrameNetwork, checked_sizes
 from keras_seq.models._base.stacks import build_in_turn, checked_units, lstm_stack
 from keras_seq.models._base.steps import LSTMStep, Step
+from keras_seq.optimizers import SOAP
+
+_MAX_UNITS_FOR_SOAP = 64
 
 
 @keras.saving.register_keras_serializable("keras_seq")
@@ -73,6 +76,20 @@ class DelayedLSTM(FrameNetwork):
         self._head.build((None, None, self.units[-1]))
         self._target_scaling = Standardize(self.output_dim, name="standardize_targets")
         self._finish()
+
+    def compile(
+        self, optimizer: keras.Optimizer | str | None = None, loss: keras.Loss | str | None = None, **kwargs: Any
+    ) -> None:
+        """Defaults: squared error of standardised targets, `rmse`, and `SOAP` at 0.005.
+
+        With `num_classes` they are cross-entropy and `accuracy`. There, and with a layer of over 64 units, SOAP is not
+        worth its time, and the optimizer is Adam at 0.005 with `beta_2=0.99`. The gradient's norm is clipped at 10. A
+        loss that you pass sees the targets' units.
+        """
+        suits_soap = not self.num_classes and max(self.units) <= _MAX_UNITS_FOR_SOAP
+        if optimizer is None and suits_soap:
+            optimizer = SOAP(5e-3, global_clipnorm=10.0)
+        super().compile(optimizer, loss, **kwargs)
 
     def advance(self, x: Tensor, state: Tensor | None, training: bool = False) -> tuple[Tensor, Tensor]:
         """The state is every layer's `h` and `c`, side by side."""

@@ -39,6 +39,23 @@ def test_a_table_of_clicks(tmp_path, capsys):
     assert "--seed was 0" in refusal(capsys, *words, "--run_dir", tmp_path / "run", "--seed", 1)
 
 
+def test_a_forecast(tmp_path, capsys):
+    days = pd.date_range("2024-01-01", periods=45)
+    frame = pd.DataFrame({"Day": days.strftime("%d/%m/%Y"), "shop": "=a", "price": np.arange(45) % 4 + 0.5})
+    frame["sold"] = np.where(np.arange(45) < 42, 10 + 5 * (days.day_of_week == 0), np.nan)
+    frame.to_csv(tmp_path / "sales.csv", sep=";", index=False)
+    words = ["fit", tmp_path / "sales.csv", "--label", "sold", "--time", "day", "--by", "shop", "--known", "price"]
+    assert "--known needs --horizon" in refusal(capsys, *words)
+    run(*words, "--horizon", 3, "--members", "smoothing", "--tensorboard", "--run_dir", tmp_path / "run")
+    table = predictions(tmp_path / "run", tmp_path / "sales.csv")
+    assert list(table) == ["shop", "day", "sold", "sold_q10", "sold_q90"]
+    assert list(pd.to_datetime(table["day"])) == list(days[42:])
+    assert list(table["shop"]) == ["'=a"] * 3
+    np.testing.assert_allclose(table["sold"], [15, 10, 10], rtol=0.02)
+    frame[:44].to_csv(tmp_path / "short.csv", sep=";", index=False)
+    assert "2024-02-14" in refusal(capsys, "predict", tmp_path / "run", tmp_path / "short.csv")
+
+
 @pytest.mark.parametrize(("label", "other"), [("gait", "speed"), thorough("speed", "gait")])
 def test_windows_of_a_long_table(sensor, label, other, tmp_path, capsys):
     text = sensor.to_csv(sep=";", decimal=",", index=False).replace("\n", "\r\n")

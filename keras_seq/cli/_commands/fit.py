@@ -24,17 +24,20 @@ _FREE = ("train", "validation")
 
 def run(flags: Fit) -> None:
     files = table_files(flags.train)
-    task = flags.task or _task(flags, files[0])
+    task = "forecaster" if flags.horizon else flags.task or _task(flags, files[0])
     estimator = _estimator(flags, task)
     reader = reader_for(flags, {"task": task})
     X, y, groups = reader.examples(flags.train)
-    validation = reader.examples(flags.validation)[:2] if flags.validation else None
-    print(f"Fitting a {type(estimator).__name__}." + ("" if flags.task else " For another estimator, pass --task."))
+    options: Config = {} if groups is None else {"groups": groups}
+    if flags.validation:
+        options["validation_data"] = reader.examples(flags.validation)[:2]
+    is_chosen = flags.task or flags.horizon
+    print(f"Fitting a {type(estimator).__name__}." + ("" if is_chosen else " For another estimator, pass --task."))
     for name, reason in reader.left_out.items():
         print(f"Leaving out the column {name!r}, which is {reason}. To keep it, pass --kinds '{name}=number'.")
     with Run(flags, _FREE, digest(files)).held() as folder:
         estimator.set_params(checkpoint_dir=folder.path / "members", callbacks=folder.boards())
-        estimator.fit(X, y, groups=groups, validation_data=validation)
+        estimator.fit(X, y, **options)
         estimator.set_params(checkpoint_dir=None)
         if reader.left_out:
             dropped = tuple(Column(name, left_out=reason) for name, reason in reader.left_out.items())
@@ -47,7 +50,7 @@ def run(flags: Fit) -> None:
 
 def _publish(estimator: Estimator, folder: Run, facts: Config) -> None:
     """Until here, the run's earlier model and its settings have stayed as they were."""
-    if estimator.schema_.has_offsets:
+    if not estimator._can_export():
         print("There is no export, since float32 cannot hold a column's digits. `predict` is not affected.")
         folder.publish(estimator.save, None)
     else:
@@ -69,7 +72,8 @@ def _task(flags: Fit, first: Path) -> str:
 
 
 def _estimator(flags: Fit, task: str) -> Estimator:
-    estimator = getattr(estimators, task.title().replace("_", ""))()
+    arguments = _forecast_arguments(flags) if flags.horizon else {}
+    estimator = getattr(estimators, task.title().replace("_", ""))(**arguments)
     name = type(estimator).__name__
     estimator.set_params(members=flags.members or "auto", max_minutes=flags.max_minutes, random_state=flags.seed)
     known = estimator.get_params()
@@ -93,6 +97,12 @@ def _estimator(flags: Fit, task: str) -> Estimator:
     return estimator.set_params(**options)
 
 
+def _forecast_arguments(flags: Fit) -> Config:
+    """The reader has dealt with `na_values`. Passed again, they still say that no other value is a code."""
+    roles = {"time": flags.times, "by": flags.bys, "known": flags.known}
+    return {"horizon": flags.horizon, **roles, "time_format": flags.time_format, "na_values": flags.na_values}
+
+
 def _click_options(flags: Fit) -> Config:
     if len(flags.times) > 1 or flags.step is not None:
         raise ValueError("A table of separate rows takes one column as --time, and no --step.")
@@ -107,7 +117,7 @@ def _log_members(members: pd.DataFrame, folder: Path) -> None:
     """A member that is solved in one go has no curve, so each also gets its final figures."""
     for member in members.to_dict("records"):
         writer = tf.summary.create_file_writer(str(folder / member["name"]))
-        for name in ("score", "loss", "weight"):
+        for name in member.keys() & {"score", "loss", "weight"}:
             with writer.as_default():
                 tf.summary.scalar(f"held_out/{name}", member[name], step=0)
         writer.close()

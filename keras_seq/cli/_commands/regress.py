@@ -51,7 +51,7 @@ def run(flags: Regress) -> None:
         unscaled = flags.unscaled if flags.normalizeinput else range(features)
         unit_targets = np.outer([-1.0, 1.0], np.ones(model.output_dim))  # Their mean is 0 and their deviation 1.
         model.adapt(inputs, targets if flags.normalizeoutput else unit_targets, unscaled=unscaled)
-        model.compile()
+        model.compile(keras.optimizers.Adam(5e-3, beta_2=0.99, global_clipnorm=10.0))
         model.optimizer.learning_rate, model.optimizer.global_clipnorm = flags.learning_rate, flags.grad_clip or None
         extra = [callbacks.LearningRateDecay(flags.decay_rate), _Keep(folder.path, flags.keep_every)]
         folder.fit(model, train, valid, flags.num_epochs, extra, "val_loss")

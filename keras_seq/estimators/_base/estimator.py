@@ -3,6 +3,7 @@
 import abc
 import contextlib
 import copy
+import inspect
 import numbers
 import os
 import tempfile
@@ -26,6 +27,7 @@ from keras_seq._core.types import ArrayLike, Config, PathLike
 from keras_seq.estimators import saving
 from keras_seq.estimators._base import exports, intervals, offsets, older, report, storage
 from keras_seq.estimators._base.blend import Scores, fit_blend
+from keras_seq.estimators._base.objectives import Quantities
 from keras_seq.estimators._base.run import Run, Turn, generators_kept
 from keras_seq.estimators._base.task import Fitted, Task
 from keras_seq.estimators.member import Member, check_name, fingerprint
@@ -138,7 +140,7 @@ class Estimator(BaseEstimator, abc.ABC):
         self.members_ = pd.DataFrame(rows)
         self.members_.insert(len(self.members_.columns) - 1, "weight", blend.weights)
         self.held_out_ = report.blend_figures(blend.scores, task.objective, task.how)
-        if not task.classifies:
+        if isinstance(task.objective, Quantities):
             self._errors_ = intervals.held_out_errors(blend.scores, task.objective)
         self.__dict__.update(task.learned(fitted, blend))
 
@@ -156,6 +158,10 @@ class Estimator(BaseEstimator, abc.ABC):
     def _offsets(self) -> tuple[list[np.ndarray], np.ndarray]:
         """What is subtracted from each input of `model_`, in a shape that fits it, and added to its output."""
         return offsets.of_schema(self.schema_)
+
+    def _can_export(self) -> bool:
+        """Whether float32 holds the digits of all that `model_` takes and gives."""
+        return not self.schema_.has_offsets
 
     def _half_widths(self, coverage: float) -> np.ndarray:
         """Of a regressor's intervals, for each output."""
@@ -179,7 +185,7 @@ class Estimator(BaseEstimator, abc.ABC):
             arguments["random_state"] = None
         if any(isinstance(each, Member) for each in self.members):
             arguments["members"] = [getattr(each, "name", each) for each in self.members]
-        arguments = {name: arguments[name] for name in ours().get_params(deep=False) if name in arguments}
+        arguments = {name: arguments[name] for name in inspect.signature(ours).parameters if name in arguments}
         storage.write(path, self.model_, {"class": ours.__name__, "arguments": arguments, "state": self._get_state()})
 
     def export(self, path: PathLike, format: str = "tf_saved_model", **kwargs: Any) -> None:
@@ -189,7 +195,8 @@ class Estimator(BaseEstimator, abc.ABC):
         of the models' `export`.
         """
         check_is_fitted(self)
-        exports.refuse_offsets(self.schema_)
+        if not self._can_export():
+            exports.refuse_offsets(self.schema_)
         exports.write(self.model_, self._notes(), path, format, {"verbose": bool(self.verbose), **kwargs})
 
     def _notes(self) -> str:

@@ -10,7 +10,7 @@ from keras_seq._core.types import Config
 from keras_seq.estimators._base.blend import Scores
 from keras_seq.estimators._base.objectives import Objective
 
-_TITLES = {"balanced_accuracy": "balanced accuracy", "auc": "AUC"}
+_TITLES = {"balanced_accuracy": "balanced accuracy", "auc": "AUC", "mase": "MASE"}
 # Fitting a temperature and weights to noise gains about a nat. Fewer rows than this show nothing either way.
 _LEAST_NATS = 3.0
 _LEAST_GAIN = 0.002

@@ -18,7 +18,7 @@ Predictor = Callable[[np.ndarray], np.ndarray]
 REFERENCE_ROWS = 32
 
 # To measure importances, a model predicts about this many rows, or in a wide table this many cells.
-_PREDICTED_ROWS = 30_000
+_PREDICTED_ROWS = 16_000
 _PREDICTED_CELLS = 50_000_000
 _SHUFFLED_ROWS = (16, 2000)
 # To explain a row, a model predicts about this many.

@@ -29,8 +29,8 @@ _PATIENCE = 2
 _AVERAGED_STEPS = 20
 _MAX_STOPPING_ROWS = 10_000
 _PREDICTED_AT_ONCE = 4096
-# Where the held-out rows are the latest, training goes on with them too, for this share of the epochs.
-_LAST_SHARE = 0.3
+# Once they are scored, the networks go on with all rows at a falling rate, for this share of the epochs.
+_LAST_SHARE = 0.4
 
 
 class Committee:
@@ -70,19 +70,18 @@ class Committee:
             by_all = np.ones((len(split.validation), self.held.shape[1]), bool)
             judged = _Rows([np.asarray(split.validation.x), *more_of_validation], split.validation, by_all)
         stopping = judged.taken(slice(None, None, 1 + len(judged.rows) // _MAX_STOPPING_ROWS))
-        first_share = 1 / (1 + _LAST_SHARE) if split.ends_on_all else 1.0
+        first_share = 1 / (1 + _LAST_SHARE)
         stage = turn.stage("held-out", 0, first_share)
         batches = _Rows(inputs, rows, ~self.held).batches(batch_size=size, seed=stage.seed, **training.ENDLESS)
         epochs = training.train(self._model, batches, stopping.batches(batch_size=_PREDICTED_AT_ONCE), schedule, stage)
 
         logits = np.average(self._logits(judged.inputs), axis=1, weights=judged.counts_for)
         self._honest_weights = self._model.get_weights()
-        if split.ends_on_all:
-            stage = turn.stage("all", first_share, 1)
-            everything = _Rows(inputs, rows, np.ones_like(self.held))
-            batches = everything.batches(batch_size=size, seed=stage.seed, **training.ENDLESS)
-            last = training.Schedule(math.ceil(_LAST_SHARE * epochs), schedule.steps, _PATIENCE)
-            training.train(self._model, batches, None, last, stage)
+        stage = turn.stage("all", first_share, 1)
+        everything = _Rows(inputs, rows, np.ones_like(self.held))
+        batches = everything.batches(batch_size=size, seed=stage.seed, **training.ENDLESS)
+        last = training.Schedule(math.ceil(_LAST_SHARE * epochs), schedule.steps)
+        training.train(self._model, batches, None, last, stage)
         if split.validation is not None:
             return HeldLogits(logits, None)
         return HeldLogits(logits, np.flatnonzero(self._sample.mask)[self.held.any(axis=1)])

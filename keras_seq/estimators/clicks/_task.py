@@ -44,8 +44,10 @@ _MAX_SEARCHED_CELLS = 1 << 26
 # Statistics add nothing to the one-hot features of a category with so few ids. One with many is a column of ids.
 _FEW_VALUES = 8
 _MANY_IDS = 256
-# Below this many rows, a second member adds too little to be worth its time.
+# Below these numbers of rows, further members add too little to be worth their time.
 _FEW_ROWS = 1500
+_ROWS_FOR_BOTH = 10_000
+_ROWS_FOR_DEEP = 40_000
 _MAX_FIELDS_FOR_VECTORS = 128
 
 
@@ -95,15 +97,15 @@ class ClickTask(Task):
     def usual_members(self) -> list[str]:
         sizes = [self.fields[name].size for name in self.names_of("category")]
         has_many_values = max(sizes, default=0) > _FEW_VALUES
-        if np.count_nonzero(self.split.rows.weights) < _FEW_ROWS and not self.names_of("tokens"):
-            return ["statistics" if has_many_values else "numbers"]
-        names = ["numbers"]
-        if max(sizes, default=0) > _MANY_IDS:
-            names = ["statistics"]
-        elif has_many_values:
-            names = ["statistics", "numbers"]
-        if self._suits_vectors():
-            names += ["deep", "pairs"]
+        names = ["statistics" if has_many_values else "numbers"]
+        rows = np.count_nonzero(self.split.rows.weights)
+        if has_many_values and max(sizes) <= _MANY_IDS and rows >= _ROWS_FOR_BOTH:
+            names.append("numbers")
+        has_lists = bool(self.names_of("tokens"))
+        if (rows >= _FEW_ROWS or has_lists) and self._suits_vectors():
+            names.append("pairs")
+            if rows >= _ROWS_FOR_DEEP or has_lists:
+                names.append("deep")
         return names
 
     def _suits_vectors(self) -> bool:

@@ -1,0 +1,53 @@
+"""Turns the columns beside the targets into standardised channels."""
+
+from collections.abc import Hashable
+
+import numpy as np
+import pandas as pd
+
+from keras_seq._core.dataframes import is_saved_index
+from keras_seq.data.long_tables import _columns as columns
+from keras_seq.data.long_tables._times import looks_like_times
+from keras_seq.estimators.schema import Column
+
+# A column of text has a channel for each of its commonest values.
+_MAX_CATEGORIES = 24
+_DATE_SAMPLE_ROWS = 200
+
+
+def measure(column: pd.Series, role: str, na_values: list[str] | None) -> Column:
+    """What a covariate is. Its `kind` starts with its `role`, which is "past" or "known"."""
+    name = column.name
+    if column.isna().all():
+        return Column(name, left_out="empty")
+    if not columns.is_text(column):
+        values = columns.as_floats(columns.as_channel(column, na_values))
+        if is_saved_index(name, values):
+            return Column(name, left_out="a saved index")
+        found = Column.measure(name, values[None])
+        return Column(**{**vars(found), "kind": f"{role} number"})
+    if looks_like_times(column.dropna().iloc[:_DATE_SAMPLE_ROWS]):
+        return Column(name, left_out="a time")
+    counts = _words(column, na_values).value_counts().sort_index().sort_values(ascending=False, kind="stable")
+    categories = tuple(counts.index[counts > 1][:_MAX_CATEGORIES])
+    if not categories:
+        return Column(name, left_out="text that does not recur")
+    if counts.iloc[0] == len(column):
+        return Column(name, left_out="constant")
+    return Column(name, f"{role} category", gaps=1 - float(counts.sum() / len(column)), categories=categories)
+
+
+def channels(column: pd.Series, fitted: Column, na_values: list[str] | None) -> dict[Hashable, np.ndarray]:
+    """By name. An unseen or missing category is 0 in all of them."""
+    if not fitted.categories:
+        values = columns.as_floats(columns.as_channel(column, na_values))
+        return {fitted.name: (values - fitted.centre) / fitted.deviation}
+    numbers = pd.Index(fitted.categories).get_indexer(_words(column, na_values))
+    return {f"{fitted.name}={word}": numbers == i for i, word in enumerate(fitted.categories)}
+
+
+def _words(column: pd.Series, na_values: list[str] | None) -> pd.Series:
+    """In lower case, and without the spaces around them."""
+    codes, values = pd.factorize(columns.without_na_values(column, na_values))
+    words = [str(value).strip().casefold() or None for value in values]
+    return pd.Series(np.array([*words, None], object)[codes], dtype=object)

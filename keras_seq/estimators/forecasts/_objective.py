@@ -1,0 +1,76 @@
+"""How forecasts of the latest history are judged."""
+
+from typing import Self
+
+import numpy as np
+
+from keras_seq.estimators._base.objectives import Objective
+
+# The band is stretched as if this many more windows had shown that it was right, and by no more than this.
+_PRIOR_WINDOWS = 8
+_MOST_STRETCH = 3.0
+
+
+class Outcomes(Objective):
+    """The truth is `(windows, values)` in units of each series' scale, and the scores have each value's quantiles.
+
+    Args:
+        usual: For each value of the truth, its series' mean before the held-out part.
+    """
+
+    def __init__(self, truth: np.ndarray, usual: np.ndarray, quantiles: tuple[float, ...]) -> None:
+        super().__init__(truth, np.ones(len(truth)))
+        self._usual = usual
+        self._quantiles = quantiles
+        self._middle = quantiles.index(0.5)
+        self._is_known = ~np.isnan(truth)
+
+    def taken(self, rows: np.ndarray) -> Self:
+        return type(self)(self.truth[rows], self._usual[rows], self._quantiles)
+
+    def loss_and_gradient(self, scores: np.ndarray) -> tuple[float, np.ndarray]:
+        """Laplace errors of the medians, with a fitted scale. The steps of one window count as one observation."""
+        errors = self._errors(scores)
+        total = np.abs(errors).sum() + 1e-12
+        gradient = np.zeros((*errors.shape, len(self._quantiles)))
+        gradient[..., self._middle] = len(errors) * np.sign(errors) / total
+        return len(errors) * np.log(total), gradient.reshape(scores.shape)
+
+    def row_losses(self, scores: np.ndarray) -> np.ndarray:
+        return np.abs(self._errors(scores)).sum(axis=1) / self._is_known.sum(axis=1)
+
+    def best_scale(self, scores: np.ndarray) -> float:
+        return 1.0
+
+    def constant(self, outputs: int) -> np.ndarray:
+        return np.repeat(self._usual, len(self._quantiles), axis=1)
+
+    def figures(self, scores: np.ndarray) -> dict[str, float]:
+        """The mean absolute scaled error, which is the loss too."""
+        mase = float(self.row_losses(scores).mean())
+        return {"mase": mase, "loss": mase}
+
+    def stretches(self, scores: np.ndarray, independent: float) -> list[float]:
+        """For each quantile, the factor on its distance from the median that puts the outermost ones right.
+
+        `independent` is the number of held-out windows that do not overlap.
+        """
+        forecasts = self._by_quantile(scores)[self._is_known]
+        medians = forecasts[:, self._middle]
+        errors = self.truth[self._is_known] - medians
+        trust = independent / (independent + _PRIOR_WINDOWS)
+        factors = np.ones(len(self._quantiles))
+        for side, outermost in (slice(None, self._middle), 0), (slice(self._middle + 1, None), -1):
+            distances = forecasts[:, outermost] - medians
+            has_band = distances != 0
+            if has_band.any():
+                level = self._quantiles[outermost]
+                needed = np.quantile(errors[has_band] / distances[has_band], max(level, 1 - level))
+                factors[side] = np.clip(needed, 1 / _MOST_STRETCH, _MOST_STRETCH) ** trust
+        return factors.tolist()
+
+    def _by_quantile(self, scores: np.ndarray) -> np.ndarray:
+        return scores.reshape(*self.truth.shape, len(self._quantiles))
+
+    def _errors(self, scores: np.ndarray) -> np.ndarray:
+        return np.where(self._is_known, self._by_quantile(scores)[..., self._middle] - self.truth, 0)
