@@ -12,6 +12,9 @@ from keras_seq._core import checks
 from keras_seq._core.fields import FIRST, MISSING, RARE, Field, FieldSizes, described, first_columns, width_of
 from keras_seq._core.types import ArrayLike, Config, FieldName, Shape, Tensor
 
+#: A `FieldEncoder`'s `knots_`.
+Knots = Mapping[Any, ArrayLike]
+
 # A number that is never negative is on a logarithmic scale from this quantile of its positive knots on.
 _LOGARITHMIC_FROM = 0.05
 _MAX_TOKENS = 64
@@ -50,7 +53,7 @@ class FieldFeatures(keras.Layer):
     def __init__(
         self,
         field_sizes: FieldSizes,
-        knots: Mapping[FieldName, ArrayLike] | None = None,
+        knots: Knots | None = None,
         num_bins: int = 12,
         max_ids: int = 64,
         **kwargs: Any,
@@ -141,7 +144,7 @@ class _Layout:
         self.features += sum(columns.stop - columns.start for columns in self.vectors)
 
 
-def _scaled_knots(name: FieldName, field: Field, knots: Mapping[FieldName, ArrayLike] | None) -> np.ndarray:
+def _scaled_knots(name: FieldName, field: Field, knots: Knots | None) -> np.ndarray:
     """The standardised value of each of a number's ids, and 0 for a missing one."""
     count = field.size - FIRST
     values = np.arange(count, dtype="float64")

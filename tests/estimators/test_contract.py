@@ -164,8 +164,9 @@ def test_an_export_gives_the_same_numbers_and_carries_the_schema(kind, format, t
     else:
         run = Interpreter(str(path)).get_signature_runner()
         (found,) = run(**dict.fromkeys(run.get_input_details(), x)).values()
-        notes = estimator.schema_.to_json()
+        notes = estimator._notes()
         assert notes.encode() in path.read_bytes()
+    assert json.loads(notes).items() >= json.loads(estimator.schema_.to_json()).items()
     np.testing.assert_allclose(np.ravel(found), outputs(estimator, raw).ravel(), atol=2e-4)
     assert json.loads(notes)["classes"] == list(getattr(estimator, "classes_", []))
 

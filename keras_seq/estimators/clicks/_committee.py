@@ -64,8 +64,9 @@ class Committee:
         schedule = training.Schedule.of_steps(_MAX_EPOCHS * in_epoch, _MAX_EPOCHS)._replace(patience=_PATIENCE)
         self._compile(schedule.steps)
 
+        is_judged = self.held.sum(axis=1) > 0
         if split.validation is None:
-            judged = _Rows(inputs, rows, self.held).taken(self.held.any(axis=1))
+            judged = _Rows(inputs, rows, self.held).taken(is_judged)
         else:
             by_all = np.ones((len(split.validation), self.held.shape[1]), bool)
             judged = _Rows([np.asarray(split.validation.x), *more_of_validation], split.validation, by_all)
@@ -84,7 +85,7 @@ class Committee:
         training.train(self._model, batches, None, last, stage)
         if split.validation is not None:
             return HeldLogits(logits, None)
-        return HeldLogits(logits, np.flatnonzero(self._sample.mask)[self.held.any(axis=1)])
+        return HeldLogits(logits, np.flatnonzero(self._sample.mask)[is_judged])
 
     def _compile(self, steps_in_epoch: int) -> None:
         optimizer = keras.optimizers.AdamW(

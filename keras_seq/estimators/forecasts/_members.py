@@ -1,9 +1,12 @@
 """The members of `Forecaster`."""
 
+import dataclasses
+
 import numpy as np
 from keras import ops
 from scipy import linalg
 
+from keras_seq._core.types import Config
 from keras_seq.data._panel import Panel
 from keras_seq.estimators._base.run import Turn
 from keras_seq.estimators._base.task import Fitted
@@ -44,7 +47,7 @@ class Network(Member[ForecastTask]):
     def fit(self, task: ForecastTask, turn: Turn) -> Fitted:
         lookback = task.lookbacks[self.name]
         dropout = _DROPOUT if task.values < _VALUES_FOR_NO_DROPOUT else 0.0
-        return task.train(_forecaster(task, lookback, dropout=dropout), lookback, turn)
+        return task.train(_forecaster(task, lookback, {"dropout": dropout}), lookback, turn)
 
 
 class Linear(Member[ForecastTask]):
@@ -55,7 +58,7 @@ class Linear(Member[ForecastTask]):
 
     def fit(self, task: ForecastTask, turn: Turn) -> Fitted:
         lookback = task.lookbacks[self.name]
-        model = _forecaster(task, lookback, units=0)
+        model = _forecaster(task, lookback, {"units": 0})
         rng = np.random.default_rng(turn.seed)
         regression = _Regression(task.earlier, model, rng)
         tried = {}
@@ -69,7 +72,7 @@ class Linear(Member[ForecastTask]):
         return task.fitted(model, lookback, scores, self.name)
 
 
-def _forecaster(task: ForecastTask, lookback: int, **options: float) -> WindowForecaster:
+def _forecaster(task: ForecastTask, lookback: int, options: Config) -> WindowForecaster:
     panel = task.everything
     channels = {"targets": panel.targets, "past": panel.past, "known": task.known}
     return WindowForecaster(lookback, task.horizon, **channels, quantiles=task.quantiles, **options)
@@ -83,10 +86,8 @@ class _Regression:
         lookback = model.lookback
         horizon = model.horizon
         count = min(_REGRESSION_WINDOWS, _REGRESSION_CELLS // (lookback + horizon)) // panel.targets + 1
-        targets_alone = Panel(
-            np.ascontiguousarray(panel.values[:, : panel.targets]), panel.starts, panel.ends, panel.targets, 0
-        )
-        with_a_horizon = Panel(panel.values, panel.starts, np.maximum(panel.ends - horizon + 1, panel.starts), 0, 0)
+        targets_alone = dataclasses.replace(panel, values=panel.values[:, : panel.targets].copy(), past=0)
+        with_a_horizon = dataclasses.replace(panel, ends=np.maximum(panel.ends - horizon + 1, panel.starts))
         has_whole_windows = (with_a_horizon.ends - panel.starts).max() > 1
         cutoffs = np.unique(drawn_cutoffs(with_a_horizon if has_whole_windows else panel, 2 * count, 1.0, rng))
         cutoffs = rng.permutation(cutoffs)[:count]

@@ -121,9 +121,8 @@ class ForecastTask(Task):
             raise ValueError("No series has values both in its latest part and just before it, to judge forecasts by.")
         self._held_cutoffs = cutoffs[is_used]
         usual = np.broadcast_to(histories.mean(axis=1, keepdims=True).filled(0), truth.shape)
-        self._outcomes = Outcomes(
-            *(each[is_used].reshape(is_used.sum(), -1) for each in (truth, usual)), self.quantiles
-        )
+        shape = len(self._held_cutoffs), -1
+        self._outcomes = Outcomes(truth[is_used].reshape(shape), usual[is_used].reshape(shape), self.quantiles)
         self.objective = self._outcomes
 
     @property

@@ -280,7 +280,7 @@ class SequenceTask(Task):
     def fitted(self, parts: Sequence[CausalNetwork], by_fold: np.ndarray, name: str) -> Fitted:
         """The member that is the mean of `parts`. `by_fold` is `(scored frames, first folds, outputs)`."""
         held = self.held[self.scored, : by_fold.shape[1]]
-        is_scored = held.any(axis=1)
+        is_scored = held.sum(axis=1) > 0
         shares = held[is_scored] / held[is_scored].sum(axis=1, keepdims=True)
         scores = np.einsum("rf,rfo->ro", shares, by_fold[is_scored])
         scores = scores * self._target_scaling[1] + self._target_scaling[0]
