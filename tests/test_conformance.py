@@ -5,6 +5,7 @@ import pickle
 
 import keras
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn.base import clone
 
@@ -29,6 +30,11 @@ def adapted(layer):
     return layer
 
 
+def counted(layer):
+    layer.add(IDS, LABELS)
+    return layer
+
+
 def alone(model, x, y):
     model.compile()
     return model, x, y
@@ -42,6 +48,11 @@ CASES = {
         lambda: ks.layers.FieldEmbedding([3, 3, 3], 2, l2=0.1),
         lambda it: around(it, x=IDS.astype("int32")),
     ),
+    "FieldFeatures": (lambda: ks.layers.FieldFeatures([3, 3, 3], max_ids=5), lambda it: around(it, x=IDS)),
+    "LabelStatistics": (
+        lambda: ks.layers.LabelStatistics([3, 3, 3], [(0,), (2, 0, 1)], buckets=64),
+        lambda it: around(counted(it), x=IDS),
+    ),
     "GatedInteractions": (lambda: ks.layers.GatedInteractions(3, [(0, 1, 4)]), around),
     "KernelBank": (lambda: ks.layers.KernelBank(4, 2, differences=1), lambda it: around(adapted(it))),
     "IntervalQuantiles": (lambda: ks.layers.IntervalQuantiles(4, 1, 2), lambda it: around(adapted(it))),
@@ -50,6 +61,7 @@ CASES = {
     "LazyAdam": (lambda: ks.optimizers.LazyAdam(0.1, 0.8, average=0.5), lambda it: around(optimizer=it)),
     "SOAP": (lambda: ks.optimizers.SOAP(0.1, 0.8, 0.9, 1e-7, 2, 20), lambda it: around(optimizer=it)),
     "WeightedBinaryCrossentropy": (lambda: ks.losses.WeightedBinaryCrossentropy(3.0), lambda it: around(loss=it)),
+    "QuantileLoss": (lambda: ks.losses.QuantileLoss((0.7,)), lambda it: around(loss=it)),
     "PreciseAUC": (lambda: ks.metrics.PreciseAUC(name="area"), lambda it: around(metrics=[it])),
     "Conv1DLSTM": (
         lambda: ks.models.Conv1DLSTM((5, 3), 2, [(3, 2), ("max", 2, 2)], 2, 0.1, 0.0),
@@ -59,6 +71,10 @@ CASES = {
     "StateSpace": (
         lambda: ks.models.StateSpace(3, 3, 2, delay=1, channels=2, poles=3, depth=1, memory=10),
         lambda it: alone(it, SIGNALS, SIGNALS),
+    ),
+    "WindowForecaster": (
+        lambda: ks.models.WindowForecaster(3, 2, past=1, known=1, quantiles=(0.2, 0.5), units=4),
+        lambda it: alone(it, SIGNALS, SIGNALS[:, 3:, :1]),
     ),
     "AutoFM": (lambda: ks.models.AutoFM({"z": 3, 7: 3, "a": 3}, 2, order=3), lambda it: alone(it, IDS, LABELS)),
     "AutoDeepFM": (
@@ -73,6 +89,7 @@ ESTIMATORS = {
     "SignalRegressor": ({"members": ["kernels"]}, SIGNALS, LABELS / 2),
     "SequenceClassifier": ({"members": ["narrow"], "delay": 1}, SIGNALS, SIGNALS[..., 0] > 0),
     "SequenceRegressor": ({"members": ["narrow"]}, SIGNALS, SIGNALS[..., :2]),
+    "Forecaster": ({"horizon": 2, "quantiles": (0.2,)}, pd.DataFrame({"sales": SIGNALS.ravel()}), "sales"),
 }
 # Outside `jit`, JAX compiles each of these layers' many ops alone.
 SLOW = {"KernelBank", "IntervalQuantiles"} if keras.backend.backend() == "jax" else set()

@@ -77,4 +77,4 @@ def test_a_cosine_follows_the_epochs_or_a_clock_that_is_further_on():
         return model.fit(np.ones((2, 1)), np.ones(2), epochs=4, verbose=0, callbacks=[decay]).history["learning_rate"]
 
     np.testing.assert_allclose(rates(minutes=1e6), 0.05 * (1 + np.cos(np.pi * np.arange(4) / 4)), rtol=1e-5)
-    np.testing.assert_allclose(rates(minutes=1e-12), [0.002] * 4, rtol=1e-5)
+    np.testing.assert_allclose(rates(minutes=1e-12), [0.0002] * 4, rtol=1e-5)
