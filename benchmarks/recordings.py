@@ -69,8 +69,7 @@ def one_network(seed, rows, units, length, steps):
     inputs, outputs = (each[TRAINING][:rows] for each in _real_data.silverbox())
     model = ks.models.DelayedLSTM(1, 1, units)
     model.adapt(inputs, outputs)
-    model.compile()
-    model.optimizer.learning_rate = 0.01
+    model.compile(keras.optimizers.Adam(0.01, beta_2=0.99, global_clipnorm=10.0))
     options = {"warmup": length // 3, "batch_size": 16, "shuffle": True, "seed": seed, "repeat": True, "stride": 1}
     train = ks.data.window_dataset(inputs, outputs, length, **options, drop_remainder=True)
     model.fit(train, epochs=20, steps_per_epoch=steps // 20, verbose=0, callbacks=[ks.callbacks.LearningRateDecay(0.8)])
