@@ -111,6 +111,8 @@ def forecast(
     by, time, targets = _forecast_columns(table)
     target = targets[0] if target is None else checks.choice("target", target, targets)
     bands = [name for name in table if re.fullmatch(rf"{re.escape(str(target))}_q[\d.]+", str(name))]
+    if isinstance(history, pd.Series):
+        history = history.to_frame(target)
     if history is not None and time not in history:
         history = history.reset_index(names=time)
     if history is not None and (history[time].dtype.kind == "M") != (table[time].dtype.kind == "M"):

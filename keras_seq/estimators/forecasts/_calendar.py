@@ -114,7 +114,7 @@ class Durations(Calendar):
         return 1
 
     def __str__(self) -> str:
-        return str(self.step).removesuffix(" 00:00:00").removeprefix("0 days ")
+        return str(self.step.to_pytimedelta()).removesuffix(", 0:00:00")
 
 
 @dataclasses.dataclass(frozen=True)

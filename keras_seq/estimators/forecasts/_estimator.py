@@ -164,22 +164,22 @@ class Forecaster(Estimator):
         longest = int((panel.ends - panel.starts).max())
         if back[0] >= longest:
             raise ValueError(f"{windows} windows reach back {back[0]} steps, and the longest series has {longest}.")
-        cutoffs = panel.ends[:, None] - back
-        cutoffs = cutoffs[cutoffs > panel.starts[:, None]]
 
-        if self._has_seen(history.times[cutoffs].min()):
+        if self._has_seen(history.times[history.cutoffs(back)].min()):
             is_before = history.places < (panel.ends - back[0])[history.rows.series]
-            earlier = clone(self).set_params(time=self._reader_.time or None)
+            known = [column.name for column in self._reader_.columns_of("known")]
+            earlier = clone(self).set_params(time=self._reader_.time or None, known=known)
             earlier.fit(history.rows.frame[is_before], self._reader_.target_names)
-            return earlier._compared(earlier._history(frame, takes_any_value=True), cutoffs)
-        return self._compared(history, cutoffs)
+            return earlier._compared(earlier._history(frame, takes_any_value=True), back)
+        return self._compared(history, back)
 
     def _has_seen(self, time: object) -> bool:
         if isinstance(time, pd.Timestamp):
             return bool(time.tz_localize(None) <= self._fitted_until_)
         return bool(time <= self._fitted_until_)
 
-    def _compared(self, history: History, cutoffs: np.ndarray) -> pd.DataFrame:
+    def _compared(self, history: History, back: np.ndarray) -> pd.DataFrame:
+        cutoffs = history.cutoffs(back)
         table = self._table(history, cutoffs, may_lack_history=True)
         table.insert(len(self._reader_.by), "cutoff", history.times[np.repeat(cutoffs - 1, self._horizon)])
         actual = history.targets[(cutoffs[:, None] + np.arange(self._horizon)).ravel()]

@@ -36,6 +36,11 @@ class History:
     targets: np.ndarray
     panel: Panel
 
+    def cutoffs(self, back: np.ndarray) -> np.ndarray:
+        """Those that lie so many steps before the end of each series, and after its start."""
+        cutoffs = self.panel.ends[:, None] - back
+        return cutoffs[cutoffs > self.panel.starts[:, None]]
+
     def labels(self, places: np.ndarray) -> pd.DataFrame:
         """The series and the time of some rows of the panel."""
         table = self.rows.keys.iloc[self.panel.owners(places + 1)].reset_index(drop=True)

@@ -142,7 +142,17 @@ def test_the_plot_has_each_series_history_and_band(sales):
     np.testing.assert_array_equal(second.lines[1].get_ydata(), found["sales"][7:])
     assert len(second.collections) == 1
     assert len(ks.plots.forecast(sales.backtest(STORES, 2)).axes[0].lines) == 4
+    alone = STORES[:70].set_index("date")["sales"]
+    (panel,) = ks.plots.forecast(Forecaster(7, **QUICK).fit(alone).predict(alone), alone).axes
+    np.testing.assert_array_equal(panel.lines[0].get_ydata(), alone[-28:])
     pyplot.close("all")
+
+
+def test_a_backtest_within_the_training_data_fits_again_without_a_column_that_was_left_out():
+    frame = STORES.assign(holiday=False)
+    found = Forecaster(7, time="date", by="store", known="holiday", **QUICK).fit(frame, "sales").backtest(frame, 2)
+    assert list(found["cutoff"].unique()) == list(pd.to_datetime(["2024-02-25", "2024-03-03"]))
+    np.testing.assert_allclose(found["sales"], found["sales_actual"], rtol=0.05)
 
 
 @pytest.mark.parametrize(
