@@ -338,6 +338,12 @@ def test_codes_among_numbers_are_a_category(letters):
     assert len(set(ids_of([*codes * 3, "?"]))) == len(codes) + 1
 
 
+def test_some_dozens_of_numbers_with_one_letter_are_names_and_more_are_measurements():
+    assert FieldEncoder(1).fit(pd.DataFrame({"bus": [f"{n}b" for n in range(30)]})).field_sizes_ == {"bus": 32}
+    with pytest.raises(ValueError, match="looks numeric"):
+        FieldEncoder().fit(pd.DataFrame({"depth": [f"{n}m" for n in range(300)]}))
+
+
 @pytest.mark.parametrize("strays", [["E01"], ["unknown"] * 100])
 def test_measurements_among_codes_or_words_are_refused(strays):
     with pytest.raises(ValueError, match=f"looks numeric, but {strays[0]!r}"):

@@ -23,6 +23,7 @@ _MOSTLY = 0.9
 # With so few values, categories carry as much as numbers would.
 _FEW_VALUES = 20
 _FEW_WORDS = 3
+_MAX_NAMES_WITH_A_LETTER = 64
 _PLAINLY_TEXT_ROWS = 1000
 
 
@@ -136,5 +137,7 @@ class Evidence:
 
 
 def _has_one_unit(values: pa.Array) -> bool:
-    """12kg and 13kg are numbers, and 12A and 13F are seats."""
-    return len({value.lstrip("-+0123456789") for value in values[:1000].to_pylist()}) == 1
+    """12kg and 13kg are numbers, and 12A and 13F are seats. Some dozens such as 12b and 13b are taken as names."""
+    unit, *others = {value.lstrip("-+0123456789") for value in values[:1000].to_pylist()}
+    could_be_names = len(unit) == 1 and len(values) <= _MAX_NAMES_WITH_A_LETTER
+    return not others and not could_be_names
