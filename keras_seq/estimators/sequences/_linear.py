@@ -58,7 +58,9 @@ class Lags(Member[SequenceTask]):
         ridge = ridges[taps]
 
         convolution = keras.layers.Conv1D(task.num_outputs, taps, padding="causal", dtype=keras.config.floatx())
-        network = keras.Sequential([keras.Input((None, features)), convolution])
+        frames = keras.Input((None, features))
+        # A `Sequential` that was never called would be loaded without its weights.
+        network = keras.Model(frames, convolution(frames))
         convolution.set_weights([ridge.slopes[-1].reshape(taps, features, -1), ridge.intercepts[-1]])
         return task.fitted([CausalModel(network)], _by_fold(task, ridge, _lagged(task, task.scored, taps)), self.name)
 

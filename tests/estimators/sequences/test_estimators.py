@@ -41,6 +41,7 @@ def test_the_member_on_lags_finds_an_echo_and_streams_it(delay):
     model = SequenceRegressor(delay, members=["lags"], verbose=0).fit(X, y)
     np.testing.assert_allclose(model.predict(X)[16:], y[16:], atol=0.01)
     assert model.held_out_["loss"] < 0.05
+    np.testing.assert_array_equal(pickle.loads(pickle.dumps(model)).predict(X), model.predict(X))
     stream = model.stream()
     pieces = [stream.push(X[:7]), stream.push(X[7:]), stream.flush()]
     np.testing.assert_allclose(np.concatenate(pieces), model.predict(X), atol=1e-4)
