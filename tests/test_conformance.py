@@ -48,10 +48,13 @@ CASES = {
         lambda: ks.layers.FieldEmbedding([3, 3, 3], 2, l2=0.1),
         lambda it: around(it, x=IDS.astype("int32")),
     ),
-    "FieldFeatures": (lambda: ks.layers.FieldFeatures([3, 3, 3], max_ids=5), lambda it: around(it, x=IDS)),
+    "FieldFeatures": (
+        lambda: ks.layers.FieldFeatures([3, 3, 3], max_ids=5),
+        lambda it: around(it, x=IDS.astype("int32")),
+    ),
     "LabelStatistics": (
         lambda: ks.layers.LabelStatistics([3, 3, 3], [(0,), (2, 0, 1)], buckets=64),
-        lambda it: around(counted(it), x=IDS),
+        lambda it: around(counted(it), x=IDS.astype("int32")),
     ),
     "GatedInteractions": (lambda: ks.layers.GatedInteractions(3, [(0, 1, 4)]), around),
     "KernelBank": (lambda: ks.layers.KernelBank(4, 2, differences=1), lambda it: around(adapted(it))),
