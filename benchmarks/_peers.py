@@ -1,6 +1,8 @@
 """Runs each candidate in a process of its own, so that backends and peak memory do not mix, and interleaves them."""
 
+import functools
 import importlib
+import io
 import itertools
 import multiprocessing
 import os
@@ -8,65 +10,77 @@ import time
 
 from benchmarks._timing import interleaved, peak_memory
 
+JOBS = ("train", "predict")
+# A turn lasts long enough for the previous peer's threads to stop spinning.
+_TURN_SECONDS = 0.4
+
 
 def _serve(connection, module, builder, arguments, backend):
     os.environ.update(KERAS_BACKEND=backend, TF_CPP_MIN_LOG_LEVEL="3")
     os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
     try:
-        train, predict = getattr(importlib.import_module(module), builder)(**arguments)
+        functions = getattr(importlib.import_module(module), builder)(**arguments)
+        jobs = {job: function for job, function in zip(JOBS, functions, strict=True) if function}
         start = time.perf_counter()
-        train()
-        connection.send(time.perf_counter() - start)
+        next(iter(jobs.values()))()
+        connection.send((list(jobs), time.perf_counter() - start))
         while True:
             job, count = connection.recv()
             for _ in range(count):
-                {"train": train, "predict": predict}[job]()
+                jobs[job]()
             connection.send(peak_memory())
     except Exception as error:
         connection.send(error)
 
 
 class Peer:
-    """`module.builder(**arguments)` returns two functions: one training step, and one prediction."""
+    """`module.builder(**arguments)` returns two functions: one training step, or None, and one prediction."""
 
     def __init__(self, module, builder, backend="tensorflow", **arguments):
         context = multiprocessing.get_context("spawn")
         self.connection, child = context.Pipe()
         self.process = context.Process(target=_serve, args=(child, module, builder, arguments, backend), daemon=True)
         self.process.start()
+        self.jobs, self.first_seconds = self._reply()
 
-    def reply(self):
+    def run(self, job, count):
+        self.connection.send((job, count))
+        self.memory = self._reply()
+
+    def _reply(self):
         reply = self.connection.recv()
         if isinstance(reply, Exception):
             raise reply
         return reply
 
-    def run(self, job, count):
-        self.connection.send((job, count))
-        self.memory = self.reply()
-
 
 def compare(title, candidates, rounds=7):
-    """Prints a table for a dict of `Peer` arguments. Ratios are against the first."""
-    peers, first = {}, {}
-    for name, arguments in candidates.items():
-        peers[name] = Peer(**arguments)
-        first[name] = peers[name].reply()
-    seconds, memory = {}, {}
-    for job in ("train", "predict"):
-        # Each turn lasts long enough for the previous peer's threads to stop spinning.
-        once = interleaved({name: lambda p=peer, j=job: p.run(j, 1) for name, peer in peers.items()}, 1)
-        counts = {name: max(1, round(0.4 / once[name])) for name in peers}
-        turns = {name: lambda p=peer, j=job, n=counts[name]: p.run(j, n) for name, peer in peers.items()}
-        seconds[job] = {name: value / counts[name] for name, value in interleaved(turns, rounds).items()}
-        memory = memory or {name: peer.memory for name, peer in peers.items()}
+    """Prints a table for a dict of `Peer` arguments, with ratios against the first. Returns the training times."""
+    peers = {name: Peer(**arguments) for name, arguments in candidates.items()}
+    seconds = {job: _time(job, peers, rounds) for job in JOBS}
     print(title)
     print(f"    {'':<26}{'train ms':>10}{'ratio':>7}{'predict ms':>12}{'ratio':>7}{'first s':>9}{'peak MB':>9}")
     for name, peer in peers.items():
         peer.process.terminate()
-        train, predict = (f"{t[name] * 1e3:10.1f}{t[name] / next(iter(t.values())):7.2f}" for t in seconds.values())
-        print(f"    {name:<26}{train}  {predict}{first[name]:9.1f}{memory[name]:9.0f}", flush=True)
+        train, predict = (_cells(seconds[job], name) for job in JOBS)
+        print(f"    {name:<26}{train}  {predict}{peer.first_seconds:9.1f}{peer.memory:9.0f}", flush=True)
     return seconds["train"]
+
+
+def _time(job, peers, rounds):
+    """Median seconds a call, for the peers that have this job."""
+    peers = {name: peer for name, peer in peers.items() if job in peer.jobs}
+    once = interleaved({name: functools.partial(peer.run, job, 1) for name, peer in peers.items()}, 1)
+    counts = {name: max(1, round(_TURN_SECONDS / once[name])) for name in peers}
+    turns = {name: functools.partial(peer.run, job, counts[name]) for name, peer in peers.items()}
+    return {name: seconds / counts[name] for name, seconds in interleaved(turns, rounds).items()}
+
+
+def _cells(seconds, name):
+    if name not in seconds:
+        return " " * 17
+    ours = next(iter(seconds.values()))
+    return f"{seconds[name] * 1e3:10.2f}{seconds[name] / ours:7.2f}"
 
 
 def keras_peers(module, **arguments):
@@ -107,3 +121,14 @@ def torch_steps(module, loss, optimizers, *batches):
             module.eval()(next(turns)[0]).numpy()
 
     return train, predict
+
+
+def onnx_steps(module, x):
+    """No training step, and a prediction in ONNX Runtime, for a PyTorch module that is exported for this very shape."""
+    import onnxruntime
+    import torch
+
+    file = io.BytesIO()
+    torch.onnx.export(module.eval(), (torch.from_numpy(x),), file, input_names=["x"], dynamo=False)
+    session = onnxruntime.InferenceSession(file.getvalue())
+    return None, lambda: session.run(None, {"x": x})

@@ -1,11 +1,11 @@
-"""The default Conv1DLSTM on FordA's shape, beside the same network in stock Keras and PyTorch.
+"""The default Conv1DLSTM on FordA's shape, beside the same network in stock Keras, PyTorch and ONNX Runtime.
 
 The peers normalise after pooling as ours does. They are handed the whitened channel, and have no padding to mask.
 """
 
 import numpy as np
 
-from benchmarks._peers import compare, keras_peers, keras_steps, torch_steps
+from benchmarks._peers import compare, keras_peers, keras_steps, onnx_steps, torch_steps
 
 STAGES = [(7, 32), (5, 64)]
 
@@ -38,7 +38,7 @@ def with_keras(ours=False, jit_compile="auto", policy="float32"):
     return keras_steps(model, _batch(2))
 
 
-def with_torch():
+def with_torch(onnx=False):
     import torch
     from torch import nn
 
@@ -60,10 +60,14 @@ def with_torch():
         nn.utils.clip_grad_norm_(network.parameters(), 1.0)
 
     network = Network()
+    if onnx:
+        return onnx_steps(network, _batch(2)[0])
     optimizer = torch.optim.Adam(network.parameters(), 2e-3, fused=True)
     optimizer.register_step_pre_hook(clip)
     return torch_steps(network, nn.CrossEntropyLoss(), [optimizer], _batch(2))
 
 
 if __name__ == "__main__":
-    compare("Conv1DLSTM, batch 64 of 500 x 1", keras_peers("benchmarks.conv"))
+    peers = keras_peers("benchmarks.conv")
+    peers["ONNX Runtime"] = {**peers["PyTorch"], "onnx": True}
+    compare("Conv1DLSTM, batch 64 of 500 x 1", peers)

@@ -1,11 +1,10 @@
 """FusedLSTM beside the stock layer on each backend, and PyTorch's own: one Adam step, and one prediction."""
 
-import os
 import sys
 
 import numpy as np
 
-from benchmarks._peers import compare, keras_peers, keras_steps, torch_steps
+from benchmarks._peers import compare, keras_peers, keras_steps, onnx_steps, torch_steps
 from benchmarks._timing import interleaved
 
 # Batch, steps, channels, units, and whether every step is read out.
@@ -25,12 +24,11 @@ def _batch(shape):
     return x, rng.standard_normal((batch, steps, 1) if sequences else (batch, 1), "float32")
 
 
-def with_keras(shape, ours=False, jit_compile="auto", cell="LSTM", native=True):
+def with_keras(shape, ours=False, jit_compile="auto", cell="LSTM"):
     import keras
 
     from keras_seq.layers import fuse
 
-    os.environ["KERAS_SEQ_NATIVE"] = str(int(native))
     if keras.backend.backend() == "torch":
         sys.modules["torch"].set_flush_denormal(True)  # As in `with_torch`.
     layer = getattr(keras.layers, cell)(shape[3], return_sequences=shape[4])
@@ -40,7 +38,7 @@ def with_keras(shape, ours=False, jit_compile="auto", cell="LSTM", native=True):
     return keras_steps(model, _batch(shape))
 
 
-def with_torch(shape):
+def with_torch(shape, onnx=False):
     import torch
 
     torch.set_flush_denormal(True)  # Vanishing gradients would otherwise slow it several times over.
@@ -56,6 +54,8 @@ def with_torch(shape):
             return self.head(outputs if shape[4] else h[0])
 
     network = Network()
+    if onnx:
+        return onnx_steps(network, _batch(shape)[0])
     return torch_steps(network, torch.nn.MSELoss(), [torch.optim.Adam(network.parameters(), fused=True)], _batch(shape))
 
 
@@ -75,8 +75,7 @@ def main(names=SHAPES):
         peers = keras_peers("benchmarks.lstm", shape=shape)
         if name != "long":  # There its step takes minutes.
             peers["Keras on PyTorch"] = {**peers["stock Keras"], "backend": "torch"}
-        if name in ("short", "long"):
-            peers["keras_seq, kernel off"] = {**peers["keras_seq"], "native": False}
+        peers["ONNX Runtime"] = {**peers["PyTorch"], "onnx": True}
         if name == "short":
             peers |= {f"GRU, {who}": {**peers[who], "cell": "GRU"} for who in ("keras_seq", "stock Keras")}
         seconds = compare(f"LSTM, {name}: {shape}", peers, rounds=3 if steps > 500 else 5)

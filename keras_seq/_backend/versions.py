@@ -14,20 +14,27 @@ _PACKAGES = ("keras_seq", "keras", "tensorflow", "jax", "torch", "numpy", "panda
 def show_versions() -> None:
     """Prints the versions in use, and which code runs `FusedLSTM` and `FusedGRU`."""
     lines = {"python": f"{platform.python_version()} on {platform.system()}, {platform.machine()}"}
-    for name in _PACKAGES:
-        lines[name] = next((each.version for each in importlib.metadata.distributions(name=name)), "not installed")
-    lines |= {"backend": keras.backend.backend(), "native kernel": _kernel(), "recurrent layers": _path()}
-    print("\n".join(f"{name:>16}: {value}" for name, value in lines.items()))
+    for package in _PACKAGES:
+        lines[package] = _version_of(package)
+    lines["backend"] = keras.backend.backend()
+    lines["native kernel"] = _state_of_kernel()
+    is_native = fast_path.is_native(keras.ops.zeros((1, 1, 1), "float32"))
+    lines["recurrent layers"] = "native" if is_native else "stock Keras"
+    for name, value in lines.items():
+        print(f"{name:>16}: {value}")
 
 
-def _kernel() -> str:
+def _version_of(package: str) -> str:
+    try:
+        return importlib.metadata.version(package)
+    except importlib.metadata.PackageNotFoundError:
+        return "not installed"
+
+
+def _state_of_kernel() -> str:
     if library.built() is None:
         return "not built. To get it, install keras_seq again with GCC or Clang at hand"
     if not library.is_on():
         return "off, since KERAS_SEQ_NATIVE=0"
-    return f"on, {library.INSTRUCTION_SETS[library.widest()]}, up to {fast_path.threads()} threads"
-
-
-def _path() -> str:
-    path = fast_path.choose("float32", keras.ops.zeros((1, 1, 1)))
-    return {fast_path.Path.NATIVE: "native", fast_path.Path.XLA: "XLA loops for LSTM"}.get(path, "stock Keras")
+    instruction_set = library.INSTRUCTION_SETS[library.widest_vector()]
+    return f"on, {instruction_set}, up to {fast_path.threads()} threads"

@@ -1,44 +1,60 @@
-"""The kernel for a weighted sum of inner products, on NumPy arrays, whose shapes and types it checks."""
+"""The binding of `interactions.h`: a weighted sum of inner products of field vectors."""
 
-import ctypes
+import dataclasses
 from collections.abc import Sequence
 
 import numpy as np
 
-from keras_seq._native import library
-
-_SIZES = ("batch", "fields", "dim", "order", "runs", "threads", "lanes")
-_ARRAYS = ("x", "weights", "lasts", "ends", "rests", "results")
-
-
-class _Interacting(ctypes.Structure):
-    _fields_ = [(name, ctypes.c_int64) for name in _SIZES] + [(name, ctypes.c_void_p) for name in _ARRAYS]
+from keras_seq._core.types import Shape
+from keras_seq._native import arrays, library
+from keras_seq._native.operation import Operation
 
 
-class WeightedSum:
-    """For a fixed list of interactions of one order. Those that differ in their last field alone form a run."""
+class InteractionRuns:
+    """A fixed list of interactions of one order, sorted into runs that differ only in their last field."""
 
-    def __init__(self, interactions: Sequence[tuple[int, ...]], fields: int) -> None:
-        members = np.array(interactions, "int64")
-        if members.min() < 0 or members.max() >= fields:
-            raise ValueError(f"`interactions` must hold field numbers below {fields}.")
-        self._fields, self._sorting = fields, np.lexsort(members.T[::-1])
-        rests, counts = np.unique(members[:, :-1], axis=0, return_counts=True)
-        plan = {"lasts": members[self._sorting, -1], "ends": counts.cumsum(), "rests": rests}
-        self._plan = {name: np.ascontiguousarray(array, "int64") for name, array in plan.items()}
+    def __init__(self, interactions: Sequence[tuple[int, ...]], num_fields: int) -> None:
+        fields = np.array(interactions, np.int64)
+        if fields.min() < 0 or fields.max() >= num_fields:
+            raise ValueError(f"`interactions` must hold field numbers below {num_fields}.")
+        shared_fields, run_sizes = np.unique(fields[:, :-1], axis=0, return_counts=True)
+        self.num_fields = num_fields
+        self.order = fields.shape[1]
+        self.sorting = np.lexsort(fields.T[::-1])
+        self.last_fields = np.ascontiguousarray(fields[self.sorting, -1])
+        self.run_ends = np.cumsum(run_sizes, dtype=np.int64)
+        self.shared_fields = np.ascontiguousarray(shared_fields)
 
-    def __call__(self, threads: int, x: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        """From `(batch, fields, dim)` and a weight for each interaction to `(batch, 1)`."""
-        (batch, _, dim), (runs, others) = x.shape, self._plan["rests"].shape
-        arrays = {
-            "x": library.checked("x", x, (batch, self._fields, dim)),
-            "weights": library.checked("weights", weights, self._sorting.shape)[self._sorting],
-            "results": library.aligned((batch, 1)),
-            **self._plan,
-        }
-        threads = library.threads_for(batch * dim * weights.size, threads)
-        places = {name: array.ctypes.data for name, array in arrays.items()}
-        problem = _Interacting(batch, self._fields, dim, others + 1, runs, threads, library.widest(), **places)
-        if library.loaded().keras_seq_interact(ctypes.byref(problem)):
-            raise MemoryError(f"There is not enough memory for {self._fields} fields of {dim} dimensions.")
-        return arrays["results"]
+
+@dataclasses.dataclass(frozen=True)
+class WeightedSum(Operation):
+    """From `(batch, fields, dim)` vectors and a weight for each interaction to `(batch, 1)`."""
+
+    runs: InteractionRuns
+    threads: int
+
+    def result_shapes(self, *operand_shapes: Shape) -> list[Shape]:
+        batch = operand_shapes[0][0]
+        return [(batch, 1)]
+
+    def forward(self, *operands: np.ndarray) -> list[np.ndarray]:
+        x, weights = operands
+        batch, _, dim = x.shape
+        weights = arrays.checked("weights", weights, self.runs.sorting.shape)
+        sums = arrays.empty((batch, 1))
+        library.run(
+            "interactions",
+            batch=batch,
+            fields=self.runs.num_fields,
+            dim=dim,
+            order=self.runs.order,
+            runs=len(self.runs.run_ends),
+            threads=library.threads_for(batch * dim * weights.size, self.threads),
+            x=arrays.checked("x", x, (batch, self.runs.num_fields, dim)),
+            weights=weights[self.runs.sorting],
+            last_fields=self.runs.last_fields,
+            run_ends=self.runs.run_ends,
+            shared_fields=self.runs.shared_fields,
+            sums=sums,
+        )
+        return [sums]

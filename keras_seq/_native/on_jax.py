@@ -1,4 +1,9 @@
-"""The kernels as differentiable JAX functions."""
+"""Runs an operation as a differentiable JAX function.
+
+`jax.custom_vjp` would forbid forward mode. So an operation's derivative is a primitive of its own: a linear map from
+the changes of the operands to those of the results. That map runs in plain ops, and only its transpose, which is the
+gradient, runs in the kernel.
+"""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -9,125 +14,129 @@ from jax.experimental.buffer_callback import buffer_callback
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
-from keras_seq._core.types import Nest, Shape, Tensor
-from keras_seq._native import reference
-from keras_seq._native.recurrence import Operands, Options, Recurrence
+from keras_seq._core.types import Nest, Tensor
+from keras_seq._native.operation import NO_TICKET, CallSite, Operation, TrainableOperation
 
-_OPERANDS = len(Operands._fields)
+PlainFunction = Callable[..., list[Tensor]]
 
-
-def run(options: Options, training: bool, *operands: Tensor) -> list[Tensor]:
-    """JAX itself tells whether a gradient is wanted."""
-    return _function(options)(*operands) if isinstance(operands[0], jax.core.Tracer) else _compiled(options)(*operands)
+_TICKET = jax.ShapeDtypeStruct((), "int32")
 
 
-@functools.cache
-def _compiled(options: Options) -> Callable[..., list[Tensor]]:
-    """Outside `jit`, a new callback would be compiled at each call."""
-    return jax.jit(_function(options))
+def apply(operation: Operation, plain: PlainFunction, operands: Sequence[Tensor], training: bool) -> list[Tensor]:
+    """JAX itself tells whether a gradient is wanted, so `training` is not needed."""
+    is_traced = any(isinstance(operand, jax.core.Tracer) for operand in operands)
+    if not is_traced:
+        results = operation.forward(*map(np.asarray, operands))
+        return [jax.numpy.asarray(result) for result in results]
+
+    def forward(*tensors: Tensor) -> list[Tensor]:
+        return _call(operation.forward, tensors, _result_types(operation, tensors))
+
+    if not isinstance(operation, TrainableOperation):
+        return _differentiated_as(forward, plain)(*operands)
+    function = jax.custom_jvp(forward)
+    function.defjvp(functools.partial(_results_and_tangents, CallSite(operation), plain))
+    return function(*operands)
 
 
-def _function(options: Options) -> Callable[..., list[Tensor]]:
-    recurrence = Recurrence(options)
+def _results_and_tangents(
+    site: CallSite, plain: PlainFunction, operands: Sequence[Tensor], changes: Sequence[Tensor]
+) -> Nest:
+    def record(*tensors: Tensor) -> list[Tensor]:
+        types = [*_result_types(site.operation, tensors), _TICKET]
+        return _call(functools.partial(site.forward, True), tensors, types)
 
-    def forward(record: bool, *operands: Tensor) -> list[Tensor]:
-        x, _, h, c = operands[:4]
-        outputs = jax.ShapeDtypeStruct((len(x), x.shape[1] * options.sequences, h.shape[1]), x.dtype)
-        like = [outputs, h, c, jax.ShapeDtypeStruct((), "int32")]
-        return _call(functools.partial(recurrence.forward, record), operands, like)
+    def plain_with_ticket(*tensors: Tensor) -> list[Tensor]:
+        return [*plain(*tensors), np.int32(NO_TICKET)]
 
-    def plain_with_ticket(*operands: Tensor) -> list[Tensor]:
-        return [*reference.recurrence(options, *operands), np.int32(-1)]
-
-    def derivative(operands: Sequence[Tensor], changes: Sequence[Tensor]) -> Nest:
-        *results, ticket = _differentiated_as(functools.partial(forward, True), plain_with_ticket)(*operands)
-        d_x, _, *others = changes
-        return results, _tangents.bind(ticket, *operands, d_x, *others, recurrence=recurrence)
-
-    function = jax.custom_jvp(lambda *operands: forward(False, *operands)[:3])
-    function.defjvp(derivative)
-    return function
+    *results, ticket = _differentiated_as(record, plain_with_ticket)(*operands)
+    return results, _tangents.bind(ticket, *operands, *changes, site=site, plain=plain)
 
 
-def _plain_tangents(ticket: Tensor, *tensors: Tensor, recurrence: Recurrence) -> list[Tensor]:
-    """From the `Operands`, and then the changes of all but the mask, to the changes of the results."""
-    x, mask, *others = tensors[:_OPERANDS]
-
-    def plain(x: Tensor, *others: Tensor) -> list[Tensor]:
-        return reference.recurrence(recurrence.options, x, mask, *others)
-
-    return jax.jvp(plain, (x, *others), tensors[_OPERANDS:])[1]
+def _operands_and_changes(tensors: Sequence[Tensor]) -> tuple[tuple[Tensor, ...], tuple[Tensor, ...]]:
+    """Splits what follows the ticket among the arguments of `_tangents`."""
+    half = len(tensors) // 2
+    return tuple(tensors[:half]), tuple(tensors[half:])
 
 
-def _tangent_types(ticket: Tensor, *tensors: Tensor, recurrence: Recurrence) -> list[Tensor]:
-    x, _, h, c = tensors[:4]
-    steps = x.shape[1] * recurrence.options.sequences
-    shapes = [(x.shape[0], steps, h.shape[1]), h.shape, c.shape]
-    return [jax.core.ShapedArray(shape, x.dtype) for shape in shapes]
+def _plain_tangents(ticket: Tensor, *tensors: Tensor, site: CallSite, plain: PlainFunction) -> list[Tensor]:
+    _, tangents = jax.jvp(plain, *_operands_and_changes(tensors))
+    return tangents
 
 
-def _gradients(upstream: Sequence[Tensor], ticket: Tensor, *tensors: Tensor, recurrence: Recurrence) -> list[Tensor]:
-    """The transpose of `_plain_tangents`, from the kernel."""
-
-    def backward(ticket: Tensor, *given: Tensor) -> list[Tensor]:
-        return _call(recurrence.backward, [ticket, *given], [given[3], *given[5:]])
-
-    def plain_backward(ticket: Tensor, *given: Tensor) -> list[Tensor]:
-        plain = functools.partial(reference.recurrence, recurrence.options)
-        d_x, _, *others = jax.vjp(plain, *given[3:])[1](list(given[:3]))
-        return [d_x, *others]
-
-    upstream = [ad.instantiate_zeros(each) for each in upstream]
-    found = _differentiated_as(backward, plain_backward)(ticket, *upstream, *tensors[:_OPERANDS])
-    are_wanted = map(ad.is_undefined_primal, tensors[_OPERANDS:])
-    wanted = [gradient if is_wanted else None for gradient, is_wanted in zip(found, are_wanted, strict=True)]
-    return [None] * (1 + _OPERANDS) + wanted
+def _tangent_types(ticket: Tensor, *tensors: Tensor, site: CallSite, plain: PlainFunction) -> list[Tensor]:
+    operands, _ = _operands_and_changes(tensors)
+    return [jax.core.ShapedArray(each.shape, each.dtype) for each in _result_types(site.operation, operands)]
 
 
-def _batched_tangents(tensors: Sequence[Tensor], axes: Sequence[int | None], recurrence: Recurrence) -> Nest:
-    plain = functools.partial(_plain_tangents, recurrence=recurrence)
-    return jax.vmap(plain, tuple(axes))(*tensors), [0, 0, 0]
+def _transposed_tangents(
+    upstream: Sequence[Tensor], ticket: Tensor, *tensors: Tensor, site: CallSite, plain: PlainFunction
+) -> list[Tensor]:
+    """Returns a gradient for each change that JAX asks about, and None for the other arguments."""
+    operands, changes = _operands_and_changes(tensors)
+    num_results = len(upstream)
+
+    def backward(ticket: Tensor, *upstream_and_operands: Tensor) -> list[Tensor]:
+        function = functools.partial(site.backward, num_results)
+        return _call(function, [ticket, *upstream_and_operands], upstream_and_operands[num_results:])
+
+    def plain_backward(ticket: Tensor, *upstream_and_operands: Tensor) -> list[Tensor]:
+        _, pull_back = jax.vjp(plain, *upstream_and_operands[num_results:])
+        return list(pull_back(list(upstream_and_operands[:num_results])))
+
+    upstream = [ad.instantiate_zeros(gradient) for gradient in upstream]
+    gradients = _differentiated_as(backward, plain_backward)(ticket, *upstream, *operands)
+    answers: list[Tensor] = [None] * (1 + len(operands))
+    for gradient, change in zip(gradients, changes, strict=True):
+        answers.append(gradient if ad.is_undefined_primal(change) else None)
+    return answers
 
 
-def _tangents_of_tangents(tensors: Sequence[Tensor], changes: Sequence[Tensor], recurrence: Recurrence) -> Nest:
-    plain = functools.partial(_plain_tangents, recurrence=recurrence)
-    return jax.jvp(plain, tuple(tensors), tuple(map(ad.instantiate_zeros, changes)))
+def _batched_tangents(
+    tensors: Sequence[Tensor], axes: Sequence[int | None], site: CallSite, plain: PlainFunction
+) -> Nest:
+    function = functools.partial(_plain_tangents, site=site, plain=plain)
+    tangents = jax.vmap(function, tuple(axes))(*tensors)
+    return tangents, [0] * len(tangents)
 
 
-# `jax.custom_vjp` would forbid forward mode. This linear map runs in plain ops, and only its transpose in the kernel.
-_tangents = Primitive("keras_seq_recurrence_tangents")
+def _tangents_of_tangents(
+    tensors: Sequence[Tensor], changes: Sequence[Tensor], site: CallSite, plain: PlainFunction
+) -> Nest:
+    function = functools.partial(_plain_tangents, site=site, plain=plain)
+    return jax.jvp(function, tuple(tensors), tuple(map(ad.instantiate_zeros, changes)))
+
+
+# Its arguments are a ticket, the operands, and the change of each operand.
+_tangents = Primitive("keras_seq_tangents")
 _tangents.multiple_results = True
 _tangents.def_impl(_plain_tangents)
 _tangents.def_abstract_eval(_tangent_types)
 mlir.register_lowering(_tangents, mlir.lower_fun(_plain_tangents, multiple_results=True))
-ad.primitive_transposes[_tangents] = _gradients
+ad.primitive_transposes[_tangents] = _transposed_tangents
 ad.primitive_jvps[_tangents] = _tangents_of_tangents
 batching.primitive_batchers[_tangents] = _batched_tangents
 
 
-def forward_only(
-    kernel: Callable[..., np.ndarray], plain: Callable[..., Tensor], shape: Shape, *operands: Tensor
-) -> Tensor:
-    """The result of `kernel`, with the derivatives of `plain`, which computes the same."""
-
-    def forward(*tensors: Tensor) -> Tensor:
-        return _call(lambda *arrays: [kernel(*arrays)], tensors, [jax.ShapeDtypeStruct(shape, "float32")])[0]
-
-    if any(isinstance(each, jax.core.Tracer) for each in operands):
-        return _differentiated_as(forward, plain)(*operands)
-    return jax.numpy.asarray(kernel(*map(np.asarray, operands)))
-
-
-def _differentiated_as(function: Callable[..., Nest], plain: Callable[..., Nest]) -> Callable[..., Nest]:
-    wrapped = jax.custom_jvp(lambda *given: function(*given))
-    wrapped.defjvp(lambda primals, tangents: jax.jvp(plain, primals, tangents))
+def _differentiated_as(function: PlainFunction, plain: PlainFunction) -> PlainFunction:
+    """Returns `function` with the derivatives of `plain`, which computes the same."""
+    wrapped = jax.custom_jvp(function)
+    wrapped.defjvp(lambda operands, changes: jax.jvp(plain, operands, changes))
     return wrapped
 
 
+def _result_types(operation: Operation, operands: Sequence[Tensor]) -> list[jax.ShapeDtypeStruct]:
+    shapes = operation.result_shapes(*(operand.shape for operand in operands))
+    return [jax.ShapeDtypeStruct(shape, "float32") for shape in shapes]
+
+
 def _call(function: Callable[..., list[np.ndarray]], tensors: Sequence[Tensor], like: Sequence[Tensor]) -> list[Tensor]:
+    """Calls a function of arrays from a compiled program. Its results have the shapes and types of `like`."""
+
     def callback(context: object, results: Sequence[Tensor], *buffers: Tensor) -> None:
-        for result, value in zip(results, function(*map(np.asarray, buffers)), strict=True):
+        values = function(*map(np.asarray, buffers))
+        for result, value in zip(results, values, strict=True):
             np.asarray(result)[...] = value
 
-    shapes = [jax.ShapeDtypeStruct(each.shape, each.dtype) for each in like]
-    return buffer_callback(callback, shapes, vmap_method="sequential")(*tensors)
+    types = [jax.ShapeDtypeStruct(each.shape, each.dtype) for each in like]
+    return buffer_callback(callback, types, vmap_method="sequential")(*tensors)

@@ -1,4 +1,4 @@
-"""The kernels as differentiable TensorFlow functions."""
+"""Runs an operation as a differentiable TensorFlow function."""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -7,86 +7,85 @@ import numpy as np
 import tensorflow as tf
 
 from keras_seq._core.types import Nest, Shape, Tensor
-from keras_seq._native import reference
-from keras_seq._native.recurrence import Options, Recurrence
+from keras_seq._native.operation import CallSite, Operation, TrainableOperation
+
+PlainFunction = Callable[..., list[Tensor]]
+
+_TICKET = tf.TensorSpec((), tf.int32)
 
 
-def run(options: Options, training: bool, x: Tensor, mask: Tensor, *others: Tensor) -> list[Tensor]:
-    """Unless it is `training`, nothing is kept for a gradient, and asking for one repeats the pass."""
-    recurrence = Recurrence(options)
-
-    @tf.custom_gradient
-    def forward(x: Tensor, h: Tensor, c: Tensor, *weights: Tensor) -> Nest:
-        operands = [x, mask, h, c, *weights]
-        batch = x.shape[0]
-        shapes = [(batch, x.shape[1] if options.sequences else 0, h.shape[1]), (batch, h.shape[1]), (batch, c.shape[1])]
-        *results, ticket = _call(functools.partial(recurrence.forward, training), operands, [*shapes, ()])
-
-        def backward(*tensors: Tensor) -> list[Tensor]:
-            given = [ticket, *tensors[:4], mask, *tensors[4:]]
-            return _call(recurrence.backward, given, [each.shape for each in tensors[3:]])
-
-        def plain(x: Tensor, *others: Tensor) -> list[Tensor]:
-            return reference.recurrence(options, x, mask, *others)
-
-        return results, lambda *upstream: differentiable_gradient(backward, plain, upstream, [x, h, c, *weights])
-
-    return forward(x, *others)
-
-
-def differentiable_gradient(
-    backward: Callable[..., Sequence[Tensor]],
-    plain: Callable[..., list[Tensor]],
-    upstream: Sequence[Tensor],
-    operands: Sequence[Tensor],
-) -> list[Tensor]:
-    """`backward(*upstream, *operands)`, which is the gradient of `plain`, with the derivatives of that gradient."""
-    count = len(upstream)
-
-    @tf.custom_gradient
-    def gradient(*tensors: Tensor) -> Nest:
-        def first(*given: Tensor) -> list[Tensor]:
-            return _gradients(plain, given[count:], given[:count])
-
-        def second(*changes: Tensor) -> list[Tensor]:
-            return _gradients(first, tensors, changes)
-
-        return list(backward(*tensors)), second
-
-    return gradient(*map(tf.convert_to_tensor, upstream), *operands)
-
-
-def _gradients(function: Callable[..., Nest], operands: Sequence[Tensor], upstream: Sequence[Tensor]) -> list[Tensor]:
-    """Always from a graph, since a tape that is opened inside a forward-mode derivative records nothing."""
-    upstream = [tf.convert_to_tensor(each) for each in upstream]
-    if tf.executing_eagerly():
-        traced = tf.function(lambda *lists: _gradients(function, *lists), autograph=False)
-        return traced.get_concrete_function(list(operands), upstream)(list(operands), upstream)
-    given = [tf.identity(each) for each in operands]  # This keeps apart two operands that are one tensor.
-    found = tf.gradients(tf.nest.flatten(function(*given)), given, upstream, unconnected_gradients="zero")
-    return [tf.convert_to_tensor(each) for each in found]
-
-
-def forward_only(
-    kernel: Callable[..., np.ndarray], plain: Callable[..., Tensor], shape: Shape, *operands: Tensor
-) -> Tensor:
-    """The result of `kernel`, with the derivatives of `plain`, which computes the same."""
+def apply(operation: Operation, plain: PlainFunction, operands: Sequence[Tensor], training: bool) -> list[Tensor]:
+    """Unless it is `training`, no tape is kept, and asking for a gradient repeats the pass."""
+    operands = [tf.convert_to_tensor(operand) for operand in operands]
+    result_specs = _float_specs(operation.result_shapes(*(tuple(operand.shape) for operand in operands)))
+    if isinstance(operation, TrainableOperation):
+        return _with_own_gradient(CallSite(operation), plain, operands, result_specs, training)
 
     @tf.custom_gradient
     def forward(*tensors: Tensor) -> Nest:
-        def backward(upstream: Tensor) -> list[Tensor]:
-            return _gradients(plain, tensors, [upstream])
+        def backward(*upstream: Tensor) -> list[Tensor]:
+            return _gradients(plain, tensors, upstream)
 
-        return _call(lambda *arrays: [kernel(*arrays)], list(tensors), [shape])[0], backward
+        return _call(operation.forward, tensors, result_specs), backward
 
-    return forward(*map(tf.convert_to_tensor, operands))
+    return forward(*operands)
 
 
-def _call(function: Callable[..., list[np.ndarray]], tensors: list[Tensor], shapes: list[Nest]) -> list[Tensor]:
-    """The one scalar among the results is the ticket."""
+def _with_own_gradient(
+    site: CallSite, plain: PlainFunction, operands: Sequence[Tensor], result_specs: list[tf.TensorSpec], training: bool
+) -> list[Tensor]:
+    num_results = len(result_specs)
+    gradient_specs = _float_specs([operand.shape for operand in operands])
+
+    def plain_backward(*upstream_and_operands: Tensor) -> list[Tensor]:
+        return _gradients(plain, upstream_and_operands[num_results:], upstream_and_operands[:num_results])
+
+    @tf.custom_gradient
+    def forward(*tensors: Tensor) -> Nest:
+        *results, ticket = _call(functools.partial(site.forward, training), tensors, [*result_specs, _TICKET])
+
+        # The kernel's gradient has a gradient too, as a penalty on slopes needs.
+        @tf.custom_gradient
+        def native_backward(*upstream_and_operands: Tensor) -> Nest:
+            def second_derivative(*changes: Tensor) -> list[Tensor]:
+                return _gradients(plain_backward, upstream_and_operands, changes)
+
+            function = functools.partial(site.backward, num_results)
+            return _call(function, [ticket, *upstream_and_operands], gradient_specs), second_derivative
+
+        def backward(*upstream: Tensor) -> list[Tensor]:
+            return native_backward(*map(tf.convert_to_tensor, upstream), *tensors)
+
+        return results, backward
+
+    return forward(*operands)
+
+
+def _gradients(function: PlainFunction, operands: Sequence[Tensor], upstream: Sequence[Tensor]) -> list[Tensor]:
+    """Differentiates in a graph, since a tape that is opened inside a forward-mode derivative records nothing."""
+    operands = list(operands)
+    upstream = [tf.convert_to_tensor(gradient) for gradient in upstream]
     if tf.executing_eagerly():
-        return [tf.convert_to_tensor(each) for each in function(*map(np.asarray, tensors))]
-    results = tf.numpy_function(function, tensors, [tf.float32 if len(shape) else tf.int32 for shape in shapes])
-    for result, shape in zip(results, shapes, strict=True):
-        result.set_shape(shape)
+        traced = tf.function(functools.partial(_gradients, function), autograph=False)
+        return traced.get_concrete_function(operands, upstream)(operands, upstream)
+    # Two operands that are one tensor must each get their own gradient.
+    distinct = [tf.identity(operand) for operand in operands]
+    gradients = tf.gradients(function(*distinct), distinct, upstream, unconnected_gradients="zero")
+    return [tf.convert_to_tensor(gradient) for gradient in gradients]
+
+
+def _float_specs(shapes: Sequence[Shape]) -> list[tf.TensorSpec]:
+    return [tf.TensorSpec(shape, tf.float32) for shape in shapes]
+
+
+def _call(
+    function: Callable[..., list[np.ndarray]], tensors: Sequence[Tensor], specs: list[tf.TensorSpec]
+) -> list[Tensor]:
+    """Calls a function of arrays, eagerly or from a graph."""
+    if tf.executing_eagerly():
+        return [tf.convert_to_tensor(result) for result in function(*map(np.asarray, tensors))]
+    results = tf.numpy_function(function, list(tensors), [spec.dtype for spec in specs])
+    results = tf.nest.flatten(results)
+    for result, spec in zip(results, specs, strict=True):
+        result.set_shape(spec.shape)
     return results

@@ -1,4 +1,4 @@
-"""The kernels as differentiable PyTorch functions."""
+"""Runs an operation as a differentiable PyTorch function."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -6,69 +6,64 @@ from typing import Any
 import numpy as np
 import torch
 
-from keras_seq._core.types import Shape, Tensor
-from keras_seq._native import reference
-from keras_seq._native.recurrence import Options, Recurrence
+from keras_seq._core.types import Tensor
+from keras_seq._native.operation import CallSite, Operation, TrainableOperation
+
+PlainFunction = Callable[..., list[Tensor]]
 
 
-def run(options: Options, training: bool, *operands: Tensor) -> list[Tensor]:
-    record = torch.is_grad_enabled() and any(each.requires_grad for each in operands)
-    return list(_Function.apply(Recurrence(options), record, *operands))
+def apply(operation: Operation, plain: PlainFunction, operands: Sequence[Tensor], training: bool) -> list[Tensor]:
+    """PyTorch itself tells whether a gradient is wanted, so `training` is not needed."""
+    wants_gradient = torch.is_grad_enabled() and any(operand.requires_grad for operand in operands)
+    if not wants_gradient:
+        return _as_tensors(operation.forward(*_as_arrays(operands)))
+    if isinstance(operation, TrainableOperation):
+        return list(_WithOwnGradient.apply(CallSite(operation), plain, *operands))
+    return plain(*operands)
 
 
-def forward_only(
-    kernel: Callable[..., np.ndarray], plain: Callable[..., Tensor], shape: Shape, *operands: Tensor
-) -> Tensor:
-    """The result of `kernel`, with the derivatives of `plain`, which computes the same."""
-    if torch.is_grad_enabled() and any(each.requires_grad for each in operands):
-        return plain(*operands)
-    return torch.from_numpy(kernel(*_arrays(operands)))
-
-
-class _Function(torch.autograd.Function):
+class _WithOwnGradient(torch.autograd.Function):
     @staticmethod
-    def forward(
-        context: Any,
-        recurrence: Recurrence,
-        record: bool,
-        x: Tensor,
-        mask: Tensor,
-        h: Tensor,
-        c: Tensor,
-        *weights: Tensor,
-    ) -> tuple[Tensor, ...]:
-        *results, context.ticket = recurrence.forward(record, *_arrays([x, mask, h, c, *weights]))
-        context.recurrence = recurrence
-        context.save_for_backward(x, mask, h, c, *weights)
-        return tuple(map(torch.from_numpy, results))
+    def forward(context: Any, site: CallSite, plain: PlainFunction, *operands: Tensor) -> tuple[Tensor, ...]:
+        *results, context.ticket = site.forward(True, *_as_arrays(operands))
+        context.site = site
+        context.plain = plain
+        context.save_for_backward(*operands)
+        return tuple(_as_tensors(results))
 
     @staticmethod
     def backward(context: Any, *upstream: Tensor) -> tuple[Tensor, ...]:
         operands = context.saved_tensors
         will_be_differentiated = torch.is_grad_enabled()
         if will_be_differentiated or not all(map(_has_memory, upstream)):
-            needed = context.needs_input_grad[2:]
-            return None, None, *_plain_gradients(context.recurrence.options, operands, needed, upstream)
-        gradients = context.recurrence.backward(context.ticket, *_arrays([*upstream, *operands]))
-        d_x, *others = map(torch.from_numpy, gradients)
-        return None, None, d_x, None, *others
+            gradients = _plain_gradients(context.plain, operands, upstream)
+        else:
+            arrays = _as_arrays([*upstream, *operands])
+            gradients = _as_tensors(context.site.backward(len(upstream), context.ticket, *arrays))
+        return None, None, *gradients
 
 
-def _plain_gradients(
-    options: Options, operands: Sequence[Tensor], needed: Sequence[bool], upstream: Sequence[Tensor]
-) -> list[Tensor]:
+def _plain_gradients(plain: PlainFunction, operands: Sequence[Tensor], upstream: Sequence[Tensor]) -> list[Tensor]:
+    """Returns None for an operand that needs no gradient."""
+    keeps_graph = torch.is_grad_enabled()
     with torch.enable_grad():
-        operands = [each.view_as(each) for each in operands]  # Views keep apart two operands that are one tensor.
-        results = reference.recurrence(options, *operands)
-    pairs = [(result, given) for result, given in zip(results, upstream, strict=True) if result.requires_grad]
-    outputs, weights = zip(*pairs, strict=True)
-    wanted = [each for each, is_needed in zip(operands, needed, strict=True) if is_needed]
-    found = iter(torch.autograd.grad(outputs, wanted, weights, create_graph=torch.is_grad_enabled(), allow_unused=True))
-    return [next(found) if is_needed else None for is_needed in needed]
+        # Two operands that are one tensor must each get their own gradient.
+        distinct = [operand.view_as(operand) for operand in operands]
+        results = plain(*distinct)
+    differentiable = [i for i, result in enumerate(results) if result.requires_grad]
+    gradients = torch.autograd.grad(
+        outputs=[results[i] for i in differentiable],
+        inputs=[operand for operand in distinct if operand.requires_grad],
+        grad_outputs=[upstream[i] for i in differentiable],
+        create_graph=keeps_graph,
+        allow_unused=True,
+    )
+    remaining = iter(gradients)
+    return [next(remaining) if operand.requires_grad else None for operand in distinct]
 
 
 def _has_memory(tensor: Tensor) -> bool:
-    """False for one that stands for a batch of tensors, as in a vectorised Jacobian."""
+    """False for a tensor that stands for a batch of tensors, as in a vectorised Jacobian."""
     try:
         tensor.data_ptr()
     except RuntimeError:
@@ -76,5 +71,9 @@ def _has_memory(tensor: Tensor) -> bool:
     return True
 
 
-def _arrays(tensors: Sequence[Tensor]) -> list[np.ndarray]:
-    return [each.detach().numpy() for each in tensors]
+def _as_arrays(tensors: Sequence[Tensor]) -> list[np.ndarray]:
+    return [tensor.detach().numpy() for tensor in tensors]
+
+
+def _as_tensors(arrays: Sequence[np.ndarray]) -> list[Tensor]:
+    return [torch.from_numpy(array) for array in arrays]

@@ -16,7 +16,9 @@ class BatchNorm(keras.Layer):
 
     def __init__(self, name: str, affine: bool = True, momentum: float = 0.9, epsilon: float = 1e-3) -> None:
         super().__init__(name=name, dtype=keras.config.floatx())
-        self.affine, self.momentum, self.epsilon = affine, momentum, epsilon
+        self.affine = affine
+        self.momentum = momentum
+        self.epsilon = epsilon
 
     def build(self, input_shape: Shape) -> None:
         shape = (input_shape[-1],)
@@ -29,29 +31,39 @@ class BatchNorm(keras.Layer):
         self.updates = self.add_weight(shape=(), initializer="zeros", name="updates", **state)
 
     def call(self, x: Tensor, present: Tensor = None, training: bool = False) -> Tensor:
-        factor, shift = self.affine_map(x, present, training)
+        """`present` says which steps count. It is None for all, or has a last axis of size 1."""
+        if training and self.trainable:
+            mean, variance = self.batch_statistics(x, present)
+            self.remember(mean, variance)
+        else:
+            mean, variance = self.moving_statistics()
+        factor, shift = self.affine_map(mean, variance)
         return x * factor + shift
 
-    def affine_map(self, x: Tensor, present: Tensor, training: bool) -> tuple[Tensor, Tensor]:
-        """What multiplies each feature, and what is then added."""
-        mean, variance = self.statistics(x, present, training)
+    def affine_map(self, mean: Tensor, variance: Tensor) -> tuple[Tensor, Tensor]:
+        """Returns what multiplies each feature, and what is then added, for these statistics."""
         factor = ops.rsqrt(variance + self.epsilon)
-        if self.affine:
-            factor = factor * self.gamma
-        return factor, (self.beta if self.affine else 0) - mean * factor
+        if not self.affine:
+            return factor, -mean * factor
+        factor = factor * self.gamma
+        return factor, self.beta - mean * factor
 
-    def statistics(self, x: Tensor, present: Tensor, training: bool) -> tuple[Tensor, Tensor]:
-        """The mean and variance to normalise by. `present` is None, or 0 and 1 with a last axis of size 1."""
-        if not (training and self.trainable):
-            return ops.convert_to_tensor(self.moving_mean), ops.convert_to_tensor(self.moving_variance)
+    def moving_statistics(self) -> tuple[Tensor, Tensor]:
+        """Returns the mean and the variance that inference uses."""
+        return ops.convert_to_tensor(self.moving_mean), ops.convert_to_tensor(self.moving_variance)
+
+    def batch_statistics(self, x: Tensor, present: Tensor = None) -> tuple[Tensor, Tensor]:
+        """Returns each feature's mean and variance, over the present steps of all replicas."""
         x = ops.reshape(x, (-1, x.shape[-1]))
+        if present is None:
+            present = ops.ones_like(x[:, :1])
         # Sums down a column are faster as matrix products, and so are their gradients.
-        present = ops.reshape(ops.ones_like(x[:, :1]) if present is None else ops.cast(present, x.dtype), (1, -1))
-        count = ops.maximum(sum_over_replicas(ops.sum(present)), 1)
-        mean = sum_over_replicas(ops.matmul(present, x)[0]) / count
+        weights = ops.reshape(ops.cast(present, x.dtype), (1, -1))
+        count = ops.maximum(sum_over_replicas(ops.sum(weights)), 1)
+        mean = sum_over_replicas(ops.matmul(weights, x)[0]) / count
         # The variance's derivative with respect to the mean is zero.
-        variance = sum_over_replicas(ops.matmul(present, ops.square(x - ops.stop_gradient(mean)))[0]) / count
-        self.remember(mean, variance)
+        squares = ops.square(x - ops.stop_gradient(mean))
+        variance = sum_over_replicas(ops.matmul(weights, squares)[0]) / count
         return mean, variance
 
     def remember(self, mean: Tensor, variance: Tensor) -> None:

@@ -24,7 +24,7 @@ class FusedGRU(keras.layers.GRU):
         if path is fast_path.Path.PORTABLE:
             return recurrence.portable(self, sequences, initial_state, mask, training)
         if path is fast_path.Path.NATIVE and self.reset_after and recurrence.is_fusable(self, training):
-            return recurrence.native(self, sequences, initial_state, recurrence.by_step(mask), training)
+            return recurrence.native(self, sequences, initial_state, mask, training)
         return super().inner_loop(sequences, initial_state, mask, training)
 
     def get_config(self) -> Config:

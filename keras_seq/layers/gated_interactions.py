@@ -1,6 +1,5 @@
 """The interaction term of AutoFM."""
 
-import functools
 import itertools
 import math
 from collections.abc import Iterable, Sequence
@@ -13,7 +12,7 @@ from keras_seq._backend import cluster, fast_path
 from keras_seq._backend.tensorflow import is_backend
 from keras_seq._core import checks
 from keras_seq._core.types import Config, Shape, Tensor
-from keras_seq._native.interactions import WeightedSum
+from keras_seq._native.interactions import InteractionRuns, WeightedSum
 from keras_seq.layers._batch_norm import BatchNorm
 from keras_seq.layers._kernels.products import Products
 
@@ -56,17 +55,9 @@ class GatedInteractions(keras.Layer):
         self, order: int = 2, interactions: Iterable[Sequence[int]] | None = None, gated: bool = True, **kwargs: Any
     ) -> None:
         super().__init__(**kwargs)
-        self.order, self.gated = checks.choice("order", order, [2, 3]), gated
-        self._given = None
-        if interactions is not None:
-            self._given = tuple(
-                tuple(sorted(checks.integer("interactions", i, 0) for i in each)) for each in interactions
-            )
-            for each in self._given:
-                if not len(each) == len(set(each)) == order:
-                    raise ValueError(f"Each of `interactions` must be {order} different fields. Received: {each}")
-            if len(set(self._given)) < len(self._given) or not self._given:
-                raise ValueError("`interactions` must list at least one interaction, and each only once.")
+        self.order = checks.choice("order", order, [2, 3])
+        self.gated = gated
+        self._given = None if interactions is None else _checked_interactions(interactions, order)
         self.input_spec = keras.InputSpec(ndim=3)
 
     def build(self, input_shape: Shape) -> None:
@@ -82,7 +73,8 @@ class GatedInteractions(keras.Layer):
             raise ValueError(
                 f"The interactions need more than the input's {fields} fields. Received: shape {input_shape}"
             )
-        self._products, self._native_sum = Products(chosen, fields), WeightedSum(chosen, fields)
+        self._products = Products(chosen, fields)
+        self._runs = InteractionRuns(chosen, fields)
         self.input_spec = keras.InputSpec(ndim=3, axes={1: fields})
         if self.gated:
             self.gates = self.add_weight(
@@ -90,11 +82,10 @@ class GatedInteractions(keras.Layer):
             )
             self._norm = BatchNorm("norm", affine=False, epsilon=_EPSILON)
             self._norm.build((None, count))
-        self._kernels = None
         if is_backend():
-            from keras_seq.layers._kernels.interactions_xla import Kernels
+            from keras_seq.layers._kernels.interactions_xla import CompiledInteractions
 
-            self._kernels = Kernels(self._products, _EPSILON)
+            self._compiled = CompiledInteractions(self._products, _EPSILON)
 
     @property
     def interactions(self) -> list[tuple[int, ...]]:
@@ -103,46 +94,76 @@ class GatedInteractions(keras.Layer):
     def call(self, x: Tensor, training: bool = False) -> Tensor:
         x = ops.cast(x, self.variable_dtype)  # Products of small vectors underflow in 16 bits.
         if not self.gated:
-            return ops.cast(self._plain_sum(x), self.compute_dtype)
-        # The kernels normalise by one replica's batch, where the portable path pools all of them.
-        fast = fast_path.choose(self.variable_dtype) is fast_path.Path.XLA and cluster.replicas() == 1
-        kernels = self._kernels if fast else None
-        gates = ops.convert_to_tensor(self.gates)
-        learning = training and self.trainable
-        if kernels and learning:
-            score, mean, variance = kernels.train(x, gates)
-            self._norm.remember(mean, variance)
-            return ops.cast(score, self.compute_dtype)
-        values = self._products.values(x) if learning else None
-        mean, variance = (ops.cast(each, x.dtype) for each in self._norm.statistics(values, None, learning))
-        weights = gates * ops.rsqrt(variance + _EPSILON)
-        if learning:
-            total = ops.matmul(values, weights[:, None])
-        elif not training and self._has_native_path(x):
-            native = functools.partial(self._native_sum, fast_path.threads())
-            total = fast_path.binding().forward_only(native, self._weighted_sum, (x.shape[0], 1), x, weights)
+            total = self._ungated_sum(x)
+        elif training and self.trainable:
+            total = self._sum_by_batch_statistics(x)
         else:
-            total = kernels.weighted_sum(x, weights) if kernels else self._weighted_sum(x, weights)
-        return ops.cast(total - ops.sum(mean * weights), self.compute_dtype)
+            total = self._sum_by_moving_statistics(x, training)
+        return ops.cast(total, self.compute_dtype)
 
-    def _has_native_path(self, x: Tensor) -> bool:
-        return self.variable_dtype == "float32" and fast_path.choose("float32", x) is fast_path.Path.NATIVE
+    def _sum_by_batch_statistics(self, x: Tensor) -> Tensor:
+        gates = ops.convert_to_tensor(self.gates)
+        if self._can_use_xla():
+            total, mean, variance = self._compiled.train(x, gates)
+        else:
+            values = self._products.values(x)
+            mean, variance = self._norm.batch_statistics(values)
+            weights, offset = _weights_and_offset(gates, mean, variance)
+            total = ops.matmul(values, weights[:, None]) - offset
+        self._norm.remember(mean, variance)
+        return total
 
-    def _weighted_sum(self, x: Tensor, weights: Tensor) -> Tensor:
-        return ops.matmul(self._products.values(x), weights[:, None])
+    def _sum_by_moving_statistics(self, x: Tensor, training: bool) -> Tensor:
+        weights, offset = _weights_and_offset(ops.convert_to_tensor(self.gates), *self._norm.moving_statistics())
 
-    def _plain_sum(self, x: Tensor) -> Tensor:
+        def plain(x: Tensor, weights: Tensor) -> list[Tensor]:
+            return [ops.matmul(self._products.values(x), weights[:, None])]
+
+        if not training and fast_path.is_native(x):
+            (total,) = fast_path.run_native(WeightedSum(self._runs, fast_path.threads()), plain, [x, weights])
+        elif self._can_use_xla():
+            total = self._compiled.weighted_sum(x, weights)
+        else:
+            (total,) = plain(x, weights)
+        return total - offset
+
+    def _can_use_xla(self) -> bool:
+        # The compiled functions normalise by one replica's batch, where the plain ops pool all replicas.
+        return fast_path.choose(self.variable_dtype) is fast_path.Path.XLA and cluster.replicas() == 1
+
+    def _ungated_sum(self, x: Tensor) -> Tensor:
         if self._given:
             return ops.sum(self._products.values(x), axis=1, keepdims=True)
         # Newton's identities give the sum over all pairs or triples from sums of powers.
-        first, second = ops.sum(x, axis=1), ops.sum(x * x, axis=1)
+        total = ops.sum(x, axis=1)
+        squares = ops.sum(x * x, axis=1)
         if self.order == 2:
-            return ops.sum(first * first - second, axis=1, keepdims=True) / 2
-        return ops.sum(first * (first * first - 3 * second) + 2 * ops.sum(x * x * x, axis=1), axis=1, keepdims=True) / 6
+            return ops.sum(total * total - squares, axis=1, keepdims=True) / 2
+        cubes = ops.sum(x * x * x, axis=1)
+        return ops.sum(total * (total * total - 3 * squares) + 2 * cubes, axis=1, keepdims=True) / 6
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return input_shape[0], 1
 
     def get_config(self) -> Config:
-        given = self._given and [list(each) for each in self._given]
+        given = None if self._given is None else [list(fields) for fields in self._given]
         return {**super().get_config(), "order": self.order, "interactions": given, "gated": self.gated}
+
+
+def _checked_interactions(interactions: Iterable[Sequence[int]], order: int) -> tuple[tuple[int, ...], ...]:
+    """Returns them with each one's fields sorted."""
+    checked = []
+    for interaction in interactions:
+        fields = tuple(sorted(checks.integer("interactions", field, 0) for field in interaction))
+        if len(fields) != order or len(set(fields)) != order:
+            raise ValueError(f"Each of `interactions` must be {order} different fields. Received: {fields}")
+        checked.append(fields)
+    if not checked or len(set(checked)) < len(checked):
+        raise ValueError("`interactions` must list at least one interaction, and each only once.")
+    return tuple(checked)
+
+
+def _weights_and_offset(gates: Tensor, mean: Tensor, variance: Tensor) -> tuple[Tensor, Tensor]:
+    """Folds the normalisation into the gates, so that the output is `products @ weights - offset`."""
+    weights = gates * ops.rsqrt(ops.cast(variance, gates.dtype) + _EPSILON)
+    return weights, ops.sum(ops.cast(mean, gates.dtype) * weights)

@@ -1,6 +1,5 @@
 """Features of a signal from fixed, dilated kernels."""
 
-import functools
 import math
 import random
 from typing import Any
@@ -13,7 +12,7 @@ from keras_seq._backend import fast_path, precision
 from keras_seq._core import checks
 from keras_seq._core.signals import lengths_of
 from keras_seq._core.types import ArrayLike, Config, Shape, Tensor
-from keras_seq._native import filters
+from keras_seq._native.kernel_bank import BankShares
 from keras_seq.layers._signal.bank import Bank, cut_off, steps_of
 
 _TAPS = 9
@@ -24,6 +23,12 @@ _SLOTS = 8
 _AT_ONCE = 4
 # A step is a ramp this wide, in deviations of the responses, so that rounding cannot flip a response that ties.
 _RAMP = 0.01
+# The top of the ramp, which `relu6` sets.
+_ABOVE = 6
+# The share of a signal that a dilation may leave out at each end.
+_MAX_MARGIN = 0.375
+# Keeps a kernel that is nearly always on one side from magnifying noise in a correlation.
+_ADDED_VARIANCE = 0.01
 _SAMPLE_VALUES = 1 << 21
 
 
@@ -71,20 +76,18 @@ class KernelBank(Bank):
 
     def build(self, input_shape: Shape) -> None:
         super().build(input_shape)
-        rng, slots = np.random.default_rng(self.seed), min(self._channels, _SLOTS)
-        values = {
-            "mixing": _mixing(rng, self._channels, self.dilations, slots),
-            "taps": _taps(rng, self.dilations, slots, self.kernels),
-            "spacing": np.ones(self.dilations),
-            "thresholds": np.zeros((self.dilations, 1, self.kernels)),
-            "spread": np.ones((self.dilations, 1, 1)),
-        }
-        self.mixing, self.taps, self.spacing, self.thresholds, self.spread = weights = [
-            self.add_weight(shape=value.shape, initializer="zeros", trainable=False, name=name)
-            for name, value in values.items()
-        ]
-        for weight, value in zip(weights, values.values(), strict=True):
-            weight.assign(value)
+        rng = np.random.default_rng(self.seed)
+        slots = min(self._channels, _SLOTS)
+        self.mixing = self._add_fixed("mixing", _mixing(rng, self._channels, self.dilations, slots))
+        self.taps = self._add_fixed("taps", _taps(rng, self.dilations, slots, self.kernels))
+        self.spacing = self._add_fixed("spacing", np.ones(self.dilations))
+        self.thresholds = self._add_fixed("thresholds", np.zeros((self.dilations, 1, self.kernels)))
+        self.spread = self._add_fixed("spread", np.ones((self.dilations, 1, 1)))
+
+    def _add_fixed(self, name: str, value: np.ndarray) -> keras.Variable:
+        weight = self.add_weight(shape=value.shape, initializer="zeros", trainable=False, name=name)
+        weight.assign(value)
+        return weight
 
     def adapt(self, x: ArrayLike) -> None:
         """Sets the channels' scaling, the dilations and the thresholds from training signals.
@@ -92,48 +95,63 @@ class KernelBank(Bank):
         Args:
             x: An array of signals, or a list of unequal ones.
         """
-        x, rng = self._adapt_scaling(x), np.random.default_rng([self.seed, 1])
+        x = self._adapt_scaling(x)
+        rng = np.random.default_rng([self.seed, 1])
         lengths = lengths_of(x)
-        reach = max(1.0, (np.quantile(lengths[lengths > 0], 0.9) - 1) / (_TAPS - 1))
-        spacing = np.geomspace(1, reach, self.dilations).astype(int)
-        chosen = rng.permutation(np.flatnonzero(lengths))[: max(8, _SAMPLE_VALUES // x[0].size)]
-        series, lengths = map(ops.convert_to_numpy, self._series(x[chosen]))
-        # The response at a random step of a random signal is a random quantile of the responses.
-        signals = rng.integers(len(series), size=(self.dilations, self.kernels, 1))
-        steps = rng.integers(lengths.ravel().astype(int)[signals]) + spacing[:, None, None] * _OFFSETS
-        windows = np.pad(series, [(0, 0), (1, 1), (0, 0)])[signals, np.clip(steps, -1, series.shape[1]) + 1]
-        mixed = np.einsum("dktc,cds->dkts", windows, ops.convert_to_numpy(self.mixing))
-        responses = mixed.reshape(self.dilations, self.kernels, -1) @ ops.convert_to_numpy(self.taps)
+        usual_length = np.quantile(lengths[lengths > 0], 0.9)
+        widest_spacing = max(1.0, (usual_length - 1) / (_TAPS - 1))
+        spacing = np.geomspace(1, widest_spacing, self.dilations).astype(int)
+        sample_size = max(8, _SAMPLE_VALUES // x[0].size)
+        sample = x[rng.permutation(np.flatnonzero(lengths))[:sample_size]]
+
+        # The response at a random step of a random signal is a random quantile of a kernel's responses.
+        responses = self._responses_at_random_steps(sample, spacing, rng)
         self.spacing.assign(spacing)
         self.thresholds.assign(np.diagonal(responses, axis1=1, axis2=2)[:, None])
         self.spread.assign(np.maximum(np.abs(responses).mean(axis=(1, 2), keepdims=True), 1e-3))
 
+    def _responses_at_random_steps(self, x: np.ndarray, spacing: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """Returns `(dilations, steps, kernels)`, with as many steps as there are kernels."""
+        series, lengths = map(ops.convert_to_numpy, self._series(x))
+        lengths = lengths.ravel().astype(int)
+        signals = rng.integers(len(series), size=(self.dilations, self.kernels, 1))
+        steps = rng.integers(lengths[signals]) + spacing[:, None, None] * _OFFSETS
+        between_zeros = np.pad(series, [(0, 0), (1, 1), (0, 0)])
+        windows = between_zeros[signals, np.clip(steps, -1, series.shape[1]) + 1]
+        mixed = np.einsum("dktc,cds->dkts", windows, ops.convert_to_numpy(self.mixing))
+        return mixed.reshape(self.dilations, self.kernels, -1) @ ops.convert_to_numpy(self.taps)
+
     def call(self, x: Tensor) -> Tensor:
         series, lengths = self._series(x)
+        lengths = lengths[:, 0]
         # The threshold and the ramp go into the product, since each pass over the responses costs as much as it does.
-        slope = 6 / (_RAMP * self.spread)
-        kernel = ops.concatenate([self.taps * slope, 3 - self.thresholds * slope], axis=1)
-        reach = self.spacing * self._constant(np.arange(self.dilations) % 2 * (_TAPS // 2))
-        margin, side = ops.minimum(reach, ops.floor(0.375 * lengths[:, 0])), math.isqrt(self.kernels)
-        operands = (
-            series,
-            kernel,
-            *map(ops.convert_to_tensor, (self.mixing, self.spacing)),
-            margin,
-            lengths[:, 0] - margin,
-        )
-        if self.compute_dtype == "float32" and fast_path.choose("float32", series) is fast_path.Path.NATIVE:
-            shape = series.shape[0], self.dilations, 2 * self.kernels + side**2
-            native = functools.partial(filters.shares, fast_path.threads())
-            shares = fast_path.binding().forward_only(native, self._shares, shape, *operands)
+        slope = _ABOVE / (_RAMP * self.spread)
+        weights = ops.concatenate([self.taps * slope, _ABOVE / 2 - self.thresholds * slope], axis=1)
+        skips_ends = np.arange(self.dilations) % 2
+        reach = self.spacing * self._constant(skips_ends * (_TAPS // 2))
+        margin = ops.minimum(reach, ops.floor(_MAX_MARGIN * lengths))
+        mixing = ops.convert_to_tensor(self.mixing)
+        spacing = ops.convert_to_tensor(self.spacing)
+
+        operands = [series, weights, mixing, spacing, margin, lengths - margin]
+        if fast_path.is_native(series):
+            (shares,) = fast_path.run_native(BankShares(_TAPS, fast_path.threads()), self._shares, operands)
         else:
-            shares = self._shares(*operands)
-        above, either = shares[:, :, None, : self.kernels], shares[:, :, None, self.kernels : 2 * self.kernels]
+            (shares,) = self._shares(*operands)
+        return self._features(shares)
+
+    def _features(self, shares: Tensor) -> Tensor:
+        side = math.isqrt(self.kernels)
+        above = shares[:, :, None, : self.kernels]
+        either = shares[:, :, None, self.kernels : 2 * self.kernels]
         both = ops.reshape(shares[..., 2 * self.kernels :], (-1, self.dilations, side, side))
-        left, right = ops.transpose(above[..., :side], (0, 1, 3, 2)), above[..., -side:]
-        # The added variance keeps a kernel that is nearly always on one side from magnifying noise.
-        correlations = (both - left * right) * ops.rsqrt((left * (1 - left) + 0.01) * (right * (1 - right) + 0.01))
-        features = [above, ops.sqrt(ops.relu(either - above) + 1e-4), correlations]
+        root_of_rises = ops.sqrt(ops.relu(either - above) + 1e-4)
+
+        left = ops.transpose(above[..., :side], (0, 1, 3, 2))
+        right = above[..., -side:]
+        variances = (left * (1 - left) + _ADDED_VARIANCE) * (right * (1 - right) + _ADDED_VARIANCE)
+        correlations = (both - left * right) * ops.rsqrt(variances)
+        features = [above, root_of_rises, correlations]
         return ops.concatenate([ops.reshape(each, (-1, math.prod(each.shape[1:]))) for each in features], axis=1)
 
     def _series(self, x: Tensor) -> tuple[Tensor, Tensor]:
@@ -146,38 +164,50 @@ class KernelBank(Bank):
         return series, ops.maximum(lengths, 1)
 
     def _shares(
-        self, series: Tensor, kernel: Tensor, mixing: Tensor, spacing: Tensor, begins: Tensor, ends: Tensor
-    ) -> Tensor:
-        """`(batch, dilations, shares)`, over the steps between the `(batch, dilations)` `begins` and `ends`."""
-        steps, begins, ends = steps_of(series), begins[..., None, None], ends[..., None, None]
-        # They average over the steps that count, and take out `relu6`'s factor.
-        weights = ops.cast(steps >= begins, series.dtype) * ops.cast(steps < ends, series.dtype) / (6 * (ends - begins))
+        self, series: Tensor, weights: Tensor, mixing: Tensor, spacing: Tensor, begins: Tensor, ends: Tensor
+    ) -> list[Tensor]:
+        """Returns `(batch, dilations, shares)`, over the steps between the `(batch, dilations)` `begins` and `ends`."""
+        steps = steps_of(series)
+        begins = begins[..., None, None]
+        ends = ends[..., None, None]
+        is_counted = ops.cast(steps >= begins, series.dtype) * ops.cast(steps < ends, series.dtype)
+        averaging = is_counted / (_ABOVE * (ends - begins))
         windows = self._windows(series, mixing, spacing)
-        pieces = [slice(start, start + _AT_ONCE) for start in range(0, self.dilations, _AT_ONCE)]
-        parts = [self._pooled(windows[:, piece], kernel[piece], weights[:, piece]) for piece in pieces]
-        return ops.concatenate(parts, axis=1)
+        parts = []
+        for start in range(0, self.dilations, _AT_ONCE):
+            piece = slice(start, start + _AT_ONCE)
+            parts.append(self._pooled(windows[:, piece], weights[piece], averaging[:, piece]))
+        return [ops.concatenate(parts, axis=1)]
 
     def _windows(self, series: Tensor, mixing: Tensor, spacing: Tensor) -> Tensor:
         """`(batch, dilations, time, taps * slots + 1)`: what each step sees, and then a 1."""
-        batch, time, slots = ops.shape(series)[0], ops.shape(series)[1], mixing.shape[2]
+        batch = ops.shape(series)[0]
+        time = ops.shape(series)[1]
+        slots = mixing.shape[2]
         # A tap past either end reads a zero: the one put first here, or the spare step.
-        mixed = precision.matmul(ops.pad(series, [[0, 0], [1, 0], [0, 0]]), ops.reshape(mixing, (self._channels, -1)))
+        padded = ops.pad(series, [[0, 0], [1, 0], [0, 0]])
+        mixed = precision.matmul(padded, ops.reshape(mixing, (self._channels, -1)))
+
         offsets = ops.reshape(spacing, (-1, 1, 1)) * self._constant(_OFFSETS) + 1
-        places = ops.relu(ops.reshape(steps_of(series), (-1, 1)) + offsets)
-        places = ops.cast(ops.minimum(places, ops.cast(time, places.dtype)), "int32")
-        places = places * self.dilations + ops.reshape(ops.arange(self.dilations, dtype="int32"), (-1, 1, 1))
-        windows = ops.take(ops.reshape(mixed, (batch, -1, slots)), ops.reshape(places, (-1,)), axis=1)
+        steps = ops.relu(ops.reshape(steps_of(series), (-1, 1)) + offsets)
+        steps = ops.cast(ops.minimum(steps, ops.cast(time, steps.dtype)), "int32")
+        rows = steps * self.dilations + ops.reshape(ops.arange(self.dilations, dtype="int32"), (-1, 1, 1))
+        windows = ops.take(ops.reshape(mixed, (batch, -1, slots)), ops.reshape(rows, (-1,)), axis=1)
         windows = ops.reshape(windows, (batch, self.dilations, time, _TAPS * slots))
         return ops.pad(windows, [[0, 0], [0, 0], [0, 0], [0, 1]], constant_values=1)
 
-    def _pooled(self, windows: Tensor, kernel: Tensor, weights: Tensor) -> Tensor:
+    def _pooled(self, windows: Tensor, weights: Tensor, averaging: Tensor) -> Tensor:
         """The shares of steps at which a kernel is above, is above there or at the next, and both of a pair are."""
-        above, side = ops.relu6(precision.matmul(windows, kernel)), math.isqrt(self.kernels)
+        side = math.isqrt(self.kernels)
+        above = ops.relu6(precision.matmul(windows, weights))
         either = ops.max_pool(above, (1, 2), 1, "valid", "channels_last")
-        left = ops.transpose(above[..., :side], (0, 1, 3, 2)) * (weights / 6)
-        both = ops.reshape(precision.matmul(left, above[..., -side:]), (-1, kernel.shape[0], side**2))
-        shares = precision.matmul(weights, above)[:, :, 0], precision.matmul(weights[..., :-1], either)[:, :, 0], both
-        return ops.concatenate(list(shares), axis=-1)
+        left = ops.transpose(above[..., :side], (0, 1, 3, 2)) * (averaging / _ABOVE)
+        shares = [
+            precision.matmul(averaging, above)[:, :, 0],
+            precision.matmul(averaging[..., :-1], either)[:, :, 0],
+            ops.reshape(precision.matmul(left, above[..., -side:]), (-1, weights.shape[0], side**2)),
+        ]
+        return ops.concatenate(shares, axis=-1)
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return input_shape[0], self.dilations * (2 * self.kernels + math.isqrt(self.kernels) ** 2)
@@ -189,18 +219,20 @@ class KernelBank(Bank):
 
 def _mixing(rng: np.random.Generator, channels: int, dilations: int, slots: int) -> np.ndarray:
     """Deals the channels out to each dilation's slots, so that every channel is seen at least twice."""
-    each = min(channels, max(slots, math.ceil(2 * channels / dilations)))
-    dealt = np.resize(rng.permutation(channels), (dilations, each))
+    per_dilation = min(channels, max(slots, math.ceil(2 * channels / dilations)))
+    dealt = np.resize(rng.permutation(channels), (dilations, per_dilation))
     mixing = np.zeros((channels, dilations, slots))
-    mixing[dealt, np.arange(dilations)[:, None], np.arange(each) % slots] = 1
+    mixing[dealt, np.arange(dilations)[:, None], np.arange(per_dilation) % slots] = 1
     return mixing
 
 
 def _taps(rng: np.random.Generator, dilations: int, slots: int, kernels: int) -> np.ndarray:
     """Kernels of norm 1. Each uses from one slot to all, and more often few."""
     taps = rng.normal(size=(dilations, _TAPS, slots, kernels))
-    used = ((slots + 1) ** rng.random((dilations, 1, 1, kernels))).astype(int)
+    slots_used = ((slots + 1) ** rng.random((dilations, 1, 1, kernels))).astype(int)
     ranks = rng.random((dilations, 1, slots, kernels)).argsort(axis=2)
-    centred = (np.arange(kernels) % 2 == 0) | (slots == 1)
-    taps = ((taps - centred * taps.mean(axis=1, keepdims=True)) * (ranks < used)).reshape(dilations, -1, kernels)
+    sums_to_zero = (np.arange(kernels) % 2 == 0) | (slots == 1)
+    taps -= sums_to_zero * taps.mean(axis=1, keepdims=True)
+    taps *= ranks < slots_used
+    taps = taps.reshape(dilations, -1, kernels)
     return taps / np.linalg.norm(taps, axis=1, keepdims=True)

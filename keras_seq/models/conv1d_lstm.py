@@ -1,5 +1,6 @@
 """A classifier of signals."""
 
+import functools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
@@ -13,26 +14,20 @@ from keras_seq._core import checks
 from keras_seq._core.arrays import as_array
 from keras_seq._core.signals import warn_if_channels_first
 from keras_seq._core.types import Config, Data, Dataset, Endpoint, Nest, Shape, Tensor
-from keras_seq.layers._batch_norm import BatchNorm
-from keras_seq.layers._signal import fused_stage
-from keras_seq.layers._signal.long_conv import LongConv1D
-from keras_seq.layers._signal.masked_pooling import MaskedPooling
-from keras_seq.layers._signal.pointwise import Activation, LayerNormalization
-from keras_seq.layers._signal.standardize import Standardize, real_steps
-from keras_seq.layers._signal.whiten import Whiten
+from keras_seq.layers._signal.fused_stage import FusedStage, as_fused_stages
+from keras_seq.layers._signal.standardize import Standardize, real_steps, steps_within
+from keras_seq.layers._signal.whiten import Whiten, standardize_and_whiten
+from keras_seq.models import _direct_prediction
 from keras_seq.models._base.adapting import TrainingBatches, is_untrained
 from keras_seq.models._base.arguments import Argument
 from keras_seq.models._base.inputs import batches_of, check_labels, refuse_sequence_list
-from keras_seq.models._base.model import Model
+from keras_seq.models._base.model import Model, needs_keras_loop
 from keras_seq.models._base.stacks import build_in_turn, checked_units, lstm_stack
+from keras_seq.models._conv_stack import Stage, auto_stack, checked_stack, make_layers
 
 _LOSS = "sparse_categorical_crossentropy"
-# An LSTM learns quickly from this many steps, and slowly from hundreds.
-_LSTM_STEPS = 40
-_WHITEN_STEPS = 100
-
-#: An entry of `conv`: `[kernel_size, filters]` or `[kind, size, stride]`.
-Stage = list[Tensor]
+_MIN_STEPS_TO_WHITEN = 100
+_MAX_VALUES_AT_ONCE = 1 << 16
 
 
 @keras.saving.register_keras_serializable("keras_seq")
@@ -74,10 +69,15 @@ class Conv1DLSTM(Model):
     ['accuracy', 'loss']
     """
 
-    conv, units = Argument[list[Stage]](), Argument[list[int]]()
-    num_classes, l2, dropout = Argument[int](), Argument[float](), Argument[float]()
-    activation, normalization = Argument[str](), Argument[str | None]()
-    readout, whiten = Argument[str](), Argument[bool]()
+    conv = Argument[list[Stage]]()
+    units = Argument[list[int]]()
+    num_classes = Argument[int]()
+    l2 = Argument[float]()
+    dropout = Argument[float]()
+    activation = Argument[str]()
+    normalization = Argument[str | None]()
+    readout = Argument[str]()
+    whiten = Argument[bool]()
     logits = Argument[bool]()
 
     def __init__(
@@ -96,15 +96,13 @@ class Conv1DLSTM(Model):
         logits: bool = False,
         **kwargs: Any,
     ) -> None:
-        if not isinstance(input_shape, Sequence) or len(input_shape) not in (1, 2):
-            raise ValueError(f"`input_shape` must be (time, channels). Received: input_shape={input_shape!r}")
-        time = None if input_shape[0] is None else checks.integer("input_shape[0]", input_shape[0])
-        channels = checks.integer("input_shape[1]", input_shape[1]) if len(input_shape) == 2 else 1
+        time, channels = _checked_input_shape(input_shape)
         # The config holds the derived stack, so that a saved model does not depend on what "auto" means later.
-        automatic = isinstance(conv, str) and conv == "auto"
-        stack = _auto_stack(time) if automatic else _checked_stack(conv)
+        is_automatic = isinstance(conv, str) and conv == "auto"
+        stack = auto_stack(time) if is_automatic else checked_stack(conv)
         if checks.choice("whiten", whiten, [None, True, False]) is None:
-            whiten = automatic and (time is None or time >= _WHITEN_STEPS)
+            may_be_long = time is None or time >= _MIN_STEPS_TO_WHITEN
+            whiten = is_automatic and may_be_long
         arguments: Config = {
             "input_shape": [time, channels],
             "num_classes": checks.integer("num_classes", num_classes, 1 if logits else 2),
@@ -119,42 +117,24 @@ class Conv1DLSTM(Model):
             "logits": bool(checks.choice("logits", logits, [True, False])),
         }
         super().__init__(arguments, **kwargs)
-        self._time, self._channels = time, channels
+        self._time = time
+        self._channels = channels
+        policy = self.dtype_policy
         penalty = keras.regularizers.L2(l2) if l2 else None
         self._scaling = Standardize(channels, name="standardize")
         self._whitening = Whiten(channels, name="whiten") if whiten else None
-        self._stages = self._make_stages(activation, penalty)
+        self._stages = make_layers(stack, activation, normalization, penalty, policy)
         regularizers = {"kernel_regularizer": penalty, "recurrent_regularizer": penalty}
-        self._lstms = lstm_stack(self.units, readout == "mean", dtype=self.dtype_policy, **regularizers)
-        front = [self._scaling, *([self._whitening] if whiten else [])]
+        self._lstms = lstm_stack(self.units, readout == "mean", dtype=policy, **regularizers)
+        front = [self._scaling, self._whitening] if whiten else [self._scaling]
         build_in_turn([*front, *self._stages, *self._lstms], self.input_shape)
-        self._dropout = keras.layers.Dropout(dropout, name="dropout", dtype=self.dtype_policy)
+        self._dropout = keras.layers.Dropout(dropout, name="dropout", dtype=policy)
         squashing = None if logits else "softmax"
         self._head = keras.layers.Dense(
             num_classes, squashing, kernel_regularizer=penalty, name="probabilities", dtype=keras.config.floatx()
         )
         self._head.build((None, self.units[-1]))
         self._finish()
-
-    def _make_stages(self, activation: str | None, penalty: keras.Regularizer | None) -> list[keras.Layer]:
-        """The layers of `conv`. Each takes `(x, present)`, and tells by `compute_mask` which steps it leaves."""
-        policy, stages = self.dtype_policy, []
-        put_off: list[keras.Layer] = []
-        for i, entry in enumerate(self.conv):
-            if len(entry) == 3:
-                stages += [MaskedPooling(*entry, name=f"pool{i}", dtype=policy), *put_off]
-                put_off = []
-                continue
-            options = {"use_bias": self.normalization != "batch", "kernel_regularizer": penalty, "dtype": policy}
-            stages.append(LongConv1D(entry[1], entry[0], name=f"conv{i}", **options))
-            if self.normalization == "batch":
-                put_off.append(BatchNorm(f"norm{i}"))
-            elif self.normalization == "layer":
-                put_off.append(LayerNormalization(name=f"norm{i}", dtype=policy))
-            put_off.append(Activation(activation, name=f"activation{i}", dtype=policy))
-            if i + 1 == len(self.conv) or self.conv[i + 1][0] != "max":
-                stages, put_off = stages + put_off, []
-        return stages
 
     @property
     def input_shape(self) -> Shape:
@@ -178,8 +158,7 @@ class Conv1DLSTM(Model):
         if self._whitening is None:
             return
         mean, scale = (weight.astype("float64") for weight in self._scaling.get_weights())
-        arrays = map(self._with_channels, read())
-        signals = (signal for array in arrays for signal in (array if array.ndim == 3 else [array]))
+        signals = _single_signals(map(self._with_channels, read()))
         self._whitening.adapt((signal - mean) / scale for signal in signals)
 
     def _with_channels(self, array: np.ndarray) -> np.ndarray:
@@ -194,43 +173,81 @@ class Conv1DLSTM(Model):
             kwargs["metrics"] = ["accuracy"]
         if self.logits and loss == _LOSS:
             loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
-        super().compile(
-            keras.optimizers.Adam(2e-3, global_clipnorm=1.0) if optimizer is None else optimizer, loss, **kwargs
-        )
+        if optimizer is None:
+            optimizer = keras.optimizers.Adam(2e-3, global_clipnorm=1.0)
+        super().compile(optimizer, loss, **kwargs)
 
     def call(self, x: Tensor, training: bool = False) -> Tensor:
+        x = self._as_signals(x)
+        if self._whitening is None:
+            lengths = real_steps(x)
+            x = self._scaling(x)
+        else:
+            x, lengths = standardize_and_whiten(x, self._scaling, self._whitening, training)
+        x, present = self._convolved(x, steps_within(x, lengths), training)
+        if self._stages:
+            x = self._dropout(x, training=training)
+        for lstm in self._lstms:
+            # Padding comes last, so only a final state can depend on it.
+            mask = None if lstm.return_sequences else present[..., 0]
+            x = lstm(x, mask=mask, training=training)
+        if self.readout == "mean":
+            x = ops.cast(x, self._head.compute_dtype)
+            weights = ops.cast(present, self._head.compute_dtype)
+            x = ops.sum(x * weights, axis=1) / ops.sum(weights, axis=1)
+        return self._head(self._dropout(x, training=training))
+
+    def _as_signals(self, x: Tensor) -> Tensor:
+        """Checks the input, and returns it as `(batch, time, channels)` at full precision."""
         if is_backend() and tf.TensorShape(x.shape).rank is None:
             # TensorFlow traces for any rank once it has seen signals both with and without a channel axis.
             x = tf.reshape(x, (tf.shape(x)[0], tf.shape(x)[1], self._channels))
         self._check_shape(tuple(x.shape))
         x = ops.cast(x, self._scaling.compute_dtype)
-        x = ops.expand_dims(x, -1) if len(x.shape) == 2 else x
-        steps = ops.cumsum(ops.ones_like(x[..., :1], "int32"), axis=1)
-        present = steps <= real_steps(x)[:, None, None]
-        x = self._scaling(x) if self._whitening is None else self._whitening(self._scaling(x), ops.isnan(x))
-        x, present = self._convolved(x, present, training)
-        if self._stages:
-            x = self._dropout(x, training=training)
-        for lstm in self._lstms:
-            # Padding comes last, so only a final state can depend on it.
-            x = lstm(x, mask=None if lstm.return_sequences else present[..., 0], training=training)
-        if self.readout == "mean":
-            x, weights = (ops.cast(value, self._head.compute_dtype) for value in (x, present))
-            x = ops.sum(x * weights, axis=1) / ops.sum(weights, axis=1)
-        return self._head(self._dropout(x, training=training))
+        return ops.expand_dims(x, -1) if len(x.shape) == 2 else x
 
     def _convolved(self, x: Tensor, present: Tensor, training: bool) -> tuple[Tensor, Tensor]:
-        left = list(self._stages)
-        while left:
-            layers = left[: len(fused_stage.LAYERS)]
-            if not training and fused_stage.can_run(layers, x):
-                x = fused_stage.run(layers, x, present)
+        """Runs the layers of `conv`. Returns their output, and which of its steps are not padding."""
+        remaining = list(self._stages)
+        while remaining:
+            stage = FusedStage.at_start_of(remaining)
+            if stage is not None and stage.can_run(x, training):
+                layers = remaining[: stage.num_layers]
+                x = stage.run(x, present, training)
             else:
-                x, layers = left[0](x, present, training=training), left[:1]
+                layers = remaining[:1]
+                x = layers[0](x, present, training=training)
             for layer in layers:
                 present = layer.compute_mask(x, present)
-            left = left[len(layers) :]
+            remaining = remaining[len(layers) :]
         return x, present
+
+    @functools.wraps(keras.Model.predict_on_batch)
+    def predict_on_batch(self, x: Data) -> np.ndarray:
+        outputs = self._predict_directly(x)
+        return super().predict_on_batch(x) if outputs is None else outputs
+
+    @functools.wraps(keras.Model.predict)
+    def predict(self, x: Data, *args: Any, **kwargs: Any) -> Nest:
+        # Keras's loop takes longer to start than a small array takes to predict.
+        is_small = isinstance(x, np.ndarray) and x.size <= _MAX_VALUES_AT_ONCE
+        outputs = None
+        if is_small and not needs_keras_loop(args, kwargs):
+            outputs = self._predict_directly(x)
+        return super().predict(x, *args, **kwargs) if outputs is None else outputs
+
+    def _predict_directly(self, x: Data) -> np.ndarray | None:
+        """Predicts an array with no call of the backend. Returns None if the input or the model does not suit that."""
+        is_array = isinstance(x, np.ndarray) and x.dtype.kind == "f" and x.size > 0
+        if not is_array or not self._may_predict_directly(Conv1DLSTM):
+            return None
+        stages = as_fused_stages(list(self._stages))
+        if stages is None:
+            return None
+        self._check_shape(x.shape)
+        signals = np.asarray(x, "float32").reshape(len(x), -1, self._channels)
+        network = _direct_prediction.Network(self._scaling, self._whitening, stages, self._lstms, self._head)
+        return _direct_prediction.predict(network, signals)
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         self._check_shape(tuple(input_shape))
@@ -239,12 +256,13 @@ class Conv1DLSTM(Model):
     def _check_shape(self, shape: Shape) -> None:
         # `(time, 1)` is one signal without its batch axis, and not many of one step.
         is_flat = len(shape) == 2 and self._channels == 1 and (shape[1] != 1 or self._time == 1)
-        if not is_flat and shape[2:] != (self._channels,):
-            swapped = len(shape) == 3 and shape[1] == self._channels
-            raise ValueError(
-                f"Signals must have the shape (batch, {self._time or 'time'}, {self._channels}). Received: shape "
-                f"{shape}.{' They look channels-first: pass `x.swapaxes(1, 2)`.' if swapped else ''}"
-            )
+        if is_flat or shape[2:] == (self._channels,):
+            return
+        expected = f"(batch, {self._time or 'time'}, {self._channels})"
+        message = f"Signals must have the shape {expected}. Received: shape {shape}."
+        if len(shape) == 3 and shape[1] == self._channels:
+            message += " They look channels-first: pass `x.swapaxes(1, 2)`."
+        raise ValueError(message)
 
     def _check_inputs(self, x: Data) -> None:
         refuse_sequence_list(x, "Stack them into one array, with NaN after the end of a shorter one.")
@@ -284,28 +302,20 @@ def _arrays_in(x: Data) -> Iterator[np.ndarray]:
     return map(as_array, x if isinstance(x, list | tuple) else [x])
 
 
-def _auto_stack(time: int | None) -> list[Stage]:
-    """Pools until the LSTM has few steps left. Short signals, which an unknown length may be, get width instead."""
-    if time is None or time <= _LSTM_STEPS:
-        return [[3, 128], [3, 128]]
-    stack: list[Stage] = []
-    while len(stack) < 3 or time > _LSTM_STEPS:
-        stack.append([5, 64] if stack else [7, 32])
-        if time > _LSTM_STEPS:
-            stride = 4 if time > 2 * _LSTM_STEPS else 2
-            stack.append(["max", stride, stride])
-            time = -(-time // stride)
-    return stack
+def _single_signals(arrays: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
+    """Takes batches apart."""
+    for array in arrays:
+        if array.ndim == 3:
+            yield from array
+        else:
+            yield array
 
 
-def _checked_stack(conv: object) -> list[Stage]:
-    rule = '`conv` must be "auto", or a list of (kernel_size, filters) and ("max" or "avg", size, stride).'
-    if not isinstance(conv, list | tuple):
-        raise ValueError(f"{rule} Received: conv={conv!r}")
-    stack = []
-    for i, entry in enumerate(conv):
-        if not isinstance(entry, list | tuple) or len(entry) != (3 if entry and entry[0] in ("max", "avg") else 2):
-            raise ValueError(f"{rule} Received: conv[{i}]={entry!r}")
-        sizes = [checks.integer(f"conv[{i}][{j}]", entry[j]) for j in range(len(entry) - 2, len(entry))]
-        stack.append([*entry[:-2], *sizes])
-    return stack
+def _checked_input_shape(input_shape: Sequence[int | None]) -> tuple[int | None, int]:
+    """Returns the time and the channels."""
+    if not isinstance(input_shape, Sequence) or len(input_shape) not in (1, 2):
+        raise ValueError(f"`input_shape` must be (time, channels). Received: input_shape={input_shape!r}")
+    time = None if input_shape[0] is None else checks.integer("input_shape[0]", input_shape[0])
+    if len(input_shape) == 1:
+        return time, 1
+    return time, checks.integer("input_shape[1]", input_shape[1])

@@ -12,7 +12,8 @@ from keras_seq.layers._signal.standardize import Standardize
 from keras_seq.models._base.arguments import Argument
 from keras_seq.models._base.frame_network import FrameNetwork, checked_sizes
 from keras_seq.models._base.stacks import build_in_turn, checked_units, lstm_stack
-from keras_seq.models._base.steps import LSTMStep, Step
+from keras_seq.models._base.steps import Step
+from keras_seq.models._lstm_step import LSTMStep
 from keras_seq.optimizers import SOAP
 
 _MAX_UNITS_FOR_SOAP = 64
@@ -109,3 +110,8 @@ class DelayedLSTM(FrameNetwork):
 
     def numpy_step(self) -> Step:
         return LSTMStep(self._lstms, self._head)
+
+    def _fastest_step(self) -> Step:
+        if self._may_predict_directly(DelayedLSTM):
+            return self._numpy_step_with_scaling()
+        return super()._fastest_step()

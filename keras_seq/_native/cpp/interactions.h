@@ -1,44 +1,75 @@
-// One thread's rows of a weighted sum of inner products. `kernel.cpp` includes this once for each instruction set.
+// The weighted sum of the inner products of pairs or triples of each row's field vectors.
+//
+// Interactions that differ only in their last field form a run. The last fields of a run are weighted and added up
+// first, and the sum is then multiplied once by the fields that they share.
 
-constexpr Size kField = kAbreast * kLanes;
+namespace interactions {
+
+struct Arguments {
+    Size batch, fields, dim, order, runs, threads;
+    const float* x;              // (batch, fields, dim)
+    const float* weights;        // (interactions), sorted by run.
+    const Size* last_fields;     // (interactions)
+    const Size* run_ends;        // (runs): the number of the interaction after each run's last.
+    const Size* shared_fields;   // (runs, order - 1)
+    float* sums;                 // (batch)
+};
+
+// Several rows are summed side by side, so that their chains of additions overlap.
+constexpr Size kRowsAtOnce = 8;
+// One vector of one field, for all of these rows.
+constexpr Size kFieldSize = kRowsAtOnce * kLanes;
 
 // From (rows, fields, dim) to (vectors of a field, fields, rows, lanes). It leaves the zeros that fill a last vector.
-INLINE void put_abreast(const Interacting& p, const float* x, Size rows, float* vectors) {
+INLINE void interleave_rows(const Arguments& a, Size top, Size rows, float* interleaved) {
     for (Size row = 0; row < rows; ++row) {
-        for (Size field = 0; field < p.fields; ++field, x += p.dim) {
-            float* to = vectors + field * kField + row * kLanes;
-            Size d = 0;
-            for (; d + kLanes <= p.dim; d += kLanes, to += p.fields * kField) store(to, load(x + d));
-            if (d < p.dim) std::memcpy(to, x + d, (p.dim - d) * sizeof(float));
+        for (Size field = 0; field < a.fields; ++field) {
+            const float* from = a.x + ((top + row) * a.fields + field) * a.dim;
+            float* to = interleaved + field * kFieldSize + row * kLanes;
+            for (Size d = 0; d < a.dim; d += kLanes) {
+                copy(to + d * a.fields * kRowsAtOnce, from + d, std::min(kLanes, a.dim - d));
+            }
         }
     }
 }
 
-// Several rows go abreast, so that their chains of additions overlap.
-void interact(const Interacting& p, Size first, Size end, float* vectors) {
-    for (Size top = first; top < end; top += kAbreast) {
-        const Size rows = end - top < kAbreast ? end - top : kAbreast;
-        put_abreast(p, p.x + top * p.fields * p.dim, rows, vectors);
-        Vector total[kAbreast] = {};
-        for (Size d = 0; d < p.dim; d += kLanes) {
-            const float* x = vectors + d * p.fields * kAbreast;
-            for (Size run = 0, i = 0; run < p.runs; ++run) {
-                Vector sum[kAbreast] = {};
-                for (; i < p.ends[run]; ++i) {
-                    const float* last = x + p.lasts[i] * kField;
-                    UNROLLED for (int row = 0; row < kAbreast; ++row) sum[row] += p.weights[i] * load(last + row * kLanes);
-                }
-                for (Size k = 0; k < p.order - 1; ++k) {
-                    const float* other = x + p.rests[run * (p.order - 1) + k] * kField;
-                    UNROLLED for (int row = 0; row < kAbreast; ++row) sum[row] *= load(other + row * kLanes);
-                }
-                UNROLLED for (int row = 0; row < kAbreast; ++row) total[row] += sum[row];
-            }
+// Adds all runs to `totals`, for one vector of each field.
+INLINE void add_runs(const Arguments& a, const float* fields, Vector (&totals)[kRowsAtOnce]) {
+    Size interaction = 0;
+    for (Size run = 0; run < a.runs; ++run) {
+        Vector sums[kRowsAtOnce] = {};
+        for (; interaction < a.run_ends[run]; ++interaction) {
+            const float* last = fields + a.last_fields[interaction] * kFieldSize;
+            const float weight = a.weights[interaction];
+            UNROLLED for (int row = 0; row < kRowsAtOnce; ++row) sums[row] += weight * load(last + row * kLanes);
         }
-        for (Size row = 0; row < rows; ++row) {
-            float sum = 0;
-            for (int lane = 0; lane < kLanes; ++lane) sum += total[row][lane];
-            p.results[top + row] = sum;
+        for (Size i = 0; i < a.order - 1; ++i) {
+            const float* shared = fields + a.shared_fields[run * (a.order - 1) + i] * kFieldSize;
+            UNROLLED for (int row = 0; row < kRowsAtOnce; ++row) sums[row] *= load(shared + row * kLanes);
         }
+        UNROLLED for (int row = 0; row < kRowsAtOnce; ++row) totals[row] += sums[row];
     }
 }
+
+inline void sum_rows(const Arguments& a, Size top, float* interleaved) {
+    const Size rows = std::min(kRowsAtOnce, a.batch - top);
+    interleave_rows(a, top, rows, interleaved);
+    Vector totals[kRowsAtOnce] = {};
+    for (Size d = 0; d < a.dim; d += kLanes) add_runs(a, interleaved + d * a.fields * kRowsAtOnce, totals);
+    for (Size row = 0; row < rows; ++row) {
+        float sum = 0;
+        for (int lane = 0; lane < kLanes; ++lane) sum += totals[row][lane];
+        a.sums[top + row] = sum;
+    }
+}
+
+inline void forward(const Arguments& a) {
+    const Buffer interleaved(kRowsAtOnce * a.fields * rounded_up(a.dim, kLanes), a.threads);
+    in_parallel(a.threads, divided_up(a.batch, kRowsAtOnce), [&](Size job, Size seat) {
+        sum_rows(a, job * kRowsAtOnce, interleaved.data(seat));
+    });
+}
+
+EXPORT(interactions, forward)
+
+}  // namespace interactions

@@ -7,12 +7,17 @@ import keras
 import numpy as np
 from keras import ops
 
+from keras_seq._backend import fast_path
+from keras_seq._backend.tensorflow import is_backend
 from keras_seq._core.types import Shape, Tensor
 from keras_seq.estimators._base import training
 from keras_seq.estimators.signals._examples import Examples
 from keras_seq.estimators.signals._static import static_features
 
 _BATCH_STEPS = 1 << 14
+# An eager call costs more, so its batches are larger.
+_EAGER_VALUES = 1 << 18
+_MAX_EAGER_SIGNALS = 512
 # Beside thousands of a bank's features, a few facts would be lost. They get this share of the bank's variance.
 _SHARE_OF_FACTS = 0.25
 _LEAST_VARIANCE = 0.01
@@ -58,7 +63,7 @@ class Features:
         self._weight_of_facts = 0.0
 
     def __call__(self, examples: Examples, report: Callable[[float], None] = lambda share: None) -> np.ndarray:
-        is_first = not self._batch_size
+        is_first = not self._mean.size
         rows = self._run_bank(examples.x, report)
         if is_first:
             self._mean = rows.mean(axis=0)
@@ -88,12 +93,19 @@ class Features:
 
     def _run_bank(self, x: np.ndarray, report: Callable[[float], None]) -> np.ndarray:
         done = 0
+        # Tracing takes as long as hundreds of signals do, and the graph would only call the same kernel.
+        is_eager = is_backend() and fast_path.is_native_at_once(self._bank.weights[0])
 
         def compute(batch: np.ndarray) -> np.ndarray:
             nonlocal done
             done += len(batch)
             report(done / len(x))
-            return self._bank.predict_on_batch(batch)
+            return ops.convert_to_numpy(self._bank(batch)) if is_eager else self._bank.predict_on_batch(batch)
 
-        self._batch_size = self._batch_size or math.ceil(len(x) / math.ceil(x[..., 0].size / _BATCH_STEPS))
+        if is_eager:
+            size = min(_MAX_EAGER_SIGNALS, max(_BATCH_STEPS // x.shape[1], _EAGER_VALUES // x[0].size, 1))
+            return np.concatenate([compute(x[start : start + size]) for start in range(0, len(x), size)])
+        if not self._batch_size:
+            batches = math.ceil(x[..., 0].size / _BATCH_STEPS)
+            self._batch_size = math.ceil(len(x) / batches)
         return training.predict(compute, x, self._batch_size, self._batch_size)

@@ -55,8 +55,11 @@ def leave_out_in_turn(
     targets = roots * (y - level)
     sets = _sets_of_several(split)
 
+    is_cheap = len(y) <= _CHEAP
+    inverse_root = _by_eigenvectors(gram) if is_cheap else _by_cholesky(gram)
+
     def attempt(penalty: float) -> _Attempt:
-        root = linalg.lapack.dtrtri(_cholesky(gram, unit * penalty), lower=True, overwrite_c=True)[0]
+        root = inverse_root(unit * penalty)
         duals = root.T @ (root @ targets)
         errors = duals / np.einsum("ij,ij->j", root, root)[:, None]
         for left_out, is_scored in sets:
@@ -67,9 +70,24 @@ def leave_out_in_turn(
             errors[left_out[is_scored]] = found[is_scored]
         return _Attempt(np.square(errors).sum(), penalty, duals, y - errors / roots)
 
-    best = _least(attempt, penalties, exhaustive=len(y) <= _CHEAP)
+    best = _least(attempt, penalties, exhaustive=is_cheap)
     kernel = rows.T @ best.solution.astype(features.dtype)
     return Fit(kernel, level - mean @ kernel, best.held_out)
+
+
+def _by_eigenvectors(gram: np.ndarray) -> Callable[[float], np.ndarray]:
+    """Returns a function from a penalty to `R`, where `R.T @ R` is the inverse of the penalised matrix.
+
+    One factorisation serves all penalties, but takes as long as several of Cholesky's.
+    """
+    values, vectors = np.linalg.eigh(gram)
+    values = np.maximum(values, 0)  # Rounding may leave one below.
+    return lambda penalty: vectors.T / np.sqrt(values + penalty)[:, None]
+
+
+def _by_cholesky(gram: np.ndarray) -> Callable[[float], np.ndarray]:
+    """The same, with a factorisation for each penalty."""
+    return lambda penalty: linalg.lapack.dtrtri(_cholesky(gram, penalty), lower=True, overwrite_c=True)[0]
 
 
 def _sets_of_several(split: Split) -> list[tuple[np.ndarray, np.ndarray]]:
@@ -148,8 +166,11 @@ def _least(attempt: Callable[[float], _Attempt], penalties: np.ndarray, exhausti
     start = np.searchsorted(penalties, _USUAL)
     best = usual = attempt(penalties[start])
     for side in penalties[start + 1 :], penalties[:start][::-1]:
-        for penalty in side if best is usual else []:
-            if (other := attempt(penalty)).error >= best.error:
+        for penalty in side:
+            other = attempt(penalty)
+            if other.error >= best.error:
                 break
             best = other
+        if best is not usual:
+            break
     return best

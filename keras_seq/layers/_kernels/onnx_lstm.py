@@ -23,8 +23,12 @@ _is_wanted = contextvars.ContextVar("is_wanted", default=False)
 
 @contextlib.contextmanager
 def wanted() -> Iterator[None]:
-    token, logger = _is_wanted.set(True), logging.getLogger("tf2onnx.shape_inference")
-    was_disabled, logger.disabled = logger.disabled, True  # It warns that it cannot infer a stand-in's shapes.
+    """Makes the LSTMs that are traced inside it leave stand-ins."""
+    token = _is_wanted.set(True)
+    # The converter warns that it cannot infer a stand-in's shapes.
+    logger = logging.getLogger("tf2onnx.shape_inference")
+    was_disabled = logger.disabled
+    logger.disabled = True
     try:
         yield
     finally:
@@ -37,21 +41,30 @@ def is_wanted() -> bool:
 
 
 def run(layer: keras.layers.LSTM, sequences: Tensor, state: list[Tensor]) -> Nest:
-    """`h` at every step, and the last state."""
-
-    def reordered(weight: Tensor) -> Tensor:
-        entering, forgetting, candidate, leaving = tf.split(tf.transpose(weight), 4)
-        return tf.concat([entering, leaving, forgetting, candidate], 0)[None]
-
-    cell, (batch, length), units = layer.cell, sequences.shape[:2], layer.units
-    x = tf.transpose(tf.reverse(sequences, [1]) if layer.go_backwards else sequences, (1, 0, 2))
-    bias = tf.pad(reordered(cell.bias if layer.use_bias else tf.zeros(4 * units)), [[0, 0], [0, 4 * units]])
-    inputs = [x, reordered(cell.kernel), reordered(cell.recurrent_kernel), bias, *(each[None] for each in state)]
+    """Traces a stand-in. Returns `h` at every step, and the last state."""
+    batch, length = sequences.shape[:2]
+    units = layer.units
+    if layer.go_backwards:
+        sequences = tf.reverse(sequences, [1])
+    bias = layer.cell.bias if layer.use_bias else tf.zeros(4 * units)
+    inputs = [
+        tf.transpose(sequences, (1, 0, 2)),
+        _in_onnx_order(layer.cell.kernel),
+        _in_onnx_order(layer.cell.recurrent_kernel),
+        tf.pad(_in_onnx_order(bias), [[0, 0], [0, 4 * units]]),  # The op has a second bias, for `h`.
+        *(part[None] for part in state),
+    ]
+    # The function is never called, and the name tells `put_in` the size.
     outputs, *state = tf.numpy_function(print, inputs, [tf.float32] * 3, name=f"units_{units}_lstm")
     outputs.set_shape((length, 1, batch, units))
     for each in state:
         each.set_shape((1, batch, units))
     return tf.transpose(tf.squeeze(outputs, 1), (1, 0, 2)), [tf.squeeze(each, 0) for each in state]
+
+
+def _in_onnx_order(weight: Tensor) -> Tensor:
+    input_gate, forget_gate, candidate, output_gate = tf.split(tf.transpose(weight), 4)
+    return tf.concat([input_gate, output_gate, forget_gate, candidate], 0)[None]
 
 
 def put_in(model: Any) -> None:

@@ -14,39 +14,62 @@ _SPANS = (1024, 32, 1)
 
 
 def run(layer: keras.layers.RNN, sequences: Tensor, state: list[Tensor], mask: Tensor, training: bool) -> Nest:
-    """`h` at every step, or None if the layer does not return sequences, and the last state."""
-    frames = [sequences, *([] if mask is None else [tf.cast(mask[..., None], sequences.dtype)])]
-    frames = [tf.transpose(tf.reverse(each, [1]) if layer.go_backwards else each, (1, 0, 2)) for each in frames]
-
-    def step(frames: list[Tensor], state: list[Tensor]) -> Nest:
-        new = keras.tree.flatten(layer.cell(frames[0][0], state, training=training)[1])
-        if mask is not None:
-            new = [tf.where(frames[1][0] > 0, after, before) for after, before in zip(new, state, strict=True)]
-        return [new[0][None]] if layer.return_sequences else [], new
-
-    def loop(spans: list[int], frames: list[Tensor], state: list[Tensor]) -> Nest:
-        if not spans:
-            return step(frames, state)
-
-        def turn(start: Tensor, outputs: list[Tensor], state: list[Tensor]) -> Nest:
-            more, state = loop(spans[1:], [each[start : start + spans[0]] for each in frames], state)
-            return start + spans[0], [tf.concat(pair, 0) for pair in zip(outputs, more, strict=True)], state
-
-        # A first entry that is dropped afterwards, since not every runtime takes an empty tensor.
-        steps, outputs = tf.shape(frames[0])[0], [state[0][None]] if layer.return_sequences else []
-        shapes = [
-            [tf.TensorShape([None] * rank + [layer.units]) for _ in part] for rank, part in ((2, outputs), (1, state))
-        ]
-        _, outputs, state = tf.while_loop(
-            lambda start, *_: start < steps, turn, (0, outputs, state), shape_invariants=(tf.TensorShape([]), *shapes)
-        )
-        return [each[1:] for each in outputs], state
-
+    """Returns `h` at every step, or None if the layer does not return sequences, and the last state."""
     batch, length = sequences.shape[:2]
-    outputs, state = loop(
-        [span for span in _SPANS if span == 1 or span < (length or _SPANS[0] + 1)], frames, list(state)
+    frames = [sequences]
+    if mask is not None:
+        frames.append(tf.cast(mask[..., None], sequences.dtype))
+    if layer.go_backwards:
+        frames = [tf.reverse(each, [1]) for each in frames]
+    frames = [tf.transpose(each, (1, 0, 2)) for each in frames]
+
+    spans = [span for span in _SPANS if span == 1 or length is None or span < length]
+    outputs, state = _loop(layer, training, spans, frames, list(state))
+    for part in state:
+        part.set_shape((batch, layer.units))
+    if not layer.return_sequences:
+        return None, state
+    sequence = tf.transpose(outputs[0], (1, 0, 2))
+    sequence.set_shape((batch, length, layer.units))
+    return sequence, state
+
+
+def _loop(layer: keras.layers.RNN, training: bool, spans: list[int], frames: list[Tensor], state: list[Tensor]) -> Nest:
+    """Runs over `frames`, which are the inputs and perhaps the mask, with time first.
+
+    Returns a list that holds the outputs, or is empty if the layer does not return sequences, and the last state.
+    """
+    if not spans:
+        return _step(layer, training, frames, state)
+    span, *inner_spans = spans
+    steps = tf.shape(frames[0])[0]
+
+    def is_unfinished(start: Tensor, outputs: list[Tensor], state: list[Tensor]) -> Tensor:
+        return start < steps
+
+    def turn(start: Tensor, outputs: list[Tensor], state: list[Tensor]) -> Nest:
+        piece = [each[start : start + span] for each in frames]
+        new_outputs, state = _loop(layer, training, inner_spans, piece, state)
+        outputs = [tf.concat(pair, 0) for pair in zip(outputs, new_outputs, strict=True)]
+        return start + span, outputs, state
+
+    # The outputs begin with an entry that is dropped afterwards, since not every runtime takes an empty tensor.
+    outputs = [state[0][None]] if layer.return_sequences else []
+    shapes = (
+        tf.TensorShape([]),
+        [tf.TensorShape([None, None, layer.units]) for _ in outputs],
+        [tf.TensorShape([None, layer.units]) for _ in state],
     )
-    outputs = [tf.transpose(each, (1, 0, 2)) for each in outputs]
-    for each in [*outputs, *state]:
-        each.set_shape((batch, *[length] * (each.shape.rank - 2), layer.units))
-    return next(iter(outputs), None), state
+    _, outputs, state = tf.while_loop(is_unfinished, turn, (0, outputs, state), shape_invariants=shapes)
+    return [each[1:] for each in outputs], state
+
+
+def _step(layer: keras.layers.RNN, training: bool, frames: list[Tensor], state: list[Tensor]) -> Nest:
+    """`_loop` for a single step."""
+    x, *masks = (each[0] for each in frames)
+    _, new_state = layer.cell(x, state, training=training)
+    new_state = keras.tree.flatten(new_state)
+    if masks:
+        new_state = [tf.where(masks[0] > 0, new, old) for new, old in zip(new_state, state, strict=True)]
+    outputs = [new_state[0][None]] if layer.return_sequences else []
+    return outputs, new_state

@@ -19,21 +19,24 @@ class Products:
     """
 
     def __init__(self, interactions: Sequence[tuple[int, ...]], num_fields: int) -> None:
-        self.interactions, self.num_fields = interactions, num_fields
+        self.interactions = interactions
+        self.num_fields = num_fields
         self.fields = sorted({field for interaction in interactions for field in interaction})
-        column = {field: i for i, field in enumerate(self.fields)}
-        splits = [[(each[:i] + each[i + 1 :], each[i]) for i in range(len(each))] for each in interactions]
-        self.rests = sorted({rest for split in splits for rest, _ in split})
-        row = {rest: i for i, rest in enumerate(self.rests)}
+        self.rests = sorted({rest for interaction in interactions for rest, _ in _splits_of(interaction)})
+        column_of = {field: i for i, field in enumerate(self.fields)}
+        row_of = {rest: i for i, rest in enumerate(self.rests)}
+
         #: Where each interaction stands in the flattened `(rests, fields)` matrix.
-        self.entries = np.array([row[rest] * len(column) + column[field] for *_, (rest, field) in splits], "int32")
+        self.entries = np.empty(len(interactions), "int32")
         #: Which interaction belongs to each place of a `(num_fields, rests)` matrix, or their number if none does.
-        self.owners = np.full((num_fields, len(row)), len(interactions), "int32")
-        for number, split in enumerate(splits):
-            for rest, field in split:
-                self.owners[field, row[rest]] = number
+        self.owners = np.full((num_fields, len(self.rests)), len(interactions), "int32")
+        for number, interaction in enumerate(interactions):
+            self.entries[number] = row_of[interaction[:-1]] * len(self.fields) + column_of[interaction[-1]]
+            for rest, field in _splits_of(interaction):
+                self.owners[field, row_of[rest]] = number
 
     def rest_vectors(self, x: Tensor) -> Tensor:
+        """`(batch, fields, dim)` to `(batch, rests, dim)`."""
         first, *others = (_select(x, list(fields)) for fields in zip(*self.rests, strict=True))
         return first * others[0] if others else first
 
@@ -54,6 +57,11 @@ class Products:
     def _values(self, x: Tensor) -> Tensor:
         matrix = ops.matmul(self.rest_vectors(x), ops.transpose(_select(x, self.fields), (0, 2, 1)))
         return ops.take(ops.reshape(matrix, (-1, len(self.rests) * len(self.fields))), self.entries, axis=1)
+
+
+def _splits_of(interaction: tuple[int, ...]) -> list[tuple[tuple[int, ...], int]]:
+    """Each way to take one field out: the rest, and that field."""
+    return [(interaction[:i] + interaction[i + 1 :], field) for i, field in enumerate(interaction)]
 
 
 def _select(x: Tensor, fields: list[int]) -> Tensor:

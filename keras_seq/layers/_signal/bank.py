@@ -53,8 +53,10 @@ class Bank(keras.Layer):
         missing = ops.cast(ops.isnan(x), x.dtype)
         x = ops.clip(self._scaling(x), -_LARGEST, _LARGEST)
         taps = self._constant(np.tile(_NEARNESS[:, None], (1, self._channels)))
-        total, weight = (filtered(value, taps, _REACH) for value in (x, 1 - missing))
-        return cut_off(x + missing * total / ops.maximum(weight, _NEARNESS[0].item()), lengths), lengths
+        neighbours_sum = filtered(x, taps, _REACH)
+        neighbours_weight = ops.maximum(filtered(1 - missing, taps, _REACH), _NEARNESS[0].item())
+        filled = x + missing * neighbours_sum / neighbours_weight
+        return cut_off(filled, lengths), lengths
 
     def _constant(self, value: ArrayLike) -> Tensor:
         return ops.convert_to_tensor(np.asarray(value, "float32"), self.compute_dtype)

@@ -20,20 +20,30 @@ def filtered(x: Tensor, taps: Tensor, before: int) -> Tensor:
     """
     size, channels = taps.shape
     is_tensorflow_on_a_cpu = fast_path.choose(standardize_dtype(x.dtype)) is fast_path.Path.XLA
-    if not is_tensorflow_on_a_cpu or channels >= _MANY_CHANNELS:
-        x = ops.pad(x, [[0, 0], [before, size - 1 - before], [0, 0]])
-        convolution = functools.partial(ops.depthwise_conv, data_format="channels_last")
-        return precision.in_full(convolution, x, taps[..., None])
-    # Each block of steps, with the next, times a banded matrix.
-    block, batch, time = size - 1, ops.shape(x)[0], ops.shape(x)[1]
-    x = ops.pad(ops.transpose(x, (2, 0, 1)), [[0, 0], [0, 0], [before, 2 * block]])
+    if is_tensorflow_on_a_cpu and channels < _MANY_CHANNELS:
+        return _by_banded_matrix(x, taps, before)
+    x = ops.pad(x, [[0, 0], [before, size - 1 - before], [0, 0]])
+    convolution = functools.partial(ops.depthwise_conv, data_format="channels_last")
+    return precision.in_full(convolution, x, taps[..., None])
+
+
+def _by_banded_matrix(x: Tensor, taps: Tensor, before: int) -> Tensor:
+    """Cuts the steps into blocks, and multiplies each, joined with the next, by a matrix that holds the taps."""
+    size, channels = taps.shape
+    block = size - 1
+    batch = ops.shape(x)[0]
+    time = ops.shape(x)[1]
     blocks = (time - 1) // block + 1
+
+    x = ops.pad(ops.transpose(x, (2, 0, 1)), [[0, 0], [0, 0], [before, 2 * block]])
     x = ops.reshape(x[..., : (blocks + 1) * block], (channels, batch, blocks + 1, block))
-    pairs = ops.reshape(ops.concatenate([x[:, :, :-1], x[:, :, 1:]], axis=-1), (channels, -1, 2 * block))
+    with_next = ops.concatenate([x[:, :, :-1], x[:, :, 1:]], axis=-1)
+
     lags = np.arange(2 * block)[:, None] - np.arange(block)
-    band = ops.take(
-        ops.pad(ops.transpose(taps), [[0, 0], [0, 1]]), np.where((lags >= 0) & (lags < size), lags, size), 1
-    )
-    return ops.transpose(
-        ops.reshape(precision.matmul(pairs, band), (channels, batch, blocks * block))[..., :time], (1, 2, 0)
-    )
+    is_in_band = (lags >= 0) & (lags < size)
+    taps_and_zero = ops.pad(ops.transpose(taps), [[0, 0], [0, 1]])
+    band = ops.take(taps_and_zero, np.where(is_in_band, lags, size), 1)
+
+    outputs = precision.matmul(ops.reshape(with_next, (channels, -1, 2 * block)), band)
+    outputs = ops.reshape(outputs, (channels, batch, blocks * block))[..., :time]
+    return ops.transpose(outputs, (1, 2, 0))

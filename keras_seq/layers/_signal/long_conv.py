@@ -26,12 +26,10 @@ class LongConv1D(keras.layers.Conv1D):
         if taps <= _MAX_TAPS:
             return super().convolution_op(inputs, kernel)
         padded = ops.pad(inputs, [[0, 0], [(taps - 1) // 2, taps // 2], [0, 0]])
-        first, *others = (
-            ops.conv(
-                padded[:, start : min(start + _MAX_TAPS - taps, 0) or None],
-                kernel[start : start + _MAX_TAPS],
-                data_format="channels_last",
-            )
-            for start in range(0, taps, _MAX_TAPS)
-        )
-        return sum(others, first)
+        pieces = []
+        for start in range(0, taps, _MAX_TAPS):
+            end = min(start + _MAX_TAPS, taps)
+            # The steps that only later taps reach are left off.
+            reached = padded[:, start : end - taps] if end < taps else padded[:, start:]
+            pieces.append(ops.conv(reached, kernel[start:end], data_format="channels_last"))
+        return sum(pieces[1:], pieces[0])

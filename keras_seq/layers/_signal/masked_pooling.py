@@ -1,5 +1,6 @@
 """Pooling whose result does not depend on how much padding follows a signal."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -18,23 +19,28 @@ class MaskedPooling(keras.Layer):
 
     def __init__(self, kind: str, size: int, stride: int, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self.kind, self.size, self.stride = kind, size, stride
+        self.kind = kind
+        self.size = size
+        self.stride = stride
 
     def call(self, x: Tensor, present: Tensor) -> Tensor:
         """`present` is `(batch, time, 1)` booleans. Outputs past a signal's end are arbitrary but finite."""
         weights = ops.cast(present, x.dtype)
         if self.kind == "max":
-            # Adding, unlike `where`, costs nothing in the gradient.
             lowest = -3e4 if self.compute_dtype == "float16" else -1e30
-            x = self._pooled(ops.max_pool, x + (1 - weights) * lowest, lowest)
-            return x * weights[:, :: self.stride]
-        total, share = (self._pooled(ops.average_pool, value, 0) for value in (x * weights, weights))
-        return total / ops.maximum(share, 0.5 / self.size)
+            # Adding, unlike `where`, costs nothing in the gradient.
+            maxima = self._pooled(ops.max_pool, x + (1 - weights) * lowest, fill=lowest)
+            return maxima * weights[:, :: self.stride]
+        mean_with_zeros = self._pooled(ops.average_pool, x * weights, fill=0)
+        share_present = self._pooled(ops.average_pool, weights, fill=0)
+        return mean_with_zeros / ops.maximum(share_present, 0.5 / self.size)
 
     def _pooled(self, pool: Callable[..., Tensor], x: Tensor, fill: float) -> Tensor:
         before = max(self.size - self.stride, 0) // 2
-        spare = (x.shape[1] - 1) % self.stride if isinstance(x.shape[1], int) else 0
-        after = max(0, self.size - 1 - before - spare)
+        # The last window starts this many steps before the end. If that is unknown, there is padding for any length.
+        time = x.shape[1]
+        steps_after_last_start = (time - 1) % self.stride if isinstance(time, int) else 0
+        after = max(0, self.size - 1 - before - steps_after_last_start)
         if before or after:
             x = ops.pad(x, [[0, 0], [before, after], [0, 0]], constant_values=fill)
         return pool(x, self.size, self.stride, "valid", "channels_last")
@@ -44,4 +50,5 @@ class MaskedPooling(keras.Layer):
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         batch, time, channels = input_shape
-        return batch, None if time is None else -(-time // self.stride), channels
+        pools = None if time is None else math.ceil(time / self.stride)
+        return batch, pools, channels

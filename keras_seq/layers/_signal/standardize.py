@@ -33,8 +33,10 @@ class Standardize(keras.Layer):
             raise ValueError(f"`unscaled` must list feature numbers below {features}. Received: unscaled={unscaled}")
         moments = Moments(name, sequences, features)
         constant = ~(moments.maximum > moments.minimum)
-        mean, scale = np.nan_to_num(moments.mean), np.where(constant, 1, moments.deviation)
-        mean[unscaled], scale[unscaled] = 0, 1
+        mean = np.nan_to_num(moments.mean)
+        scale = np.where(constant, 1, moments.deviation)
+        mean[unscaled] = 0
+        scale[unscaled] = 1
         self.mean.assign(mean)
         self.scale.assign(scale)
         self._adapted = True
@@ -45,11 +47,11 @@ class Standardize(keras.Layer):
         return self._adapted or bool(mean.any() or (scale != 1).any())
 
     def call(self, x: Tensor) -> Tensor:
-        # NaN goes first, since LiteRT's arithmetic does not keep it.
-        x, mean = ops.cast(x, self.compute_dtype), ops.convert_to_tensor(self.mean)
-        return (ops.where(ops.isnan(x), mean, x) - mean) / self.scale
+        x = ops.cast(x, self.compute_dtype)
+        return standardized(x, ops.convert_to_tensor(self.mean), ops.convert_to_tensor(self.scale))
 
     def invert(self, x: Tensor) -> Tensor:
+        """From standardised values back to the data's units."""
         return ops.cast(x, self.compute_dtype) * self.scale + self.mean
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
@@ -59,7 +61,19 @@ class Standardize(keras.Layer):
         return {"features": self.mean.shape[0], "name": self.name}
 
 
+def standardized(x: Tensor, mean: Tensor, scale: Tensor) -> Tensor:
+    # NaN goes first, since LiteRT's arithmetic does not keep it.
+    return (ops.where(ops.isnan(x), mean, x) - mean) / scale
+
+
 def real_steps(x: Tensor) -> Tensor:
     """For each `(time, features)` signal of a batch, its length without trailing all-NaN steps, and at least 1."""
-    present = ops.cast(ops.logical_not(ops.all(ops.isnan(x), axis=-1)), "int32")
-    return ops.maximum(ops.max(present * ops.cumsum(ops.ones_like(present), axis=1), axis=1), 1)
+    has_value = ops.cast(ops.logical_not(ops.all(ops.isnan(x), axis=-1)), "int32")
+    step_numbers = ops.cumsum(ops.ones_like(has_value), axis=1)
+    return ops.maximum(ops.max(has_value * step_numbers, axis=1), 1)
+
+
+def steps_within(x: Tensor, lengths: Tensor) -> Tensor:
+    """`(batch, time, 1)` booleans, true for the first `lengths` steps of each signal."""
+    step_numbers = ops.cumsum(ops.ones_like(x[..., :1], "int32"), axis=1)
+    return step_numbers <= ops.cast(lengths, "int32")[:, None, None]

@@ -10,6 +10,7 @@ from keras import ops
 
 from keras_seq._backend import pipelines
 from keras_seq._backend.internals import update_metrics
+from keras_seq._backend.weights import read_weights
 from keras_seq._core.arrays import as_array
 from keras_seq._core.sequences import as_sequences
 from keras_seq._core.types import ArrayLike, Config, Data, Dataset, Endpoint, Logs, Nest, Shape, Tensor
@@ -18,7 +19,7 @@ from keras_seq.models import _frame_targets
 from keras_seq.models import stream as streams
 from keras_seq.models._base.arguments import Argument, Untracked
 from keras_seq.models._base.inputs import refuse_sequence_list
-from keras_seq.models._base.model import Model
+from keras_seq.models._base.model import Model, needs_keras_loop
 from keras_seq.models._base.steps import CompiledStep, Step, WithScaling
 from keras_seq.models._frame_targets import _StandardizedMSE
 from keras_seq.models.stream import Stream
@@ -89,16 +90,22 @@ class FrameModel(Model):
         defaults are cross-entropy and `accuracy`.
         """
         if "metrics" not in kwargs and "weighted_metrics" not in kwargs:
-            kwargs["weighted_metrics"] = [
-                keras.metrics.SparseCategoricalAccuracy("accuracy")
-                if self.num_classes
-                else keras.metrics.RootMeanSquaredError(name="rmse")
-            ]
+            kwargs["weighted_metrics"] = [self._default_metric()]
         if optimizer is None:
             optimizer = keras.optimizers.Adam(5e-3, beta_2=0.99, global_clipnorm=10.0)
-        if loss is None and self.num_classes:
-            loss = keras.losses.SparseCategoricalCrossentropy(reduction="mean_with_sample_weight")
-        super().compile(optimizer, _StandardizedMSE() if loss is None else loss, **kwargs)
+        if loss is None:
+            loss = self._default_loss()
+        super().compile(optimizer, loss, **kwargs)
+
+    def _default_metric(self) -> keras.Metric:
+        if self.num_classes:
+            return keras.metrics.SparseCategoricalAccuracy("accuracy")
+        return keras.metrics.RootMeanSquaredError(name="rmse")
+
+    def _default_loss(self) -> keras.Loss:
+        if self.num_classes:
+            return keras.losses.SparseCategoricalCrossentropy(reduction="mean_with_sample_weight")
+        return _StandardizedMSE()
 
     def compute_loss(
         self,
@@ -115,27 +122,34 @@ class FrameModel(Model):
         y, share = _frame_targets.numbers(y, y_pred)
         if isinstance(self.loss, _StandardizedMSE):
             # The loss takes a frame's mean over all outputs, and this makes it one over those that are there.
-            scale = self._target_scaling.scale * ops.sqrt(ops.where(share > 0, share, ops.ones_like(share)))[..., None]
-            y, y_pred, sample_weight = y / scale, y_pred / scale, _frame_targets.weights_of(sample_weight, share)
+            nonzero_share = ops.where(share > 0, share, ops.ones_like(share))
+            scale = self._target_scaling.scale * ops.sqrt(nonzero_share)[..., None]
+            y = y / scale
+            y_pred = y_pred / scale
+            sample_weight = _frame_targets.weights_of(sample_weight, share)
         return super().compute_loss(x, y, y_pred, sample_weight, training)
 
     def compute_metrics(self, x: Tensor, y: Tensor, y_pred: Tensor, sample_weight: Tensor = None) -> Logs:
-        y, share = (_frame_targets.labels if self.num_classes else _frame_targets.numbers_for_metrics)(y, y_pred)
+        if self.num_classes:
+            y, share = _frame_targets.labels(y, y_pred)
+        else:
+            y, share = _frame_targets.numbers_for_metrics(y, y_pred)
         update_metrics(self, y, y_pred, share, _frame_targets.weights_of(sample_weight, share))
         return self.get_metrics_result()
 
     def call(self, x: Tensor, training: bool = False) -> Tensor:
         self.compute_output_shape(x.shape)
         x = ops.cast(x, self._input_scaling.compute_dtype)
-        ends = real_steps(x)[:, None, None]
+        lengths = real_steps(x)
         x = ops.pad(self._input_scaling(x), [[0, 0], [0, self.delay], [0, 0]])
-        steps = ops.cumsum(ops.ones_like(x[..., :1], "int32"), axis=1)
-        last = ops.sum(ops.where(ops.equal(steps, ends), x, ops.zeros_like(x)), axis=1, keepdims=True)
-        scores, _ = self.advance(ops.where(steps <= ends, x, last), None, training)
+        scores, _ = self.advance(_with_last_frame_repeated(x, lengths), None, training)
         return self._activated(self._target_scaling.invert(scores)[:, self.delay :])
 
     def _activated(self, scores: Tensor) -> Tensor:
-        """It comes last: Keras's losses find the logits only behind the very tensor that the softmax returned."""
+        """Applies the softmax for classes.
+
+        It must come last, since Keras's losses find the logits only behind the very tensor that the softmax returned.
+        """
         return keras.activations.softmax(scores) if self.num_classes else scores
 
     def _network(self, x: Tensor, state: Tensor | None) -> tuple[Tensor, Tensor]:
@@ -159,30 +173,36 @@ class FrameModel(Model):
             return [self._predict_recording(as_array(each)) for each in x]
         if _is_recording(x):
             return self._predict_recording(as_array(x))
-        if isinstance(x, np.ndarray) and x.ndim == 3 and len(x) and x.shape[1] > streams.CHUNK:
-            outputs = [self._predict_recording(each) for each in x]
-            return outputs[0][None] if len(x) == 1 else np.stack(outputs)
+        is_batch = isinstance(x, np.ndarray) and x.ndim == 3 and x.size > 0
+        is_long = is_batch and x.shape[1] > streams.CHUNK
+        # Keras's loop takes far longer to start than one recording takes to predict.
+        if is_batch and len(x) == 1 and (is_long or not needs_keras_loop(args, kwargs)):
+            return self._predict_recording(x[0])[None]
+        if is_long:
+            return np.stack([self._predict_recording(each) for each in x])
         return super().predict(x, *args, **kwargs)
 
     def _predict_recording(self, frames: np.ndarray) -> np.ndarray:
         self.compute_output_shape((1, *frames.shape))
-        return self._compiled_stream().whole(frames)
+        return Stream(self, self._fastest_step()).whole(frames)
 
-    def _compiled_stream(self) -> Stream:
-        """A stream on the backend, which is the faster one for long pieces. It reads the weights as they change."""
+    def _fastest_step(self) -> Step:
+        """The step for long pieces, from raw frames. By default the backend compiles it, once."""
         if not self._steppers.value:
             self._steppers.value["compiled"] = CompiledStep(self._network, self.layers)
-        return Stream(self, self._steppers.value["compiled"].step)
+        return self._steppers.value["compiled"].step
+
+    def _numpy_step_with_scaling(self) -> Step:
+        inputs = read_weights([self._input_scaling.mean, self._input_scaling.scale])
+        targets = read_weights([self._target_scaling.mean, self._target_scaling.scale])
+        return WithScaling(self.numpy_step(), inputs, targets, softmax=bool(self.num_classes))
 
     def stream(self) -> Stream:
         """An object whose `push(frames)` and `flush()` return, concatenated, the output for the whole recording.
 
         It uses the weights as they are now, and can be pickled with its state.
         """
-        inputs = self._input_scaling.get_weights()
-        targets = self._target_scaling.get_weights()
-        step = WithScaling(self.numpy_step(), inputs, targets, softmax=bool(self.num_classes))
-        return Stream(self, step, self.get_weights())
+        return Stream(self, self._numpy_step_with_scaling(), self.get_weights())
 
     def _check_inputs(self, x: Data) -> None:
         refuse_sequence_list(x, "Each is (time, features), and to train or evaluate they go through `window_dataset`.")
@@ -207,10 +227,20 @@ class FrameModel(Model):
 
     def _endpoints(self, input_signature: Nest) -> dict[str, Endpoint]:
         def step(frames: Tensor, state: Nest) -> Config:
-            return dict(zip(("outputs", "state"), self._network(frames, state), strict=True))
+            outputs, new_state = self._network(frames, state)
+            return {"outputs": outputs, "state": new_state}
 
         state = keras.InputSpec(shape=(None, self.state_size()), dtype="float32", name="state")
         return {**super()._endpoints(input_signature), "step": (step, [self._signature(), state])}
+
+
+def _with_last_frame_repeated(x: Tensor, lengths: Tensor) -> Tensor:
+    """Fills each recording's frames past its length with its last real one."""
+    lengths = lengths[:, None, None]
+    step_numbers = ops.cumsum(ops.ones_like(x[..., :1], "int32"), axis=1)
+    only_last = ops.where(ops.equal(step_numbers, lengths), x, ops.zeros_like(x))
+    last = ops.sum(only_last, axis=1, keepdims=True)
+    return ops.where(step_numbers <= lengths, x, last)
 
 
 def _is_recording(x: Data) -> bool:

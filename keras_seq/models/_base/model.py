@@ -2,13 +2,14 @@
 
 import functools
 import inspect
+from pathlib import Path
 from typing import Any, Self
 
 import keras
 import numpy as np
 from keras import ops
 
-from keras_seq._backend import cluster, pipelines
+from keras_seq._backend import cluster, fast_path, pipelines
 from keras_seq._backend.internals import DefaultSignature, with_public_optimizers
 from keras_seq._backend.tensorflow import is_backend, tf
 from keras_seq._core.arrays import as_array
@@ -25,9 +26,8 @@ class Model(DefaultSignature, keras.Model):
         # Raw inputs must not be rounded to 16 bits before they are standardised.
         super().__init__(**{**kwargs, "autocast": False})
         self._arguments = Untracked(arguments)
-        self._penalty = (
-            keras.metrics.Mean(name="penalty") if arguments.get("l2") or arguments.get("smoothness") else None
-        )
+        has_penalty = arguments.get("l2") or arguments.get("smoothness")
+        self._penalty = keras.metrics.Mean(name="penalty") if has_penalty else None
 
     def _finish(self) -> None:
         """Ends a constructor. Like a functional model's, the layers are connected, so that each has an `output`."""
@@ -70,12 +70,13 @@ class Model(DefaultSignature, keras.Model):
         """Raises if the targets, or those in a dataset, cannot be trained on."""
 
     def _own_callbacks(self) -> list[keras.callbacks.Callback]:
-        """Those that `fit` puts before the user's."""
+        """The callbacks that `fit` puts before the user's."""
         return []
 
     def _check_data(self, x: Data, y: ArrayLike, name: str) -> None:
         self._check_inputs(x)
-        if shape := inputs.labelled_shape(x, y):
+        shape = inputs.labelled_shape(x, y)
+        if shape:
             self.compute_output_shape(shape)
         if self.compiled and pipelines.is_batched(x):
             self._check_targets(x, name)
@@ -96,8 +97,8 @@ class Model(DefaultSignature, keras.Model):
             self._check_data(validation, None, "`validation_data`")
         if has_chosen_order and given["shuffle"]:
             feeding.check_can_shuffle(given["x"])
-        given["x"] = self._suited(given["x"], given["steps_per_epoch"], bool(given["shuffle"]))
-        given["validation_data"] = self._suited(validation, given["validation_steps"])
+        given["x"] = self._variant_of(given["x"], given["steps_per_epoch"], bool(given["shuffle"]))
+        given["validation_data"] = self._variant_of(validation, given["validation_steps"])
         with (
             pipelines.looking_ahead(given["x"], self._lookahead),
             pipelines.looking_ahead(given["validation_data"], self._lookahead),
@@ -106,7 +107,7 @@ class Model(DefaultSignature, keras.Model):
                 self._prepare(given)
             return super().fit(**self._for_keras(given))
 
-    def _suited(self, data: Data, steps: int | None, shuffle: bool = False) -> Data:
+    def _variant_of(self, data: Data, steps: int | None, shuffle: bool = False) -> Data:
         """`data`, with our loader in it shuffled on request, and with its windows laid for this model's look-ahead.
 
         Windows stay where they lie if the caller has counted `steps` by them.
@@ -114,7 +115,7 @@ class Model(DefaultSignature, keras.Model):
         return pipelines.with_variant(data, shuffle, 0 if steps else self._lookahead)
 
     def _for_keras(self, given: Config) -> Config:
-        """The arguments of `fit`, with our loader and our callbacks."""
+        """Returns the arguments of `fit` with our loader and our callbacks."""
         own = self._own_callbacks()
         if is_backend():
             given = feeding.through_loader(given)
@@ -130,28 +131,37 @@ class Model(DefaultSignature, keras.Model):
         if isinstance(kwargs.get("callbacks"), keras.callbacks.CallbackList):  # `fit` has seen to the data.
             return super().evaluate(x, y, *args, **kwargs)
         self._check_data(x, y, "`y`")
-        suited = self._suited(x, kwargs.get("steps"))
+        variant = self._variant_of(x, kwargs.get("steps"))
         # No checkpoint knows the position of a variant, so it stays where it is.
-        variant = None if suited is x else suited
-        with pipelines.looking_ahead(suited, self._lookahead), pipelines.unmoved(variant):
-            return super().evaluate(suited, y, *args, **kwargs)
+        kept_in_place = None if variant is x else variant
+        with pipelines.looking_ahead(variant, self._lookahead), pipelines.unmoved(kept_in_place):
+            return super().evaluate(variant, y, *args, **kwargs)
 
     @functools.wraps(keras.Model.predict)
     def predict(self, x: Data, *args: Any, **kwargs: Any) -> Nest:
         self._check_inputs(x)
         return super().predict(x, *args, **kwargs)
 
+    def _may_predict_directly(self, own_class: type) -> bool:
+        """Whether the native kernel, given this model's weights, computes what its graph would.
+
+        A subclass of `own_class` may compute anything.
+        """
+        is_float32 = all(layer.dtype_policy.name == "float32" for layer in (self, *self.layers))
+        return type(self) is own_class and is_float32 and fast_path.is_native_at_once(self.weights[0])
+
     def compute_loss(
         self, x: Nest = None, y: Nest = None, y_pred: Nest = None, sample_weight: Nest = None, training: bool = True
     ) -> Tensor:
         loss = super().compute_loss(x, y, y_pred, sample_weight, training)
         # Read before the next line, at which replicas wait for each other and overwrite the layers' losses.
-        penalty = None if self._penalty is None else sum(ops.cast(each, "float32") for each in self.losses)
+        layer_losses = self.losses if self._penalty is not None else []
         examples = cluster.share_of_total(ops.shape(y_pred)[0])
         if self._penalty is not None:
+            penalty = sum(ops.cast(each, "float32") for each in layer_losses)
             self._penalty.update_state(penalty, examples)
-        by_weight = getattr(self.loss, "reduction", None) == "mean_with_sample_weight"
-        return replicas.weighted_by_share(loss, examples, sample_weight if by_weight else None)
+        is_weighted_mean = getattr(self.loss, "reduction", None) == "mean_with_sample_weight"
+        return replicas.weighted_by_share(loss, examples, sample_weight if is_weighted_mean else None)
 
     def compile_from_config(self, config: Config) -> None:
         """Restores the optimizer as it was saved, without the defaults that `compile` adds."""
@@ -183,14 +193,20 @@ class Model(DefaultSignature, keras.Model):
         elif format == "tf_saved_model" and is_backend():
             export.write(self, filepath, self._endpoints(input_signature, **kwargs), verbose, kwargs.values())
         else:
-            # Some of Keras's formats are folders, and some have a second file beside the one that is named.
             path = local_path("filepath", filepath)
-            is_folder = format == "tf_saved_model"
-            with folder_written_aside(path if is_folder else path.parent) as folder:
-                aside = folder if is_folder else folder / path.name
-                super().export(str(aside), format, False, input_signature or [self._signature()], **kwargs)
+            self._export_by_keras(path, format, input_signature or [self._signature()], kwargs)
             if verbose is not False:
                 print(f"Saved {path}.")
+
+    def _export_by_keras(self, path: Path, format: str, input_signature: Nest, options: Config) -> None:
+        """Lets Keras write aside, so that a failed export leaves what was there."""
+        if format == "tf_saved_model":
+            with folder_written_aside(path) as folder:
+                super().export(str(folder), format, False, input_signature, **options)
+            return
+        # Some formats have a second file beside the one that is named.
+        with folder_written_aside(path.parent) as folder:
+            super().export(str(folder / path.name), format, False, input_signature, **options)
 
     def _signature(self) -> keras.InputSpec:
         """The input of an exported model."""
@@ -216,13 +232,21 @@ class Model(DefaultSignature, keras.Model):
             self.get_layer(name).dtype_policy = keras.dtype_policies.deserialize(policy)
 
     def get_config(self) -> Config:
-        common = {"name": self.name, "trainable": self.trainable}
-        if quantized := self._quantized_layers():
-            common["quantized"] = quantized
-        return {**common, "dtype": keras.dtype_policies.serialize(self.dtype_policy), **self._arguments.value}
+        config = {"name": self.name, "trainable": self.trainable}
+        quantized = self._quantized_layers()
+        if quantized:
+            config["quantized"] = quantized
+        config["dtype"] = keras.dtype_policies.serialize(self.dtype_policy)
+        return {**config, **self._arguments.value}
 
     @classmethod
     def from_config(cls, config: Config, custom_objects: Config | None = None) -> Self:
         model = cls(**{name: value for name, value in config.items() if name != "quantized"})
         model._quantize_layers(config.get("quantized", {}))
         return model
+
+
+def needs_keras_loop(args: tuple[object, ...], kwargs: Config) -> bool:
+    """Whether the arguments of `predict` after `x` ask for more than the outputs, as callbacks or a progress bar do."""
+    asks_for_progress = kwargs.get("verbose", "auto") not in ("auto", 0)
+    return bool(args) or asks_for_progress or not kwargs.keys() <= {"batch_size", "verbose"}
