@@ -1,8 +1,8 @@
 """Arrays that are safe to hand to the kernel, which checks nothing itself."""
 
 import collections
+import contextlib
 import math
-import threading
 import weakref
 from typing import ClassVar
 
@@ -42,8 +42,8 @@ class ReusedMemory:
     The system takes as long to hand out fresh pages as a training step takes to fill them.
     """
 
+    # A deque's own methods are atomic. A lock could be held by another thread at a fork, and never released.
     _pool: ClassVar[collections.deque[np.ndarray]] = collections.deque(maxlen=16)
-    _lock = threading.Lock()
 
     def __init__(self, size: int) -> None:
         floats = self._take_from_pool(size)
@@ -56,11 +56,13 @@ class ReusedMemory:
 
         If there is none, the pool is emptied, so that memory does not pile up as sequences grow.
         """
-        with cls._lock:
-            spare = [cls._pool.pop() for _ in range(len(cls._pool))]
-            large_enough = [array for array in spare if array.size >= size]
-            if not large_enough:
-                return None
-            chosen = min(large_enough, key=len)
-            cls._pool.extend(array for array in spare if array is not chosen)
-            return chosen
+        spare = []
+        with contextlib.suppress(IndexError):
+            while True:
+                spare.append(cls._pool.pop())
+        large_enough = [array for array in spare if array.size >= size]
+        if not large_enough:
+            return None
+        chosen = min(large_enough, key=len)
+        cls._pool.extend(array for array in spare if array is not chosen)
+        return chosen

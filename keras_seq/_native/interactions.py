@@ -5,9 +5,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from keras_seq._core.types import Shape
 from keras_seq._native import arrays, library
-from keras_seq._native.operation import Operation
+from keras_seq._native.operation import Operation, Sizes
 
 
 class InteractionRuns:
@@ -33,7 +32,7 @@ class WeightedSum(Operation):
     runs: InteractionRuns
     threads: int
 
-    def result_shapes(self, *operand_shapes: Shape) -> list[Shape]:
+    def result_shapes(self, *operand_shapes: Sizes) -> list[Sizes]:
         batch = operand_shapes[0][0]
         return [(batch, 1)]
 

@@ -5,9 +5,8 @@ import math
 
 import numpy as np
 
-from keras_seq._core.types import Shape
 from keras_seq._native import arrays, library
-from keras_seq._native.operation import Operation
+from keras_seq._native.operation import Operation, Sizes
 
 
 @dataclasses.dataclass(frozen=True)
@@ -17,7 +16,7 @@ class BankShares(Operation):
     taps: int
     threads: int
 
-    def result_shapes(self, *operand_shapes: Shape) -> list[Shape]:
+    def result_shapes(self, *operand_shapes: Sizes) -> list[Sizes]:
         (batch, _, _), (dilations, _, kernels) = operand_shapes[:2]
         return [(batch, dilations, 2 * kernels + math.isqrt(kernels) ** 2)]
 

@@ -3,12 +3,12 @@
 import abc
 import itertools
 from collections.abc import Sequence
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-from keras_seq._core.types import Shape
-
+#: The shape of a tensor. In a TensorFlow graph, the batch and the number of steps may be None.
+Sizes = tuple[Any, ...]
 Tape = TypeVar("Tape")
 
 #: What `CallSite.forward` gives in place of a ticket if it kept no tape.
@@ -20,8 +20,8 @@ class Operation(abc.ABC):
     """A function that the kernel computes. The backend takes its derivatives from the same function in plain ops."""
 
     @abc.abstractmethod
-    def result_shapes(self, *operand_shapes: Shape) -> list[Shape]:
-        """In a TensorFlow graph, the batch and the number of steps may be None."""
+    def result_shapes(self, *operand_shapes: Sizes) -> list[Sizes]:
+        """Returns the shape of each result."""
 
     @abc.abstractmethod
     def forward(self, *operands: np.ndarray) -> list[np.ndarray]:
@@ -51,7 +51,7 @@ class CallSite(Generic[Tape]):
         self.operation = operation
         self._tickets = itertools.count()
         # Other threads may be in this call site too, so a tape is stored and taken with its ticket in one step.
-        self._tapes: dict[int, tuple[Tape, list[Shape]]] = {}
+        self._tapes: dict[int, tuple[Tape, list[Sizes]]] = {}
 
     def forward(self, keeps_tape: bool, *operands: np.ndarray) -> list[np.ndarray]:
         """Returns the results, and then a ticket for `backward`."""
@@ -73,5 +73,5 @@ class CallSite(Generic[Tape]):
         return self.operation.backward(tape, upstream, operands)
 
 
-def _shapes_of(arrays: Sequence[np.ndarray]) -> list[Shape]:
+def _shapes_of(arrays: Sequence[np.ndarray]) -> list[Sizes]:
     return [array.shape for array in arrays]

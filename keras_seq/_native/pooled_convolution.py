@@ -11,9 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from keras_seq._core.types import Shape
 from keras_seq._native import arrays, batch_norm, library
-from keras_seq._native.operation import Operation, TrainableOperation
+from keras_seq._native.operation import Operation, Sizes, TrainableOperation
 
 #: Training notes in one byte which step of each pool won.
 MAX_POOL = 256
@@ -54,8 +53,8 @@ class PredictingStage(Operation):
     pool: int
     threads: int
 
-    def result_shapes(self, *operand_shapes: Shape) -> list[Shape]:
-        return [_pooled_shape(*operand_shapes[:2], self.pool)]
+    def result_shapes(self, *operand_shapes: Sizes) -> list[Sizes]:
+        return [_pooled_shape(operand_shapes[0], operand_shapes[1], self.pool)]
 
     def forward(self, *operands: np.ndarray) -> list[np.ndarray]:
         x, kernel, lengths, factor, shift = operands
@@ -87,8 +86,8 @@ class TrainingStage(TrainableOperation[_StageTape]):
         if self.pool > MAX_POOL:
             raise ValueError(f"`pool` must be at most {MAX_POOL}. Received: pool={self.pool}")
 
-    def result_shapes(self, *operand_shapes: Shape) -> list[Shape]:
-        pooled = _pooled_shape(*operand_shapes[:2], self.pool)
+    def result_shapes(self, *operand_shapes: Sizes) -> list[Sizes]:
+        pooled = _pooled_shape(operand_shapes[0], operand_shapes[1], self.pool)
         return [pooled, pooled[-1:], pooled[-1:]]
 
     def forward(self, *operands: np.ndarray) -> list[np.ndarray]:
@@ -117,7 +116,7 @@ class TrainingStage(TrainableOperation[_StageTape]):
         return [d_x, d_kernel, np.zeros_like(lengths), d_gamma, d_beta]
 
 
-def _pooled_shape(x_shape: Shape, kernel_shape: Shape, pool: int) -> Shape:
+def _pooled_shape(x_shape: Sizes, kernel_shape: Sizes, pool: int) -> Sizes:
     batch, steps, _ = x_shape
     pools = None if steps is None else math.ceil(steps / pool)
     return batch, pools, kernel_shape[-1]

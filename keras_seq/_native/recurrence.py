@@ -6,9 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from keras_seq._core.types import Shape
 from keras_seq._native import arrays, library
-from keras_seq._native.operation import TrainableOperation
+from keras_seq._native.operation import Sizes, TrainableOperation
 
 _MIN_ROWS_PER_THREAD = 2
 # A unit's activations take as long as this many more inputs would.
@@ -39,7 +38,7 @@ class Recurrence(TrainableOperation[arrays.ReusedMemory]):
     return_sequences: bool
     threads: int
 
-    def result_shapes(self, *operand_shapes: Shape) -> list[Shape]:
+    def result_shapes(self, *operand_shapes: Sizes) -> list[Sizes]:
         (batch, steps, _), _, (_, units), (_, cells) = operand_shapes[:4]
         shown_steps = steps if self.return_sequences else 0
         return [(batch, shown_steps, units), (batch, units), (batch, cells)]

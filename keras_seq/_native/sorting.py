@@ -4,8 +4,7 @@ import dataclasses
 
 import numpy as np
 
-from keras_seq._core.types import Shape
-from keras_seq._native.operation import Operation
+from keras_seq._native.operation import Operation, Sizes
 
 
 @dataclasses.dataclass(frozen=True)
@@ -14,7 +13,7 @@ class OrderStatistics(Operation):
 
     ranks: tuple[int, ...]
 
-    def result_shapes(self, *operand_shapes: Shape) -> list[Shape]:
+    def result_shapes(self, *operand_shapes: Sizes) -> list[Sizes]:
         rows = operand_shapes[0][0]
         return [(rows, len(self.ranks))]
 

@@ -4,9 +4,8 @@ import dataclasses
 
 import numpy as np
 
-from keras_seq._core.types import Shape
 from keras_seq._native import arrays, library
-from keras_seq._native.operation import Operation
+from keras_seq._native.operation import Operation, Sizes
 
 # Most of the work is not vectorised, so a value takes about as long as this many multiplications.
 _COST_PER_VALUE = 100
@@ -19,7 +18,7 @@ class Whitening(Operation):
     limit: float
     threads: int
 
-    def result_shapes(self, *operand_shapes: Shape) -> list[Shape]:
+    def result_shapes(self, *operand_shapes: Sizes) -> list[Sizes]:
         (batch, steps, _), (channels,) = operand_shapes[:2]
         return [(batch, steps, 2 * channels), (batch,)]
 

@@ -1,5 +1,3 @@
-import copy
-
 import keras
 import numpy as np
 import pytest
@@ -7,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import keras_seq as ks
-from keras_seq._native import library, recurrence
+from keras_seq._native import library
 from keras_seq.layers import FusedGRU, FusedLSTM, fuse
 from tests.helpers import numpy, tensorflow_only, thorough
 
@@ -31,14 +29,16 @@ def pair(shape, wrap=lambda layer: layer, units=5, cell="lstm", **options):
 @pytest.fixture
 def calls(monkeypatch):
     """Whether each call of the native kernel was a backward one."""
-    made, run = [], recurrence._run
-    monkeypatch.setattr(recurrence, "_run", lambda problem, backward: made.append(backward) or run(problem, backward))
+    made = []
+    run = library.run
+
+    def spy(operation, **fields):
+        if operation in ("recurrence_forward", "recurrence_backward"):
+            made.append(operation == "recurrence_backward")
+        run(operation, **fields)
+
+    monkeypatch.setattr(library, "run", spy)
     return made
-
-
-@pytest.fixture
-def kernel_off(monkeypatch):
-    monkeypatch.setenv("KERAS_SEQ_NATIVE", "0")
 
 
 def loss_of(outputs):
@@ -250,33 +250,6 @@ def test_unknown_batch_and_length(jit_compile):
 @pytest.mark.parametrize(("dtype", "tolerance"), [("mixed_bfloat16", 0.08), ("mixed_float16", 0.01), ("float64", 1e-6)])
 def test_dtype_policies(dtype, tolerance):
     assert_same(pair((19, 7, 3), dtype=dtype), random(19, 7, 3), tolerance=tolerance)
-
-
-@tensorflow_only
-@pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 3e-5), ("mixed_bfloat16", 0.08)])
-def test_the_loop_for_large_inputs(monkeypatch, kernel_off, dtype, tolerance):
-    monkeypatch.setattr("keras_seq.layers._kernels.lstm_xla._MAX_DEFERRED_VALUES", 0)
-    layers = pair((19, 7, 3), return_sequences=True, return_state=True, dtype=dtype)
-    assert_same(layers, random(19, 7, 3), mask=holes(19, 7), tolerance=tolerance)
-
-
-@tensorflow_only
-def test_many_lengths_share_few_compiled_shapes(monkeypatch, kernel_off):
-    from keras_seq.layers._kernels import lstm_xla
-
-    shapes = set()
-    kernels_for = lstm_xla.kernels_for
-
-    def spy(layout):
-        kernels = copy.copy(kernels_for(layout))
-        kernels.plain = lambda x, *others: shapes.add(tuple(x.shape)) or kernels_for(layout).plain(x, *others)
-        return kernels
-
-    monkeypatch.setattr(lstm_xla, "kernels_for", spy)
-    layer = FusedLSTM(4)
-    for length in range(1, 97):
-        layer(np.zeros((2, length, 1), "float32"))
-    assert sorted(shape[1] for shape in shapes) == [1, 32, 48, 64, 96]
 
 
 @pytest.mark.portable

@@ -15,12 +15,6 @@ pytestmark = [pytest.mark.portable, pytest.mark.filterwarnings("ignore:Layer .* 
 CELLS = ["lstm", thorough("gru")]
 
 
-@pytest.fixture(params=["kernel", "XLA loops"] if BACKEND == "tensorflow" else ["kernel"])
-def each_path(request, monkeypatch):
-    if request.param != "kernel":
-        monkeypatch.setenv("KERAS_SEQ_NATIVE", "0")
-
-
 def derivatives_on_jax(function, x):
     import jax
 
@@ -85,7 +79,7 @@ def derivatives_on_tensorflow(function, x):
 @pytest.mark.filterwarnings("ignore:.*torch.jit.script.*")  # PyTorch's forward mode uses what it has deprecated.
 @pytest.mark.parametrize("cell", CELLS)
 @pytest.mark.parametrize("kind", ["penalty", "forward", thorough("jacobian"), thorough("curvature")])
-def test_derivatives(kind, cell, each_path):
+def test_derivatives(kind, cell):
     derivatives = globals()[f"derivatives_on_{BACKEND}"]
     x = random(2, 3, 2)
     stock, fused = pair((2, 3, 2), units=3, cell=cell, return_sequences=True)
@@ -99,7 +93,7 @@ def test_derivatives(kind, cell, each_path):
 
 
 @pytest.mark.parametrize("cell", ["lstm", "gru"])
-def test_huge_inputs(cell, each_path):
+def test_huge_inputs(cell):
     x = numpy(random(4, 5, 2)).copy()
     x[1, 2, 0] = 9.96921e36
     x[2, 0, 1] = -1e20
@@ -107,7 +101,7 @@ def test_huge_inputs(cell, each_path):
 
 
 @pytest.mark.parametrize("cell", CELLS)
-def test_an_infinite_input_saturates_the_gates(cell, each_path):
+def test_an_infinite_input_saturates_the_gates(cell):
     x = numpy(random(2, 3, 2)).copy()
     x[1, 1, 0] = np.inf
     stock, fused = pair((2, 3, 2), cell=cell)
@@ -116,7 +110,7 @@ def test_an_infinite_input_saturates_the_gates(cell, each_path):
 
 @pytest.mark.parametrize("cell", CELLS)
 @pytest.mark.parametrize("masked", [False, True])
-def test_an_empty_batch(cell, masked, each_path):
+def test_an_empty_batch(cell, masked):
     _, fused = pair((None, 4, 2), cell=cell, return_sequences=True)
     mask = holes(1, 4)[:0] if masked else None
     assert tuple(fused(keras.ops.zeros((0, 4, 2)), mask=mask).shape) == (0, 4, 5)

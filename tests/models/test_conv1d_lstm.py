@@ -4,6 +4,7 @@ import pytest
 import scipy.signal
 
 import keras_seq as ks
+from keras_seq._native import library
 from keras_seq.models import Conv1DLSTM
 from tests.helpers import numpy, slope
 
@@ -120,6 +121,65 @@ def test_an_array_that_looks_channels_first_gets_a_warning():
         model.fit(X[:2].swapaxes(1, 2), np.arange(2))
 
 
+def moved_weights(model):
+    return [w + 0.2 * np.sin(np.arange(w.size)).reshape(w.shape) ** 2 for w in model.get_weights()]
+
+
+def signals_with_gaps(steps):
+    x = np.random.default_rng(0).normal(size=(5, steps, 2)).astype("float32")
+    x[0, 33:] = np.nan
+    x[1, 5] = np.nan
+    x[2, 20, 1] = np.nan
+    return x
+
+
+@pytest.mark.portable
+def test_training_in_the_kernel_gives_the_weights_that_the_layers_do(monkeypatch):
+    x = signals_with_gaps(330)
+    start = moved_weights(Conv1DLSTM((330, 2), 2, units=4))
+    trained = []
+    for native in "10":
+        monkeypatch.setenv("KERAS_SEQ_NATIVE", native)
+        model = Conv1DLSTM((330, 2), 2, units=4, dropout=0.0)
+        model.set_weights(start)
+        model.compile(keras.optimizers.SGD(0.1))
+        model.train_on_batch(x, np.arange(5) % 2)
+        trained.append(model.get_weights())
+    assert np.abs(trained[0][3] - start[3]).max() > 1e-4
+    for native, plain in zip(*trained, strict=True):
+        np.testing.assert_allclose(native, plain, rtol=1e-4, atol=1e-5)
+
+
+@pytest.mark.portable
+@pytest.mark.parametrize(
+    ("steps", "options"),
+    [(130, {}), (37, {"readout": "last", "units": [5, 3]}), (50, {"conv": [], "logits": True})],
+)
+def test_an_array_is_predicted_without_the_backend_as_the_layers_would(steps, options, monkeypatch):
+    x = signals_with_gaps(steps)
+    model = Conv1DLSTM((steps, 2), 3, **{"units": 4, **options})
+    model.set_weights(moved_weights(model))
+    found = [model.predict(x, verbose=0), model.predict_on_batch(x.astype("float64"))]
+    assert (model.predict_function is None) == library.is_on()
+    monkeypatch.setenv("KERAS_SEQ_NATIVE", "0")
+    for outputs in found:
+        assert outputs.dtype == "float32"
+        np.testing.assert_allclose(outputs, numpy(model(x)), atol=1e-5)
+
+
+def test_a_subclass_and_callbacks_get_keras_s_own_prediction():
+    class Doubled(Conv1DLSTM):
+        def call(self, x, training=False):
+            return 2 * super().call(x, training)
+
+    x = signals_with_gaps(37)
+    np.testing.assert_allclose(Doubled((37, 2), 2, [], 2).predict_on_batch(x).sum(axis=1), 2, rtol=1e-5)
+    seen = []
+    callback = keras.callbacks.LambdaCallback(on_predict_begin=seen.append)
+    Conv1DLSTM((37, 2), 2, [], 2).predict(x, callbacks=[callback], verbose=0)
+    assert len(seen) == 1
+
+
 @pytest.mark.portable
 def test_the_fused_stages_predict_what_the_layers_do(monkeypatch):
     x = np.random.default_rng(0).normal(size=(3, 90, 2)).astype("float32")
@@ -127,7 +187,7 @@ def test_the_fused_stages_predict_what_the_layers_do(monkeypatch):
     model = ks.models.Conv1DLSTM((90, 2), 2, units=4)
     model.set_weights([w + 0.2 * np.sin(np.arange(w.size)).reshape(w.shape) for w in model.get_weights()])
     model.get_layer("norm0").gamma.assign(np.linspace(-1, 1, 32))
-    fused = model.predict_on_batch(x), slope(model, np.nan_to_num(x))
+    fused = numpy(model(x)), slope(model, np.nan_to_num(x))
     monkeypatch.setenv("KERAS_SEQ_NATIVE", "0")
     np.testing.assert_allclose(fused[0], numpy(model(x)), atol=1e-5)
     np.testing.assert_allclose(fused[1], slope(model, np.nan_to_num(x)), atol=1e-5)

@@ -20,44 +20,23 @@ inline void pack_weights(const Arguments& a, const Sizes& sizes, float* packed) 
     }
 }
 
-// One step of one block of units. A tile's rows are rows of the share, and its vectors are the gates.
+INLINE void load_gates(Vector (&gates)[kGates], const float* from) {
+    UNROLLED for (int gate = 0; gate < kGates; ++gate) gates[gate] = load(from + gate * kLanes);
+}
+
+INLINE void store_gates(float* to, const Vector (&gates)[kGates]) {
+    UNROLLED for (int gate = 0; gate < kGates; ++gate) store(to + gate * kLanes, gates[gate]);
+}
+
+// Takes the sums of a tile's gates to the new state. Each of the tile's rows is one vector of units.
 template <bool IsGru>
-struct StepTiles {
-    const Arguments& a;
-    Size first_row;
-    Size step;
-    Size stride;  // Between joined rows.
-    const float* weights;
-    const float* joined;
+struct StateUpdate {
     const float* h;
-    const float* c;
     float* new_h;
+    Size h_stride;
+    const float* c;
     float* new_c;
     float* kept_gates;
-
-    template <int Rows>
-    NOT_INLINED void tile(Size top) const {
-        Vector gates[Rows][kGates];
-        add_inputs(gates, top);
-        activate(gates);
-        UNROLLED for (int row = 0; row < Rows; ++row) update_state(top + row, gates[row]);
-    }
-
-    template <int Rows>
-    INLINE void add_inputs(Vector (&gates)[Rows][kGates], Size top) const {
-        const float* biases = weights + (a.units + a.features) * kPanel;
-        UNROLLED for (int row = 0; row < Rows; ++row) {
-            UNROLLED for (int gate = 0; gate < kGates; ++gate) gates[row][gate] = load(biases + gate * kLanes);
-        }
-        const Strided from_h{joined + top * stride, stride, 1};
-        if constexpr (IsGru) {
-            const Strided from_x{from_h.data + a.units, stride, 1};
-            multiply<Rows, kUpdate, kGates>(gates, from_h, weights, a.units);
-            multiply<Rows, 0, kCandidateFromH>(gates, from_x, weights + a.units * kPanel, a.features);
-        } else {
-            multiply<Rows, 0, kGates>(gates, from_h, weights, a.units + a.features);
-        }
-    }
 
     // All rows get one activation before any gets the next, so that their long chains of operations overlap.
     // A GRU's candidate takes the place of its part from x.
@@ -74,25 +53,63 @@ struct StepTiles {
         }
     }
 
-    INLINE void update_state(Size row, const Vector (&gates)[kGates]) const {
-        const bool live = is_live(a, first_row + row, step);
-        Vector output = load(h + row * stride);
+    INLINE void write(Size row, bool is_live, const Vector (&gates)[kGates]) const {
+        Vector output = load(h + row * h_stride);
         if constexpr (IsGru) {
             const Vector candidate = gates[kCandidateFromX];
-            if (live) output = candidate + gates[kUpdate] * (output - candidate);
+            if (is_live) output = candidate + gates[kUpdate] * (output - candidate);
         } else {
             Vector cell = load(c + row * kLanes);
-            if (live) {
+            if (is_live) {
                 cell = gates[kForget] * cell + gates[kInput] * gates[kCandidate];
                 output = gates[kOutput] * tanh_of(cell);
             }
             store(new_c + row * kLanes, cell);
         }
-        store(new_h + row * stride, output);
-        if (!kept_gates) return;
-        UNROLLED for (int gate = 0; gate < kGates; ++gate) store(kept_gates + row * kPanel + gate * kLanes, gates[gate]);
+        store(new_h + row * h_stride, output);
+        if (kept_gates) store_gates(kept_gates + row * kPanel, gates);
     }
 };
+
+// The update of one step, from `block` on.
+template <bool IsGru>
+INLINE StateUpdate<IsGru> update_of(const Tape& tape, Size step, Size block, Size h_stride) {
+    const float* h = tape.joined(step) + block * kLanes;
+    float* new_h = tape.joined(step + 1) + block * kLanes;
+    return {h, new_h, h_stride, tape.cells(step, block), tape.cells(step + 1, block), tape.gates(step, block)};
+}
+
+// One step of one block of units. A tile's rows are rows of the share, and its vectors are the gates.
+template <bool IsGru>
+struct StepTiles {
+    const Arguments& a;
+    Size first_row;
+    Size step;
+    const float* weights;
+    const float* joined;
+    StateUpdate<IsGru> update;
+
+    template <int Rows>
+    NOT_INLINED void tile(Size top) const {
+        Vector gates[Rows][kGates];
+        UNROLLED for (auto& row : gates) load_gates(row, weights + (a.units + a.features) * kPanel);
+        const Strided h{joined + top * update.h_stride, update.h_stride, 1};
+        if constexpr (IsGru) {
+            const Strided x{h.data + a.units, update.h_stride, 1};
+            multiply<Rows, kUpdate, kGates>(gates, h, weights, a.units);
+            multiply<Rows, 0, kCandidateFromH>(gates, x, weights + a.units * kPanel, a.features);
+        } else {
+            multiply<Rows, 0, kGates>(gates, h, weights, a.units + a.features);
+        }
+        update.activate(gates);
+        UNROLLED for (int row = 0; row < Rows; ++row) {
+            update.write(top + row, is_live(a, first_row + top + row, step), gates[row]);
+        }
+    }
+};
+
+// Steps go through the blocks back and forth, so that each starts with the weights that are still in the cache.
+INLINE Size block_in_turn(const Sizes& sizes, Size step, Size turn) { return step % 2 ? sizes.blocks - 1 - turn : turn; }
 
 // Writes [x, 1] behind the `h` of each joined row.
 INLINE void join_inputs(const Arguments& a, const Sizes& sizes, const Share& share, Size step, float* joined) {
@@ -119,27 +136,93 @@ void forward_share(const Arguments& a, const Sizes& sizes, const Share& share, c
     read_state(a, sizes, share, tape.joined(0), tape.cells(0, 0));
     for (Size step = 0; step < a.steps; ++step) {
         float* joined = tape.joined(step);
-        float* next_joined = tape.joined(step + 1);
         join_inputs(a, sizes, share, step, joined);
-        for (Size i = 0; i < sizes.blocks; ++i) {
-            // Back and forth, so that a step starts with the weights that are still in the cache.
-            const Size block = step % 2 ? sizes.blocks - 1 - i : i;
-            const StepTiles<IsGru> tiles{
-                a,
-                share.first,
-                step,
-                sizes.joined,
-                weights + block * sizes.block_weights,
-                joined,
-                joined + block * kLanes,
-                tape.cells(step, block),
-                next_joined + block * kLanes,
-                tape.cells(step + 1, block),
-                tape.gates(step, block),
-            };
-            for_each_tile(tiles, share.size());
+        for (Size turn = 0; turn < sizes.blocks; ++turn) {
+            const Size block = block_in_turn(sizes, step, turn);
+            const float* own_weights = weights + block * sizes.block_weights;
+            const auto update = update_of<IsGru>(tape, step, block, sizes.joined);
+            for_each_tile(StepTiles<IsGru>{a, share.first, step, own_weights, joined, update}, share.size());
         }
-        if (a.outputs) write_outputs(a, sizes, share, step, next_joined);
+        if (a.outputs) write_outputs(a, sizes, share, step, tape.joined(step + 1));
+    }
+    write_state(a, sizes, share, tape.joined(a.steps), tape.cells(a.steps, 0));
+}
+
+// A single sequence would give tiles of one row, which wait for each weight and each activation in turn. So there the
+// part of the gates that comes from x is computed for many steps at once, and all blocks are activated together.
+
+constexpr Size kStepsAhead = 24;
+
+// The biases and the part from x, for one block. A tile's rows are steps.
+struct FromXTiles {
+    const Arguments& a;
+    Size first_step;
+    const float* weights;
+    float* sums;
+    Size sum_stride;
+
+    template <int Rows>
+    NOT_INLINED void tile(Size top) const {
+        Vector gates[Rows][kGates];
+        UNROLLED for (auto& row : gates) load_gates(row, weights + (a.units + a.features) * kPanel);
+        const Size step_stride = a.reverse ? -a.features : a.features;
+        const Strided x{a.x + frame_of(a, 0, first_step + top) * a.features, step_stride, 1};
+        if (a.is_gru) {
+            multiply<Rows, 0, kCandidateFromH>(gates, x, weights + a.units * kPanel, a.features);
+        } else {
+            multiply<Rows, 0, kGates>(gates, x, weights + a.units * kPanel, a.features);
+        }
+        UNROLLED for (int row = 0; row < Rows; ++row) store_gates(sums + (top + row) * sum_stride, gates[row]);
+    }
+};
+
+template <bool IsGru>
+INLINE void add_from_h(const Arguments& a, const float* h, const float* weights, float* sums) {
+    Vector gates[1][kGates];
+    load_gates(gates[0], sums);
+    multiply<1, IsGru ? kUpdate : 0, kGates>(gates, Strided{h, 0, 1}, weights, a.units);
+    store_gates(sums, gates[0]);
+}
+
+// A tile's rows are blocks.
+template <bool IsGru>
+struct ActivationTiles {
+    const float* sums;
+    bool is_live;
+    StateUpdate<IsGru> update;
+
+    template <int Rows>
+    NOT_INLINED void tile(Size top) const {
+        Vector gates[Rows][kGates];
+        UNROLLED for (int row = 0; row < Rows; ++row) load_gates(gates[row], sums + (top + row) * kPanel);
+        update.activate(gates);
+        UNROLLED for (int row = 0; row < Rows; ++row) update.write(top + row, is_live, gates[row]);
+    }
+};
+
+template <bool IsGru>
+void forward_one_sequence(const Arguments& a, const Sizes& sizes, const float* weights, float* scratch) {
+    const Share share(0, 1, 1);
+    const Tape tape(a, sizes, share, scratch);
+    const Size sum_stride = sizes.blocks * kPanel;
+    const Buffer sums_ahead(kStepsAhead * sum_stride);
+    read_state(a, sizes, share, tape.joined(0), tape.cells(0, 0));
+    for (Size step = 0; step < a.steps; ++step) {
+        float* sums = sums_ahead.data() + step % kStepsAhead * sum_stride;
+        if (step % kStepsAhead == 0) {
+            for (Size block = 0; block < sizes.blocks; ++block) {
+                const FromXTiles tiles{a, step, weights + block * sizes.block_weights, sums + block * kPanel, sum_stride};
+                for_each_tile(tiles, std::min(kStepsAhead, a.steps - step));
+            }
+        }
+        if (a.tape) join_inputs(a, sizes, share, step, tape.joined(step));
+        for (Size turn = 0; turn < sizes.blocks; ++turn) {
+            const Size block = block_in_turn(sizes, step, turn);
+            add_from_h<IsGru>(a, tape.joined(step), weights + block * sizes.block_weights, sums + block * kPanel);
+        }
+        const auto update = update_of<IsGru>(tape, step, 0, kLanes);
+        for_each_tile(ActivationTiles<IsGru>{sums, is_live(a, 0, step), update}, sizes.blocks);
+        if (a.outputs) write_outputs(a, sizes, share, step, tape.joined(step + 1));
     }
     write_state(a, sizes, share, tape.joined(a.steps), tape.cells(a.steps, 0));
 }
@@ -150,6 +233,12 @@ inline void forward(const Arguments& a) {
     pack_weights(a, sizes, weights.data());
     const Size most_rows = divided_up(a.batch, a.threads);
     const Buffer scratch(a.tape ? 0 : most_rows * Tape::scratch_per_row(sizes), a.threads);
+    if (a.batch == 1) {
+        [[maybe_unused]] const FlushToZero flush;
+        const auto run = a.is_gru ? forward_one_sequence<true> : forward_one_sequence<false>;
+        run(a, sizes, weights.data(), scratch.data());
+        return;
+    }
     const auto run = a.is_gru ? forward_share<true> : forward_share<false>;
     in_parallel(a.threads, a.threads, [&](Size i, Size) {
         run(a, sizes, Share(i, a.threads, a.batch), weights.data(), scratch.data(i));

@@ -6,6 +6,7 @@ import keras
 import numpy as np
 from keras import ops
 
+from keras_seq._backend.tensorflow import is_backend, tf
 from keras_seq._core.signals import as_signals
 from keras_seq._core.types import ArrayLike, Shape, Tensor
 from keras_seq.layers._signal.fir import filtered
@@ -52,11 +53,17 @@ class Bank(keras.Layer):
         lengths = ops.cast(ops.reshape(real_steps(x), (-1, 1, 1)), x.dtype)
         missing = ops.cast(ops.isnan(x), x.dtype)
         x = ops.clip(self._scaling(x), -_LARGEST, _LARGEST)
+        return cut_off(self._with_gaps_filled(x, missing), lengths), lengths
+
+    def _with_gaps_filled(self, x: Tensor, missing: Tensor) -> Tensor:
+        """`x` has zeros where it is `missing`."""
+        is_known_now = is_backend() and tf.executing_eagerly()
+        if is_known_now and not ops.any(missing):
+            return x
         taps = self._constant(np.tile(_NEARNESS[:, None], (1, self._channels)))
         neighbours_sum = filtered(x, taps, _REACH)
         neighbours_weight = ops.maximum(filtered(1 - missing, taps, _REACH), _NEARNESS[0].item())
-        filled = x + missing * neighbours_sum / neighbours_weight
-        return cut_off(filled, lengths), lengths
+        return x + missing * neighbours_sum / neighbours_weight
 
     def _constant(self, value: ArrayLike) -> Tensor:
         return ops.convert_to_tensor(np.asarray(value, "float32"), self.compute_dtype)
