@@ -9,6 +9,7 @@ import numpy as np
 from scipy import optimize, stats
 
 from keras_seq._core.types import Nest, Tensor
+from keras_seq.estimators._base import blas
 from keras_seq.estimators._base.objectives import Objective
 
 # The pull of the weights toward equal, in nats. It matters with tens of held-out rows, and not with thousands.
@@ -55,6 +56,7 @@ class Blend:
         return sum(others, first)
 
 
+@blas.one_thread()
 def fit_blend(members: Sequence[Scores], objective: Objective, groups: np.ndarray | None = None) -> Blend:
     """Finds the weights and temperatures with the least held-out loss.
 

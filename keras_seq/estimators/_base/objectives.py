@@ -52,8 +52,7 @@ class Classes(Objective):
 
     def loss_and_gradient(self, scores: np.ndarray) -> tuple[float, np.ndarray]:
         rows, classes = scores.shape
-        # As in Platt's scaling: a few rows that are all right do not justify certainty.
-        doubt = 1 / (rows + 2)
+        doubt = _doubt(rows)
         logs = special.log_softmax(scores, axis=1)
         losses = -(1 - doubt) * logs[np.arange(rows), self.truth] - doubt * logs.mean(axis=1)
         gradient = np.exp(logs, out=logs)
@@ -66,8 +65,17 @@ class Classes(Objective):
         return special.logsumexp(scores, axis=1) - scores[np.arange(len(scores)), self.truth]
 
     def best_scale(self, scores: np.ndarray) -> float:
+        rows = len(scores)
+        doubt = _doubt(rows)
+        # The loss of `loss_and_gradient`, with all that does not depend on the scale taken out of the search.
+        below_best = scores.astype("float64") - scores.max(axis=1, keepdims=True)
+        wanted = (1 - doubt) * below_best[np.arange(rows), self.truth] + doubt * below_best.mean(axis=1)
+        odds = np.empty_like(below_best)
+
         def loss(log_scale: float) -> float:
-            return self.loss_and_gradient(np.exp(log_scale) * scores)[0]
+            scale = np.exp(log_scale)
+            np.exp(np.multiply(below_best, scale, out=odds), out=odds)
+            return self.weights @ (np.log(odds.sum(axis=1)) - scale * wanted)
 
         return float(np.exp(optimize.minimize_scalar(loss, bounds=np.log(_INVERSE_TEMPERATURES)).x))
 
@@ -87,6 +95,11 @@ class Classes(Objective):
                 found["auc"] = metrics.roc_auc_score(self.truth, margins, sample_weight=self.weights)
         found["loss"] = np.mean(self.weights * self.row_losses(scores))
         return {name: float(value) for name, value in found.items()}
+
+
+def _doubt(rows: int) -> float:
+    """How far the labels are smoothed. As in Platt's scaling, a few rows that are all right justify no certainty."""
+    return 1 / (rows + 2)
 
 
 class Quantities(Objective):

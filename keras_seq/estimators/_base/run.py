@@ -16,8 +16,33 @@ import numpy as np
 
 from keras_seq.callbacks.eta._display import Display
 
-# The share of `max_minutes` that is kept for joining the members, and for one that runs over.
+# The share of `max_minutes` that is kept for joining the members.
 _RESERVE = 0.05
+# Compiling a network's validation and its scoring takes about this share of the time that its training step took.
+_FINISHING = 0.6
+# A network is worth starting if it can then train for this share of the time that it takes to compile.
+_LEAST_TRAINING = 0.5
+# A member that takes this many times its share could not have been quicker.
+_OVERRUN = 1.25
+
+
+class Clock:
+    """The deadline of one `fit`, and what the members so far have shown of the time that no limit can shorten.
+
+    Attributes:
+        deadline: By `time.monotonic`. It may be infinite.
+    """
+
+    def __init__(self, deadline: float) -> None:
+        self.deadline = deadline
+        self._least_seconds = 0.0
+
+    def note_least(self, seconds: float) -> None:
+        """Records that a member needed this long, however little time it was given."""
+        self._least_seconds = max(self._least_seconds, seconds)
+
+    def has_time_for_another(self) -> bool:
+        return time.monotonic() + self._least_seconds < self.deadline
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,7 +52,8 @@ class Turn:
     Attributes:
         seed: Depends only on the run's seed and the member's name. The generators from which Keras draws its
             initial weights and its dropout have been set to it.
-        start, deadline: By `time.monotonic`. The deadline may be infinite.
+        start, deadline: Of the member's share of the time, by `time.monotonic`. The deadline may be infinite.
+        clock: That of the whole `fit`.
         folder: For the member's checkpoints, or None.
         callbacks: The user's, for a member that calls `model.fit`.
         report: Takes the share of the member's work that is done.
@@ -37,16 +63,29 @@ class Turn:
     seed: int
     start: float
     deadline: float
+    clock: Clock
     folder: Path | None
     callbacks: Sequence[keras.callbacks.Callback]
     report: Callable[[float], None]
+
+    @property
+    def has_deadline(self) -> bool:
+        return self.deadline < math.inf
 
     def time_used(self) -> float:
         """The share of the member's time that has passed: 0 with no limit, and 1 or more once it is over."""
         return (time.monotonic() - self.start) / max(self.deadline - self.start, 1e-9)
 
-    def minutes_left(self) -> float:
-        return max(self.deadline - time.monotonic(), 1e-9) / 60
+    def plan_training(self, compiling_seconds: float) -> float:
+        """Returns when a network must stop, once its first step has shown how long it takes to compile.
+
+        It leaves time for validating and scoring. A share that is too short to learn in borrows from later members.
+        """
+        finishing = _FINISHING * compiling_seconds
+        least_training = _LEAST_TRAINING * compiling_seconds
+        self.clock.note_least(compiling_seconds + least_training + finishing)
+        wanted_end = max(self.deadline - finishing, time.monotonic() + least_training)
+        return min(wanted_end, self.clock.deadline - finishing)
 
     def stage(self, name: str, begin: float, end: float) -> Self:
         """Starts a part of the member's work, which takes the shares from `begin` to `end` of its time."""
@@ -76,26 +115,29 @@ class Run:
         self._callbacks = callbacks
         self._start = time.monotonic()
         self._shown = self._start
-        self._deadline = math.inf
-        if max_minutes is not None:
-            self._deadline = self._start + 60 * max_minutes * (1 - _RESERVE)
+        seconds = math.inf if max_minutes is None else 60 * max_minutes
+        self._clock = Clock(self._start + seconds * (1 - _RESERVE))
         self._display = Display() if verbose else None
 
     def turns(self, costs: dict[str, float]) -> Iterator[Turn]:
-        """Shares out the time that is left by `costs`. Once there is none, only the first member still gets a turn."""
+        """Shares out the time that is left by `costs`. If there is too little, only the first member gets a turn."""
         total = sum(costs.values())
         done = 0.0
         for name, cost in costs.items():
-            now = time.monotonic()
-            if done and now >= self._deadline:
+            if done and not self._clock.has_time_for_another():
                 return
 
             def report(share: float, name: str = name, cost: float = cost, before: float = done) -> None:
                 self._show((before + cost * min(share, 1)) / total, name)
 
             seed = _start_generators(self.seed, name)
-            deadline = now + (self._deadline - now) * cost / (total - done)
-            yield Turn(name, seed, now, deadline, self.folder and self.folder / name, self._callbacks, report)
+            start = time.monotonic()
+            deadline = start + (self._clock.deadline - start) * cost / (total - done)
+            folder = self.folder and self.folder / name
+            turn = Turn(name, seed, start, deadline, self._clock, folder, self._callbacks, report)
+            yield turn
+            if turn.time_used() > _OVERRUN:
+                self._clock.note_least(time.monotonic() - start)
             done += cost
 
     def finish(self, summary: str) -> None:

@@ -6,14 +6,17 @@ import logging
 import math
 import os
 import threading
+import time
 from collections.abc import Callable, Iterator
 from typing import NamedTuple, Self
 
 import keras
 import numpy as np
 
+from keras_seq._backend import cluster
+from keras_seq._backend.internals import keep_hooks_in_step
 from keras_seq._core.types import Dataset, Logs, Nest
-from keras_seq.callbacks import Checkpoint, LearningRateDecay, TimeLimit
+from keras_seq.callbacks import Checkpoint, LearningRateDecay
 from keras_seq.estimators._base.run import Turn
 
 #: What makes one of our loaders yield full, shuffled batches without end.
@@ -67,6 +70,31 @@ class _Progress(keras.callbacks.Callback):
         self._member_turn.report(max(done, self._member_turn.time_used()))
 
 
+class _Deadline(keras.callbacks.Callback):
+    """Stops training, and paces the `decay`, by the end that the turn plans once the first step has been compiled."""
+
+    def __init__(self, turn: Turn, decay: LearningRateDecay | None) -> None:
+        super().__init__()
+        self._member_turn = turn
+        self._decay = decay
+
+    def on_train_begin(self, logs: Logs | None = None) -> None:
+        keep_hooks_in_step()
+        self._vote = cluster.Vote(self.model)
+        self._start = time.monotonic()
+        self._end: float | None = None
+
+    def on_train_batch_end(self, batch: int, logs: Logs | None = None) -> None:
+        now = time.monotonic()
+        if self._end is None:
+            self._end = self._member_turn.plan_training(compiling_seconds=now - self._start)
+            if self._decay is not None:
+                self._decay.minutes = max(self._end - self._start, 1e-9) / 60
+        (is_over,) = self._vote.any(now >= self._end)
+        if is_over:
+            self.model.stop_training = True
+
+
 @contextlib.contextmanager
 def _traces_expected() -> Iterator[None]:
     """TensorFlow counts the traces of all Keras models as those of one function, and warns at the fifth."""
@@ -96,12 +124,13 @@ def train(model: keras.Model, batches: Dataset, validation: Dataset | None, sche
     Returns:
         The number of epochs that led to the weights.
     """
-    minutes = turn.minutes_left()
     callbacks: list[keras.callbacks.Callback] = [_Progress(turn)]
-    if minutes < math.inf:
-        callbacks.append(TimeLimit(minutes, verbose=False))
-    if schedule.patience is None and not has_own_schedule(model.optimizer):
-        callbacks.append(LearningRateDecay("cosine", minutes=minutes))
+    decay = None
+    if schedule.patience is None and rate_of(model.optimizer) is not None:
+        decay = LearningRateDecay("cosine")
+        callbacks.append(decay)
+    if turn.has_deadline:
+        callbacks.append(_Deadline(turn, decay))
     stopping = keras.callbacks.EarlyStopping(
         patience=schedule.patience or max(_MIN_PATIENCE, schedule.epochs // 2),
         min_delta=_LEAST_GAIN if schedule.patience else 0,
@@ -117,9 +146,18 @@ def train(model: keras.Model, batches: Dataset, validation: Dataset | None, sche
     return schedule.epochs if validation is None else stopping.best_epoch + 1
 
 
-def has_own_schedule(optimizer: keras.Optimizer) -> bool:
-    """Whether its rate is not ours to set."""
-    return not isinstance(getattr(optimizer, "learning_rate", None), keras.Variable)
+def rate_of(optimizer: keras.Optimizer) -> float | None:
+    """Returns None if the rate is not ours to set, as when it follows the user's schedule."""
+    rate = getattr(optimizer, "learning_rate", None)
+    if not isinstance(rate, keras.Variable):
+        return None
+    return float(keras.ops.convert_to_numpy(rate))
+
+
+def restart_rate(optimizer: keras.Optimizer, first_rate: float | None, share: float) -> None:
+    """Readies a last stage of training, at a `share` of what `rate_of` gave before the first."""
+    if first_rate is not None:
+        optimizer.learning_rate = share * first_rate
 
 
 def _apart(callback: keras.callbacks.Callback, member: str) -> keras.callbacks.Callback:
@@ -137,13 +175,23 @@ def one_thread_at_a_time() -> contextlib.AbstractContextManager[object]:
 
 @_traces_expected()
 def predict(function: Callable[[Nest], np.ndarray], x: Nest, small: int, large: int) -> np.ndarray:
-    """Calls `function`, such as `model.predict_on_batch`, on batches of only two sizes, since each is compiled anew."""
+    """Calls `function`, such as `model.predict_on_batch`, on batches of `small` to `large` rows."""
     rows = len(keras.tree.flatten(x)[0])
     parts = []
     for start in range(0, rows, large):
         count = min(large, rows - start)
-        chosen = start + np.arange(small if count <= small else large) % count
+        chosen = start + np.arange(_padded_size(count, small, large)) % count
         batch = keras.tree.map_structure(lambda array, chosen=chosen: array[chosen], x)
         with one_thread_at_a_time():
             parts.append(function(batch)[:count])
     return np.concatenate(parts)
+
+
+def _padded_size(count: int, small: int, large: int) -> int:
+    """JAX compiles anew for each size, so it gets few. TensorFlow's second trace serves all sizes."""
+    if count <= small:
+        return small
+    if keras.backend.backend() != "jax":
+        return count
+    power_of_two = 1 << (count - 1).bit_length()
+    return min(power_of_two, large)

@@ -1,7 +1,6 @@
 """The split rows of one `fit`, and what all members do with them."""
 
 import dataclasses
-import functools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, Self
 
@@ -64,6 +63,7 @@ class ClickTask(Task):
     Attributes:
         fields, knots: The encoder's `fields_` and `knots_`.
         width: The columns of an encoded row.
+        pair_gains: What each pair of fields adds to an additive model, the best first.
     """
 
     classifies = True
@@ -81,7 +81,9 @@ class ClickTask(Task):
 
         rows = split.rows
         self._train = dataclasses.replace(rows, weights=rows.weights * ~split.is_held)
-        self._is_scored = split.first_parts(MAX_SCORED_ROWS) if split.allows_folds else split.is_held
+        self._is_scored = split.is_held
+        if split.allows_folds:
+            self._is_scored = split.first_parts(MAX_SCORED_ROWS)
         if split.validation is None:
             self._held = rows.taken(split.is_held)
             self.objective = Classes(rows.y[self._is_scored].astype("int64"), rows.weights[self._is_scored])
@@ -90,6 +92,9 @@ class ClickTask(Task):
             self.objective = Classes(self._held.y.astype("int64"), self._held.weights)
         # A member that was scored on one part alone must show that it helps by more than chance.
         self.groups = np.arange(len(self.objective.truth))
+
+        sample = split.sample(min(_MAX_SEARCHED_ROWS, _MAX_SEARCHED_CELLS // self.width))
+        self.pair_gains = search.search_pairs(self.fields, self._column_of, sample.rows, sample.blocks)
 
     def names_of(self, kind: str) -> list[str]:
         return [name for name, field in self.fields.items() if field.kind == kind]
@@ -126,12 +131,6 @@ class ClickTask(Task):
         rate = np.clip(np.average(self._train.y, weights=self._train.weights), 1e-6, 1 - 1e-6)
         return float(np.log(rate / (1 - rate)))
 
-    @functools.cached_property
-    def pair_gains(self) -> dict[tuple[str, str], search.Gain]:
-        """What each pair of fields adds to an additive model, the best first."""
-        sample = self.split.sample(min(_MAX_SEARCHED_ROWS, _MAX_SEARCHED_CELLS // self.width))
-        return search.search_pairs(self.fields, self._column_of, sample.rows, sample.blocks)
-
     def fit_network(self, build: Callable[[Self], keras.Model], turn: Turn) -> Fitted:
         def make(rows: int, steps: int) -> keras.Model:
             own = self.checked_network(build(self), turn.name)
@@ -155,7 +154,8 @@ class ClickTask(Task):
         held_rows = np.flatnonzero(split.is_held) if split.validation is None else None
         logits = HeldLogits(logits_of(np.asarray(self._held.x)), held_rows)
         importances = self.importances(logits_of, self._held)
-        if split.ends_on_all:
+        # A second model that the time limit stopped early would be worse than the first.
+        if split.ends_on_all and turn.clock.has_time_for_another():
             model, _ = self._train_on(split.rows, make, steps_in_pass, passes, turn.stage("all", _SEARCH_SHARE, 1))
 
         # A copy, without the optimizer's state, which is three times the size of the weights.

@@ -8,6 +8,7 @@ from scipy import linalg
 
 from keras_seq._core.types import Config
 from keras_seq.data._panel import Panel
+from keras_seq.estimators._base import blas
 from keras_seq.estimators._base.run import Turn
 from keras_seq.estimators._base.task import Fitted
 from keras_seq.estimators.forecasts._smoothing import Smoothing
@@ -81,6 +82,7 @@ def _forecaster(task: ForecastTask, lookback: int, options: Config) -> WindowFor
 class _Regression:
     """The solutions for all penalties, from windows all over a panel. A missing outcome counts as the centre."""
 
+    @blas.one_thread()
     def __init__(self, panel: Panel, model: WindowForecaster, rng: np.random.Generator) -> None:
         self._model = model
         lookback = model.lookback

@@ -63,6 +63,7 @@ class ForecastTask(Task):
 
     classifies = False
     how = "the latest part of each series"
+    objective: Outcomes
 
     def __init__(
         self,
@@ -122,8 +123,7 @@ class ForecastTask(Task):
         self._held_cutoffs = cutoffs[is_used]
         usual = np.broadcast_to(histories.mean(axis=1, keepdims=True).filled(0), truth.shape)
         shape = len(self._held_cutoffs), -1
-        self._outcomes = Outcomes(truth[is_used].reshape(shape), usual[is_used].reshape(shape), self.quantiles)
-        self.objective = self._outcomes
+        self.objective = Outcomes(truth[is_used].reshape(shape), usual[is_used].reshape(shape), self.quantiles)
 
     @property
     def values(self) -> int:
@@ -161,7 +161,7 @@ class ForecastTask(Task):
         windows = self._new_input(lookback)
         model = keras.Model(windows, network(windows))
         optimizer = optimizer_of(compiled, keras.optimizers.Adam(_RATE, global_clipnorm=1.0))
-        first_rate = float(ops.convert_to_numpy(optimizer.learning_rate))
+        first_rate = training.rate_of(optimizer)
         model.compile(optimizer, QuantileLoss(self.quantiles), steps_per_execution=training.STEPS_AT_ONCE)
 
         targets = self.everything.targets
@@ -179,8 +179,7 @@ class ForecastTask(Task):
         scores = self.scores(network, lookback)
 
         stage = turn.stage("all", first_share, 1)
-        if not training.has_own_schedule(optimizer):
-            optimizer.learning_rate = _LAST_RATE_SHARE * first_rate
+        training.restart_rate(optimizer, first_rate, _LAST_RATE_SHARE)
         last = training.Schedule.of_steps(_LAST_STEPS_SHARE * best_epoch * schedule.steps, _LAST_EPOCHS)
         training.train(model, self._batches(self.everything, lookback, size, last, stage.seed), None, last, stage)
         return self.fitted(network, lookback, scores, turn.name)
@@ -198,8 +197,10 @@ class ForecastTask(Task):
     def scores(self, network: keras.Layer, lookback: int) -> Scores:
         """The forecasts of the held-out windows. On blocks this large, compiling would take longer than it saves."""
         cells = (lookback + self.horizon) * self.everything.values.shape[1]
+        at_once = max(1, _CELLS_AT_ONCE // cells)
         parts = []
-        for cutoffs in np.array_split(self._held_cutoffs, math.ceil(len(self._held_cutoffs) * cells / _CELLS_AT_ONCE)):
+        for start in range(0, len(self._held_cutoffs), at_once):
+            cutoffs = self._held_cutoffs[start : start + at_once]
             windows = ops.convert_to_tensor(self.everything.windows(cutoffs, lookback, self.horizon))
             parts.append(ops.convert_to_numpy(network(windows)).reshape(len(cutoffs), -1))
         return Scores(np.concatenate(parts), np.ones(len(self._held_cutoffs), bool))
@@ -215,7 +216,7 @@ class ForecastTask(Task):
 
     def join(self, models: Sequence[keras.Model], blend: Blend) -> keras.Model:
         windows = self._new_input(self.lookback)
-        stretches = self._outcomes.stretches(blend.scores.values, self._independent_windows)
+        stretches = self.objective.stretches(blend.scores.values, self._independent_windows)
         band = Band(stretches, self.quantiles.index(0.5), self._never_negative)
         return keras.Model(windows, band(blend.apply(models, windows), windows), name="forecaster")
 

@@ -6,14 +6,19 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg, signal
 
+from keras_seq.estimators._base import blas
 from keras_seq.estimators.sequences._frames import Frames
 
 _MEMORIES = (1, 2, 4, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256)
 _DELAYS = (0, 1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64)
 _PENALTIES = (1e-6, 1e-3, 1e-1)
-_MAX_FRAMES, _MAX_TARGETS, _MAX_DIRECTIONS = 6000, 8, 4
+_MAX_FRAMES = 6000
+# The filters lead from this many mixtures of the inputs to this many of the targets.
+_MAX_DIRECTIONS = 4
+_MAX_TARGETS = 8
 # A longer filter must lower the held-out error by this share to count as better.
-_MEMORY_GAIN, _DELAY_GAIN = 0.01, 0.03
+_MEMORY_GAIN = 0.01
+_DELAY_GAIN = 0.03
 # Shorter recordings fit into a window anyway, and longer ones would take too long as one.
 _LENGTHS_TO_INTEGRATE = (512, 300_000)
 _MAX_SUMMED_FEATURES = 32
@@ -30,6 +35,7 @@ class Findings(NamedTuple):
     unexplained: float
 
 
+@blas.one_thread()
 def probe(
     frames: Frames, targets: Callable[[np.ndarray], np.ndarray], train: np.ndarray, held: np.ndarray, delay: int | None
 ) -> Findings:
@@ -41,7 +47,8 @@ def probe(
         train, held: Masks of the frames to fit on, and to judge by.
         delay: The look-ahead, or None to choose one.
     """
-    train, held = (np.flatnonzero(mask)[:: 1 + mask.sum() // _MAX_FRAMES] for mask in (train, held))
+    train = _some_rows(train)
+    held = _some_rows(held)
     reach = min(int(np.median(np.diff(frames.edges))), len(train) // 4)
     memories = [each for each in _MEMORIES if each <= max(1, reach)]
     delays = [each for each in _DELAYS if each <= reach // 2] if delay is None else [delay]
@@ -60,10 +67,13 @@ def probe(
 
     def error(memory: int, ahead: int) -> float:
         kept = np.repeat((offsets > -memory) & (offsets <= ahead), signals.shape[1])
+        own_gram = gram[np.ix_(kept, kept)]
+        own_inputs = held_lagged[:, kept]
         errors = []
         for penalty in _PENALTIES:
-            factor = linalg.cho_factor(gram[np.ix_(kept, kept)] + penalty * np.eye(kept.sum()))
-            errors.append(np.mean((held_lagged[:, kept] @ linalg.cho_solve(factor, cross[kept]) - held_y) ** 2))
+            factor = linalg.cho_factor(own_gram + penalty * np.eye(len(own_gram)))
+            predictions = own_inputs @ linalg.cho_solve(factor, cross[kept])
+            errors.append(np.mean((predictions - held_y) ** 2))
         return min(errors) / (np.mean(held_y**2) + 1e-12)
 
     memory, _ = _shortest({each: error(each, delays[0]) for each in memories}, _MEMORY_GAIN)
@@ -71,13 +81,14 @@ def probe(
     return Findings(memory, ahead, unexplained)
 
 
+@blas.one_thread()
 def integrates(frames: Frames, targets: Callable[[np.ndarray], np.ndarray], train: np.ndarray) -> bool:
     """Whether sums of the inputs since the start explain the targets, where recent inputs and the time alone do not.
 
     It fits the earlier frames and judges by the later ones, since between its neighbours any drift looks explained.
     """
     shortest, longest = _LENGTHS_TO_INTEGRATE
-    rows = np.flatnonzero(train)[:: 1 + train.sum() // _MAX_FRAMES]
+    rows = _some_rows(train)
     has_enough_rows = len(rows) > 20 * frames.x.shape[1] * (len(_TIME_CONSTANTS) + 1)
     is_small = frames.x.shape[1] <= _MAX_SUMMED_FEATURES
     if not (shortest < np.diff(frames.edges).max() <= longest and is_small and has_enough_rows):
@@ -104,7 +115,14 @@ def integrates(frames: Frames, targets: Callable[[np.ndarray], np.ndarray], trai
     return later_error([*recent, filtered(1.0)]) < _LEFT_BY_SUMS * min(variance, without_sums)
 
 
+def _some_rows(mask: np.ndarray) -> np.ndarray:
+    """Evenly spaced numbers of the frames in the mask."""
+    rows = np.flatnonzero(mask)
+    return rows[:: 1 + len(rows) // _MAX_FRAMES]
+
+
 def _shortest(errors: dict[int, float], gain: float) -> tuple[int, float]:
+    """Returns the first length whose error is within `gain` of the least, and that least error."""
     best = min(errors.values())
     return next(length for length, error in errors.items() if error <= best * (1 + gain) + 1e-7), best
 

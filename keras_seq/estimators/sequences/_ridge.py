@@ -5,6 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg
 
+from keras_seq.estimators._base import blas
+
 _PENALTIES = np.logspace(-6, 2, 17)
 
 
@@ -21,6 +23,7 @@ class Ridge(NamedTuple):
     error: float
 
 
+@blas.one_thread()
 def fit_ridge(x: np.ndarray, y: np.ndarray, weights: np.ndarray, held: np.ndarray) -> Ridge:
     """A regression for each column of the mask `held`, on the other rows. A target that is NaN has no weight."""
     slopes = np.zeros((held.shape[1], x.shape[1], y.shape[1]))

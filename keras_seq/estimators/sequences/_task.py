@@ -239,7 +239,7 @@ class SequenceTask(Task):
         frames = keras.Input(self.input_shape)
         model = keras.Model(frames, network(frames))
         optimizer = optimizer_of(compiled, recipe.new_optimizer())
-        first_rate = float(keras.ops.convert_to_numpy(optimizer.learning_rate))
+        first_rate = training.rate_of(optimizer)
         loss = ClassLoss(self.num_outputs) if self.classifies else SquaredLoss()
         model.compile(optimizer, loss, steps_per_execution=training.STEPS_AT_ONCE)
 
@@ -257,8 +257,7 @@ class SequenceTask(Task):
         outputs = self.predict_scored(network)
         if ends_on_all:
             stage = turn.stage("all", first_share, 1)
-            if not training.has_own_schedule(optimizer):
-                optimizer.learning_rate = _LAST_RATE_SHARE * first_rate
+            training.restart_rate(optimizer, first_rate, _LAST_RATE_SHARE)
             steps = _LAST_STEPS_SHARE * best_epoch * schedule.steps
             batches = windows.for_training(np.broadcast_to(usable, held.shape), stage.seed)
             training.train(model, batches, None, training.Schedule.of_steps(steps, _LAST_EPOCHS), stage)

@@ -1,10 +1,12 @@
 """The members for signals: a ridge head on each bank of features, and `Conv1DLSTM`."""
 
 import abc
+import contextlib
 
 import keras
 import numpy as np
 
+from keras_seq.estimators._base import blas
 from keras_seq.estimators._base.blend import Scores
 from keras_seq.estimators._base.run import Turn
 from keras_seq.estimators._base.task import Fitted
@@ -17,6 +19,7 @@ from keras_seq.layers import KernelBank
 from keras_seq.models import Conv1DLSTM
 
 _BLOCK = 1024
+_ROWS_FOR_ONE_THREAD = 1000
 # For classes, a huge penalty would leave only the commonest class, where calibration can keep the order.
 _MAX_PENALTY_FOR_CLASSES = 10
 # The share of its time in which a head reads blocks. The rest is for solving, and for reading held-out parts again.
@@ -61,7 +64,10 @@ class _BankWithHead(Member[SignalTask], abc.ABC):
         if task.classifies:
             penalties = penalties[penalties <= _MAX_PENALTY_FOR_CLASSES]
         solve = _solve_for_few if task.are_few else _solve_for_many
-        fit = solve(task, features, penalties, turn)
+        # Threads speed up a large factorisation only on idle cores, which a time limit cannot count on.
+        wants_threads = len(task.examples) > _ROWS_FOR_ONE_THREAD and not turn.has_deadline
+        with contextlib.nullcontext() if wants_threads else blas.one_thread():
+            fit = solve(task, features, penalties, turn)
 
         head = keras.layers.Dense(task.num_outputs, kernel_initializer="zeros", dtype=keras.config.floatx())
         model = keras.Model(as_inputs(signals, static), head(features.as_tensor(static)), name=self.name)
