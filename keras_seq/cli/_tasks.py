@@ -1,7 +1,6 @@
 """For each kind of file that `fit` takes: how it becomes an estimator's data, and how predictions are tied to it."""
 
 import abc
-import warnings
 from collections.abc import Hashable, Iterator
 from typing import NamedTuple
 
@@ -222,14 +221,21 @@ class _Windows(_Logs):
         return TrainingData(x, pd.DataFrame(truth, columns=self.flags.labels), groups)
 
     def predictions(self, estimator: Estimator, request: Request) -> Iterator[pd.DataFrame]:
-        for file in self._files_to_predict(estimator, request):
-            cuts = file.cuts(len(self.facts["features"]))
-            if not len(cuts):
-                warnings.warn(f"No window of {self.flags.window} rows fits in {file.table.path}.", stacklevel=1)
-                continue
-            first_rows = cuts.rows[np.arange(len(cuts)), (cuts.rows >= 0).argmax(axis=1)]
-            outputs = self.outputs(estimator, cuts.windows(file.channels(self.facts["features"]), {}))
-            yield pd.concat([file.places(first_rows), outputs], axis=1)
+        # All files come first, so that one with no window is refused before anything is written.
+        tables = [self._predict_file(estimator, file) for file in self._files_to_predict(estimator, request)]
+        return iter(tables)
+
+    def _predict_file(self, estimator: Estimator, file: LogFile) -> pd.DataFrame:
+        cuts = file.cuts(len(self.facts["features"]))
+        if not len(cuts):
+            longest = max(len(stretch) for stretch in file.log.stretches)
+            raise ValueError(
+                f"No window of {self.flags.window} steps fits in {file.table.path}: its longest unbroken stretch has "
+                f"{longest}. Leave the file out, or fit again with a lower --window."
+            )
+        first_rows = cuts.rows[np.arange(len(cuts)), (cuts.rows >= 0).argmax(axis=1)]
+        outputs = self.outputs(estimator, cuts.windows(file.channels(self.facts["features"]), {}))
+        return pd.concat([file.places(first_rows), outputs], axis=1)
 
 
 class _WholeStretches(_Logs):

@@ -89,6 +89,20 @@ def test_windows_of_a_long_table(sensor, label, other, tmp_path, capsys):
         assert "model.keras is damaged" in refusal(capsys, "predict", tmp_path, tmp_path / "s.csv")
 
 
+def test_predict_refuses_a_file_in_which_no_window_fits(sensor, tmp_path, capsys):
+    long_file = tmp_path / "long.csv"
+    short_file = tmp_path / "short.csv"
+    sensor.to_csv(long_file, index=False)
+    sensor.query("t < 15").to_csv(short_file, index=False)
+    flags = "--label gait --drop speed --by who --time t --window 16 --members quantiles"
+    run("fit", long_file, *flags.split(), "--run_dir", tmp_path / "run")
+
+    output = tmp_path / "new/predictions.csv"
+    message = refusal(capsys, "predict", tmp_path / "run", long_file, short_file, "--output", output)
+    assert f"No window of 16 steps fits in {short_file}: its longest unbroken stretch has 15." in message
+    assert not output.parent.exists()
+
+
 @pytest.mark.parametrize("label", ["double", thorough("gait")])
 def test_a_recording(sensor, label, tmp_path):
     frame = sensor.assign(double=2 * sensor["x"])[["who", "t", "x", label]].query("t != 9")

@@ -41,8 +41,9 @@ def run(flags: Predict) -> None:
     request = Request(flags.input, flags.labelled, saved["facts"])
     check_archive(path)
     model, rows = estimators.load(path) if is_estimator else keras.saving.load_model(path, compile=False), 0
+    tables = command.predict(model, trained, request)
     with written_aside(output) as partial, partial.open("w", encoding="utf-8", newline="") as file:
-        for table in command.predict(model, trained, request):
+        for table in tables:
             for name in table.select_dtypes(exclude="number"):
                 table[name] = table[name].map(as_cell)
             table.columns = table.columns.map(as_cell)
