@@ -31,25 +31,46 @@ class Histories(NamedTuple):
 
     def restored(self, forecasts: Tensor) -> Tensor:
         """From scaled `(batch, targets, horizon, quantiles)` to raw `(batch, horizon, targets, quantiles)`."""
-        raw = ops.cast(forecasts, "float32") * ops.expand_dims(self.scale, -1) + ops.expand_dims(self.centre, -1)
+        scale = ops.expand_dims(self.scale, -1)
+        centre = ops.expand_dims(self.centre, -1)
+        raw = ops.cast(forecasts, "float32") * scale + centre
         return ops.transpose(raw, (0, 2, 1, 3))
 
 
 def histories_of(windows: Tensor, lookback: int, targets: int) -> Histories:
-    """`windows` is `(batch, lookback + horizon, channels)`, with the targets first, and NaN for what is missing."""
-    raw = ops.transpose(ops.cast(windows[:, :lookback, :targets], "float32"), (0, 2, 1))
+    """Cuts out each target's history, and centres and scales it by its own values.
+
+    Args:
+        windows: `(batch, lookback + horizon, channels)`, with the targets first, and NaN for what is missing.
+        lookback, targets: The number of steps before the cut-off, and of targets.
+    """
+    raw = ops.cast(windows[:, :lookback, :targets], "float32")
+    raw = ops.transpose(raw, (0, 2, 1))
     is_known = 1 - ops.cast(ops.isnan(raw), "float32")
     raw = without_nan(raw)
+
     is_recent = np.arange(lookback) >= int(lookback * (1 - _CENTRE_SHARE))
-    centre = mean_of(raw, is_known * constant(np.where(is_recent, 1, _WEIGHT_OF_EARLIER)))
+    step_weights = constant(np.where(is_recent, 1, _WEIGHT_OF_EARLIER))
+    centre = mean_of(raw, is_known * step_weights)
     centred = (raw - centre) * is_known
-    scale = mean_of(ops.abs(centred), is_known) + _FLAT_SHARE * ops.abs(centre) + _SMALLEST_SCALE
+
+    mean_deviation = mean_of(ops.abs(centred), is_known)
+    scale = mean_deviation + _FLAT_SHARE * ops.abs(centre) + _SMALLEST_SCALE
     return Histories(centred / scale, is_known, centre, scale)
 
 
+def median_index(quantiles: tuple[float, ...]) -> int:
+    """The position of the level that is nearest to 0.5."""
+    distances = np.abs(np.array(quantiles) - 0.5)
+    return int(np.argmin(distances))
+
+
 def in_order(outputs: Tensor, quantiles: tuple[float, ...]) -> Tensor:
-    """Makes the last axis rise. The quantile nearest the median stays, and each other output is a step away from it."""
-    middle = int(np.argmin(np.abs(np.array(quantiles) - 0.5)))
+    """Turns a network's outputs into quantiles that never cross, along the last axis.
+
+    The output for the level nearest the median is kept. Each other one gives the positive gap to its inner neighbour.
+    """
+    middle = median_index(quantiles)
     columns = [outputs[..., middle : middle + 1]]
     for i in range(middle + 1, len(quantiles)):
         columns.append(columns[-1] + ops.softplus(outputs[..., i : i + 1]))
@@ -59,19 +80,22 @@ def in_order(outputs: Tensor, quantiles: tuple[float, ...]) -> Tensor:
 
 
 def mean_of(values: Tensor, weights: Tensor) -> Tensor:
-    """Over the last axis, which is kept. With no weight it is 0."""
-    total = ops.sum(weights, axis=-1, keepdims=True)
-    return ops.sum(values * weights, axis=-1, keepdims=True) / ops.maximum(total, _SMALLEST_SCALE)
+    """The weighted mean over the last axis, which is kept with size 1. It is 0 if all weights are."""
+    total_weight = ops.sum(weights, axis=-1, keepdims=True)
+    weighted_sum = ops.sum(values * weights, axis=-1, keepdims=True)
+    return weighted_sum / ops.maximum(total_weight, _SMALLEST_SCALE)
 
 
 def without_nan(values: Tensor) -> Tensor:
+    """The values with 0 in place of NaN."""
     return ops.where(ops.isnan(values), ops.zeros_like(values), values)
 
 
-def squashed(values: Tensor) -> Tensor:
-    """Nearly the same around 0, and logarithmic far from it."""
+def signed_log(values: Tensor) -> Tensor:
+    """Leaves values near 0 almost as they are, and compresses large ones of either sign."""
     return ops.sign(values) * ops.log(1 + ops.abs(values))
 
 
 def constant(values: np.ndarray) -> Tensor:
+    """The values as a float32 tensor."""
     return ops.convert_to_tensor(np.asarray(values, "float32"))

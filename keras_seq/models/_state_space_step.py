@@ -8,7 +8,7 @@ import numpy as np
 from keras_seq.layers import LinearRecurrence
 from keras_seq.models._base.steps import numpy_dense
 
-#: A filter, and the hidden and the output layer of the network behind it.
+#: A linear filter, followed by the hidden layer and the output layer of a small network.
 Stage = tuple[LinearRecurrence, keras.layers.Dense, keras.layers.Dense]
 
 
@@ -23,19 +23,22 @@ class RecurrenceStep:
         self._input_kernel = _as_complex(input_kernel)
 
     def __call__(self, x: np.ndarray, state: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        # The state is float32, and keeps its precision as two halves: a rounded value, and what rounding has lost.
         h = _as_complex(state.reshape(2, -1).sum(axis=0, dtype="float64"))
         states = x @ self._input_kernel
-        for added in states:
-            added += self._poles * h
-            h = added
+        for frame_state in states:
+            frame_state += self._poles * h  # In place, so that `states` ends up with the state after each frame.
+            h = frame_state
         outputs = _as_real(states) @ self._output_kernel + x @ self._skip_kernel
-        last = _as_real(h)
-        rounded = last.astype("float32")
-        return outputs.astype(x.dtype), np.concatenate([rounded, last - rounded], dtype="float32")
+
+        last_state = _as_real(h)
+        rounded = last_state.astype("float32")
+        new_state = np.concatenate([rounded, last_state - rounded], dtype="float32")
+        return outputs.astype(x.dtype), new_state
 
 
 class StateSpaceStep:
-    """The stages and the head, on a copy of their weights."""
+    """Runs all stages and then the head, on a copy of their weights."""
 
     def __init__(self, stages: Sequence[Stage], head: keras.layers.Dense) -> None:
         self._stages = [
@@ -55,9 +58,11 @@ class StateSpaceStep:
 
 
 def _as_complex(parts: np.ndarray) -> np.ndarray:
+    """Joins the real parts, which are the first half of the last axis, with the imaginary ones in the second."""
     half = parts.shape[-1] // 2
     return parts[..., :half] + 1j * parts[..., half:]
 
 
 def _as_real(values: np.ndarray) -> np.ndarray:
+    """The inverse of `_as_complex`."""
     return np.concatenate([values.real, values.imag], axis=-1)

@@ -8,11 +8,11 @@ from keras import ops
 
 from keras_seq._core import checks
 from keras_seq._core.fields import FieldSizes
-from keras_seq._core.types import Config, Tensor
+from keras_seq._core.types import Tensor
 from keras_seq.layers._batch_norm import BatchNorm
 from keras_seq.layers._cross import Cross
 from keras_seq.models._base.arguments import Argument
-from keras_seq.models._base.clicks import Interactions
+from keras_seq.models._base.interactions import Interactions
 from keras_seq.models._base.stacks import build_in_turn, checked_units
 from keras_seq.models.auto_fm import AutoFM
 
@@ -39,7 +39,9 @@ class AutoDeepFM(AutoFM):
 
     _HAS_NETWORK = True
 
-    hidden_units, dropout, normalization = Argument[list[int]](), Argument[float](), Argument[str | None]()
+    hidden_units = Argument[list[int]]()
+    dropout = Argument[float]()
+    normalization = Argument[str | None]()
     cross_layers = Argument[int]()
 
     def __init__(
@@ -60,35 +62,50 @@ class AutoDeepFM(AutoFM):
         cross_layers: int = 0,
         **kwargs: Any,
     ) -> None:
-        widths = checked_units(hidden_units, "hidden_units")
-        dropout = checks.number("dropout", dropout, 0, 1)
-        checks.choice("normalization", normalization, ["batch", "layer", None])
-        depth = checks.integer("cross_layers", cross_layers, 0)
+        network_arguments = {
+            "hidden_units": checked_units(hidden_units, "hidden_units"),
+            "dropout": checks.number("dropout", dropout, 0, 1),
+            "normalization": checks.choice("normalization", normalization, ["batch", "layer", None]),
+            "cross_layers": checks.integer("cross_layers", cross_layers, 0),
+        }
         kwargs.update(smoothness=smoothness, logits=logits)
         super().__init__(field_sizes, embedding_dim, order, interactions, search, gated, l2, **kwargs)
-        self._arguments.value.update(
-            hidden_units=widths, dropout=dropout, normalization=normalization, cross_layers=depth
-        )
-        policy = self.dtype_policy
-        layers: list[keras.Layer] = [Cross(depth, name="cross", dtype=policy)] if depth else []
-        for i, width in enumerate(widths):
-            layers.append(keras.layers.Dense(width, use_bias=normalization != "batch", name=f"dense{i}", dtype=policy))
-            if normalization == "batch":
-                layers.append(BatchNorm(f"norm{i}"))
-            elif normalization == "layer":
-                layers.append(keras.layers.LayerNormalization(name=f"norm{i}", dtype=policy))
-            layers.append(keras.layers.Activation("relu", name=f"relu{i}", dtype=policy))
-            if dropout:
-                layers.append(keras.layers.Dropout(dropout, name=f"dropout{i}", dtype=policy))
-        # Starting from zero, the network adds only what the simpler terms have not learned first.
-        last = keras.layers.Dense(1, use_bias=False, kernel_initializer="zeros", name="deep_logit", dtype=policy)
-        self._network = [*layers, last]
+        self._arguments.value.update(network_arguments)
+        self._network = self._new_network()
         build_in_turn(self._network, (None, len(field_sizes) * embedding_dim))
         self._finish()
 
-    def _extra_logits(self, vectors: Config, training: bool) -> list[Tensor]:
-        x = vectors["pair"]
-        x = ops.reshape(x, (-1, x.shape[1] * x.shape[2]))
+    def _new_network(self) -> list[keras.Layer]:
+        """The layers from the concatenated field vectors to one logit."""
+        policy = self.dtype_policy
+        layers: list[keras.Layer] = []
+        if self.cross_layers:
+            layers.append(Cross(self.cross_layers, name="cross", dtype=policy))
+        for number, units in enumerate(self.hidden_units):
+            layers += self._new_hidden_block(number, units)
+        # Starting from zero, the network adds only what the simpler terms have not learned first.
+        layers.append(
+            keras.layers.Dense(1, use_bias=False, kernel_initializer="zeros", name="deep_logit", dtype=policy)
+        )
+        return layers
+
+    def _new_hidden_block(self, number: int, units: int) -> list[keras.Layer]:
+        """A dense layer, with the normalisation, the ReLU and the dropout that follow it."""
+        policy = self.dtype_policy
+        use_bias = self.normalization != "batch"  # Batch normalisation would subtract it again.
+        layers = [keras.layers.Dense(units, use_bias=use_bias, name=f"dense{number}", dtype=policy)]
+        if self.normalization == "batch":
+            layers.append(BatchNorm(f"norm{number}"))
+        elif self.normalization == "layer":
+            layers.append(keras.layers.LayerNormalization(name=f"norm{number}", dtype=policy))
+        layers.append(keras.layers.Activation("relu", name=f"relu{number}", dtype=policy))
+        if self.dropout:
+            layers.append(keras.layers.Dropout(self.dropout, name=f"dropout{number}", dtype=policy))
+        return layers
+
+    def _extra_logits(self, vectors: dict[str, Tensor], training: bool) -> list[Tensor]:
+        _, num_fields, embedding_dim = vectors["pair"].shape
+        x = ops.reshape(vectors["pair"], (-1, num_fields * embedding_dim))
         for layer in self._network:
             x = layer(x, training=training)
         return [x]

@@ -1,4 +1,4 @@
-"""The weighted sum of causal networks that an estimator for recordings ends with."""
+"""A weighted sum of causal networks. It is the fitted model of the estimators for recordings."""
 
 from collections.abc import Sequence
 from typing import Any, Protocol, Self
@@ -69,8 +69,9 @@ class FrameEnsemble(FrameModel):
             x = ops.take(x, np.array(self.features, "int32"), axis=-1)
         total = 0.0
         new_states = []
-        for part, factor, place in zip(self.parts, self.factors, self._places(), strict=True):
-            scores, new_state = part.advance(x, None if state is None else state[:, place], training)
+        for part, factor, state_slice in zip(self.parts, self.factors, self._state_slices(), strict=True):
+            part_state = None if state is None else state[:, state_slice]
+            scores, new_state = part.advance(x, part_state, training)
             total = ops.cast(scores, self.variable_dtype) * factor + total
             new_states.append(new_state)
         if state is None:
@@ -81,28 +82,30 @@ class FrameEnsemble(FrameModel):
         return sum(part.state_size() for part in self.parts)
 
     def numpy_step(self) -> Step:
-        steps = list(zip([part.numpy_step() for part in self.parts], self.factors, self._places(), strict=True))
+        part_steps = [part.numpy_step() for part in self.parts]
+        terms = list(zip(part_steps, self.factors, self._state_slices(), strict=True))
         features = np.array(self.features)
 
         def step(x: np.ndarray, state: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             x = x[:, features]
             total = np.zeros((len(x), self.output_dim), "float32")
             new_state = np.empty_like(state)
-            for part, factor, place in steps:
-                scores, new_state[place] = part(x, state[place])
+            for part_step, factor, state_slice in terms:
+                scores, new_state[state_slice] = part_step(x, state[state_slice])
                 total += factor * scores
             return total, new_state
 
         return step
 
-    def _places(self) -> list[slice]:
-        """Where each network's state lies in the whole."""
+    def _state_slices(self) -> list[slice]:
+        """Where each network's state lies in the ensemble's."""
         sizes = [part.state_size() for part in self.parts]
         ends = np.cumsum(sizes).tolist()
         return [slice(end - size, end) for size, end in zip(sizes, ends, strict=True)]
 
     def get_config(self) -> Config:
-        return {**super().get_config(), "parts": [keras.saving.serialize_keras_object(part) for part in self.parts]}
+        parts = [keras.saving.serialize_keras_object(part) for part in self.parts]
+        return {**super().get_config(), "parts": parts}
 
     @classmethod
     def from_config(cls, config: Config, custom_objects: Config | None = None) -> Self:

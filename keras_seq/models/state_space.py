@@ -123,7 +123,8 @@ class StateSpace(FrameNetwork):
             x, new_state = recurrence(x, initial_state=old_state)
             x = x + mixing(ops.tanh(hidden(x)))
             new_states.append(new_state)
-        return self._head(x), ops.cast(ops.concatenate(new_states, axis=1), "float32")
+        joined_state = ops.concatenate(new_states, axis=1)
+        return self._head(x), ops.cast(joined_state, "float32")
 
     def state_size(self) -> int:
         return sum(recurrence.state_size for recurrence, _, _ in self._stages)

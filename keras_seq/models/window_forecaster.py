@@ -8,17 +8,28 @@ import numpy as np
 from keras import ops
 
 from keras_seq._core import checks
-from keras_seq._core.types import Config, Shape, Tensor
+from keras_seq._core.types import Config, Data, Shape, Tensor
 from keras_seq.losses import QuantileLoss
 from keras_seq.models._base.arguments import Argument
 from keras_seq.models._base.model import Model
-from keras_seq.models._histories import Histories, constant, histories_of, in_order, squashed, without_nan
+from keras_seq.models._histories import (
+    Histories,
+    constant,
+    histories_of,
+    in_order,
+    median_index,
+    signed_log,
+    without_nan,
+)
 
-_BLOCKS = 2
-# The numbers to which one step's covariates are reduced, and which the network hands to each future step.
-_COVARIATE_SUMMARY = 2
-_STEP_SUMMARY = 4
+_RESIDUAL_BLOCKS = 2
+# How many numbers the covariates of one step are reduced to.
+_COVARIATE_SUMMARY_SIZE = 2
+# How many numbers the main network hands to each future step, and the width of the small network that reads them.
+_STEP_SUMMARY_SIZE = 4
 _STEP_UNITS = 48
+# The small network sees how far the forecast is from 0, up to this many times the window's scale.
+_MAX_DISTANCE_FROM_ZERO = 8
 
 
 @keras.saving.register_keras_serializable("keras_seq")
@@ -84,45 +95,60 @@ class WindowForecaster(Model):
             "dropout": checks.number("dropout", dropout, 0, 1),
         }
         super().__init__(arguments, **kwargs)
-        outputs = self.horizon * len(self.quantiles)
-        self._linear = self._dense("linear", self.lookback, outputs, "zeros")
+        num_outputs = self.horizon * len(self.quantiles)
+        self._linear = self._new_dense("linear", self.lookback, num_outputs, initializer="zeros")
         if self.units:
-            self._add_network(outputs)
+            # With small last layers, the model starts out nearly linear.
+            small = keras.initializers.VarianceScaling(0.01)
+            self._add_main_network(num_outputs, small)
+            if self.past or self.known:
+                self._add_covariate_network(small)
+            if self.known:
+                self._add_step_network(small)
         self._finish()
 
-    def _add_network(self, outputs: int) -> None:
+    def _add_main_network(self, num_outputs: int, small: keras.Initializer) -> None:
+        """Makes the layers of `_encode`, and the head."""
         units = self.units
-        small = keras.initializers.VarianceScaling(0.01)
-        self._entry = self._dense("entry", 2 * self.lookback + 1 + self.targets, units)
-        self._hidden = [self._dense(f"hidden{i}", units, units, activation="relu") for i in range(_BLOCKS)]
-        self._mixing = [self._dense(f"mixing{i}", units, units) for i in range(_BLOCKS)]
+        # A value and a flag for each step, the relative spread, and the target as a one-hot vector.
+        num_inputs = 2 * self.lookback + 1 + self.targets
+        self._entry = self._new_dense("entry", num_inputs, units)
+        self._hidden = [self._new_dense(f"hidden{i}", units, units, activation="relu") for i in range(_RESIDUAL_BLOCKS)]
+        self._mixing = [self._new_dense(f"mixing{i}", units, units) for i in range(_RESIDUAL_BLOCKS)]
         self._dropout = keras.layers.Dropout(self.dropout, name="dropout", dtype=self.dtype_policy)
-        self._head = self._dense("outputs", units, outputs, small)
-        covariates = self.past + self.known
-        if covariates:
-            steps = self.lookback + self.horizon
-            # Both are bounded, so that a long run of extreme covariates cannot carry the forecast away.
-            self._summary = self._dense("covariate_summary", covariates, _COVARIATE_SUMMARY, activation="tanh")
-            self._context = self._dense("context", steps * _COVARIATE_SUMMARY + covariates, units, small, "tanh")
-        if self.known:
-            self._to_steps = self._dense("to_steps", units, self.horizon * _STEP_SUMMARY, small)
-            self._step_known = self._dense("step_known", self.known, _STEP_UNITS, activation="relu")
-            self._step_known_mixing = self._dense("step_known_mixing", _STEP_UNITS, _STEP_UNITS)
-            self._step_own = self._dense("step_own", _STEP_SUMMARY + 2, _STEP_UNITS)
-            self._step_head = self._dense("step_outputs", _STEP_UNITS, len(self.quantiles), small)
+        self._head = self._new_dense("outputs", units, num_outputs, initializer=small)
 
-    def _dense(
+    def _add_covariate_network(self, small: keras.Initializer) -> None:
+        """Makes the layers of `_covariate_context`."""
+        num_covariates = self.past + self.known
+        num_steps = self.lookback + self.horizon
+        num_inputs = num_steps * _COVARIATE_SUMMARY_SIZE + num_covariates
+        # Both are bounded, so that a long run of extreme covariates cannot carry the forecast away.
+        self._summary = self._new_dense("covariate_summary", num_covariates, _COVARIATE_SUMMARY_SIZE, activation="tanh")
+        self._context = self._new_dense("context", num_inputs, self.units, initializer=small, activation="tanh")
+
+    def _add_step_network(self, small: keras.Initializer) -> None:
+        """Makes the layers of `_step_effects`."""
+        self._to_steps = self._new_dense("to_steps", self.units, self.horizon * _STEP_SUMMARY_SIZE, initializer=small)
+        self._step_known = self._new_dense("step_known", self.known, _STEP_UNITS, activation="relu")
+        self._step_known_mixing = self._new_dense("step_known_mixing", _STEP_UNITS, _STEP_UNITS)
+        # Besides the summary, it reads the forecast and its distance from 0.
+        self._step_own = self._new_dense("step_own", _STEP_SUMMARY_SIZE + 2, _STEP_UNITS)
+        self._step_head = self._new_dense("step_outputs", _STEP_UNITS, len(self.quantiles), initializer=small)
+
+    def _new_dense(
         self,
         name: str,
-        inputs: int,
-        outputs: int,
+        num_inputs: int,
+        units: int,
+        *,
         initializer: keras.Initializer | str = "glorot_uniform",
         activation: str | None = None,
     ) -> keras.layers.Dense:
         layer = keras.layers.Dense(
-            outputs, activation, kernel_initializer=initializer, name=name, dtype=self.dtype_policy
+            units, activation, kernel_initializer=initializer, name=name, dtype=self.dtype_policy
         )
-        layer.build((None, inputs))
+        layer.build((None, num_inputs))
         return layer
 
     def compile(
@@ -131,73 +157,99 @@ class WindowForecaster(Model):
         """Defaults: `QuantileLoss` at the model's `quantiles`, and Adam at 0.002 with `global_clipnorm=1`."""
         if optimizer is None:
             optimizer = keras.optimizers.Adam(2e-3, global_clipnorm=1.0)
-        super().compile(optimizer, QuantileLoss(self.quantiles) if loss is None else loss, **kwargs)
+        if loss is None:
+            loss = QuantileLoss(self.quantiles)
+        super().compile(optimizer, loss, **kwargs)
 
     def call(self, windows: Tensor, training: bool = False) -> Tensor:
         histories = histories_of(windows, self.lookback, self.targets)
-        outputs = self._by_step(self._linear(histories.values))
+        outputs = self._split_steps(self._linear(histories.values))
         if self.units:
-            covariates = self._covariates(windows) if self.past or self.known else None
-            state = self._state(histories, covariates, training)
-            outputs = outputs + self._by_step(self._head(state))
+            covariates = self._covariates(windows)
+            encoding = self._encode(histories, covariates, training)
+            outputs = outputs + self._split_steps(self._head(encoding))
             if self.known:
-                outputs = outputs + self._effects(histories, state, outputs, covariates)
-        return histories.restored(in_order(ops.cast(outputs, "float32"), self.quantiles))
+                outputs = outputs + self._step_effects(histories, encoding, outputs, covariates)
+        scaled_quantiles = in_order(ops.cast(outputs, "float32"), self.quantiles)
+        return histories.restored(scaled_quantiles)
 
-    def _by_step(self, flat: Tensor) -> Tensor:
+    def _split_steps(self, flat: Tensor) -> Tensor:
+        """Reshapes `(batch, targets, horizon * n)` to `(batch, targets, horizon, n)`."""
         return ops.reshape(flat, (-1, self.targets, self.horizon, flat.shape[-1] // self.horizon))
 
-    def _covariates(self, windows: Tensor) -> Tensor:
-        """`(batch, lookback + horizon, covariates)`, with 0 for what is missing or not yet known."""
+    def _covariates(self, windows: Tensor) -> Tensor | None:
+        """`(batch, lookback + horizon, covariates)`, with 0 for what is missing or not yet known. None without any."""
+        if not self.past and not self.known:
+            return None
         covariates = ops.cast(windows[:, :, self.targets :], "float32")
-        is_read = np.ones((self.lookback + self.horizon, self.past + self.known), bool)
-        is_read[self.lookback :, : self.past] = False
-        covariates = ops.where(ops.convert_to_tensor(is_read), covariates, ops.zeros_like(covariates))
-        return squashed(without_nan(covariates))
+        is_available = np.ones((self.lookback + self.horizon, self.past + self.known), bool)
+        is_available[self.lookback :, : self.past] = False
+        covariates = ops.where(ops.convert_to_tensor(is_available), covariates, ops.zeros_like(covariates))
+        return signed_log(without_nan(covariates))
 
-    def _state(self, histories: Histories, covariates: Tensor | None, training: bool) -> Tensor:
-        """`(batch, targets, units)`: all that the network makes of a window."""
-        spread = histories.scale / (ops.abs(histories.centre) + histories.scale)
-        which_target = ops.zeros_like(spread) + constant(np.eye(self.targets))
-        state = self._entry(ops.concatenate([histories.values, 1 - histories.is_known, spread, which_target], axis=-1))
+    def _encode(self, histories: Histories, covariates: Tensor | None, training: bool) -> Tensor:
+        """Runs the residual network, and returns a `(batch, targets, units)` encoding of the window."""
+        relative_spread = histories.scale / (ops.abs(histories.centre) + histories.scale)
+        one_hot_target = ops.zeros_like(relative_spread) + constant(np.eye(self.targets))
+        is_missing = 1 - histories.is_known
+        x = self._entry(ops.concatenate([histories.values, is_missing, relative_spread, one_hot_target], axis=-1))
         if covariates is not None:
-            steps = self.lookback + self.horizon
-            summary = ops.reshape(self._summary(covariates), (-1, steps * _COVARIATE_SUMMARY))
-            latest = ops.cast(covariates[:, self.lookback - 1], summary.dtype)
-            context = self._context(self._dropout(ops.concatenate([summary, latest], axis=-1), training=training))
-            state = state + ops.expand_dims(context, 1)
+            context = self._covariate_context(covariates, training)
+            x = x + ops.expand_dims(context, 1)
         for hidden, mixing in zip(self._hidden, self._mixing, strict=True):
-            state = state + mixing(self._dropout(hidden(state), training=training))
-        return state
+            x = x + mixing(self._dropout(hidden(x), training=training))
+        return x
 
-    def _effects(self, histories: Histories, state: Tensor, outputs: Tensor, covariates: Tensor) -> Tensor:
-        """What each future step's own covariates change, by a small network that all steps share.
+    def _covariate_context(self, covariates: Tensor, training: bool) -> Tensor:
+        """A `(batch, units)` encoding of the covariates, from a summary of each step and from their latest values."""
+        num_steps = self.lookback + self.horizon
+        summaries = ops.reshape(self._summary(covariates), (-1, num_steps * _COVARIATE_SUMMARY_SIZE))
+        latest = ops.cast(covariates[:, self.lookback - 1], summaries.dtype)
+        features = ops.concatenate([summaries, latest], axis=-1)
+        return self._context(self._dropout(features, training=training))
 
-        It sees the forecast so far and where 0 lies, so that it can learn a factor, such as a closed shop's.
+    def _step_effects(self, histories: Histories, encoding: Tensor, outputs: Tensor, covariates: Tensor) -> Tensor:
+        """What each future step's known covariates add to its forecast, by a small network that all steps share.
+
+        It sees the forecast so far and where 0 lies, so that it can learn a factor, such as 0 for a closed shop.
         """
-        known = self._step_known_mixing(self._step_known(covariates[:, self.lookback :, self.past :]))
-        middle = int(np.argmin(np.abs(np.array(self.quantiles) - 0.5)))
+        future_covariates = covariates[:, self.lookback :, self.past :]
+        from_covariates = self._step_known_mixing(self._step_known(future_covariates))
+
+        middle = median_index(self.quantiles)
         forecast = outputs[..., middle : middle + 1]
-        level = ops.cast(ops.expand_dims(histories.centre / histories.scale, -1), forecast.dtype)
-        above_zero = ops.clip(forecast + level, -8, 8)
-        own = self._step_own(ops.concatenate([self._by_step(self._to_steps(state)), forecast, above_zero], axis=-1))
-        return self._step_head(ops.relu(own + ops.expand_dims(known, 1)))
+        level = ops.expand_dims(histories.centre / histories.scale, -1)
+        above_zero = forecast + ops.cast(level, forecast.dtype)
+        above_zero = ops.clip(above_zero, -_MAX_DISTANCE_FROM_ZERO, _MAX_DISTANCE_FROM_ZERO)
+        summaries = self._split_steps(self._to_steps(encoding))
+        from_history = self._step_own(ops.concatenate([summaries, forecast, above_zero], axis=-1))
+
+        hidden = ops.relu(from_history + ops.expand_dims(from_covariates, 1))
+        return self._step_head(hidden)
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         expected = self._signature().shape
-        if len(input_shape) != 3 or any(n not in (None, m) for n, m in zip(input_shape[1:], expected[1:], strict=True)):
+        _, num_steps, num_channels = expected
+        is_window = (
+            len(input_shape) == 3 and input_shape[1] in (None, num_steps) and input_shape[2] in (None, num_channels)
+        )
+        if not is_window:
             raise ValueError(
                 f"A window must have lookback + horizon steps, and a channel for each target and covariate: the shape "
                 f"{expected}. Received: {tuple(input_shape)}"
             )
         return input_shape[0], self.horizon, self.targets, len(self.quantiles)
 
-    def _check_inputs(self, x: Tensor) -> None:
-        spec = getattr(x, "element_spec", (x,))
-        shape = getattr(spec[0] if isinstance(spec, tuple) else spec, "shape", None)
+    def _check_inputs(self, x: Data) -> None:
+        windows = x
+        if hasattr(x, "element_spec"):
+            spec = x.element_spec
+            windows = spec[0] if isinstance(spec, tuple) else spec
+        shape = getattr(windows, "shape", None)
         if shape is not None:
             self.compute_output_shape(tuple(shape))
 
     def _signature(self) -> keras.InputSpec:
-        shape = None, self.lookback + self.horizon, self.targets + self.past + self.known
-        return keras.InputSpec(shape=shape, dtype="float32", name="windows")
+        num_steps = self.lookback + self.horizon
+        num_channels = self.targets + self.past + self.known
+        return keras.InputSpec(shape=(None, num_steps, num_channels), dtype="float32", name="windows")

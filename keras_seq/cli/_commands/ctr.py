@@ -156,7 +156,7 @@ def _better(search: models.AutoFM, retrained: models.AutoFM, validation: Dataset
 
 def _optimizer(flags: Ctr, folder: Run) -> keras.Optimizer:
     if flags.optimizer == "lazy_adam" and folder.facts.get("regularised"):
-        return click_optimizer.default_optimizer(flags.learning_rate or click_optimizer.RATE)
+        return click_optimizer.default_optimizer(flags.learning_rate or click_optimizer.LEARNING_RATE)
     rate = flags.learning_rate or _RATES[flags.optimizer]
     if flags.optimizer == "adam":
         return keras.optimizers.Adam(rate, epsilon=1e-8)  # As in the paper.

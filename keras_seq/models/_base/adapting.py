@@ -1,4 +1,4 @@
-"""Reads the data of a first `fit`, so that a model can adapt to it."""
+"""Reads the training data before the first `fit` starts, so that a model can adapt to it."""
 
 import itertools
 import math
@@ -13,78 +13,104 @@ from keras_seq._core.arrays import as_array
 from keras_seq._core.types import Config, Data, Nest
 from keras_seq.models._base.inputs import batches_of
 
-# Of data that may have no end, this many batches stand for all.
-_SAMPLE_BATCHES = 100
+#: The number of batches to read from data that may be endless.
+SAMPLE_BATCHES = 100
 
 
 class Batch(NamedTuple):
+    """Inputs, targets and sample weights, as NumPy arrays."""
+
     x: np.ndarray
     y: np.ndarray | None
     weights: np.ndarray | None
 
 
 class TrainingBatches:
-    """What `fit` is going to train on, to be read as often as need be. `given` are the arguments of `fit`.
+    """The batches that `fit` is going to train on. They can be iterated over more than once.
 
-    A generator can be read only once. Its first batches are kept, and `given` gets one that yields them again.
+    Args:
+        given: The arguments of `fit`, by name. A generator can be read only once, so its first batches are kept, and
+            `given["x"]` is replaced by a generator that yields them again.
     """
 
     def __init__(self, given: Config) -> None:
-        self._given = given
-        self._kept: list[Nest] | None = None
+        self._fit_arguments = given
+        self._generator_sample: list[Nest] | None = None
         if isinstance(given["x"], Iterator):
-            self._kept = list(itertools.islice(given["x"], _SAMPLE_BATCHES))
-            given["x"] = (batch for batch in itertools.chain(self._kept, given["x"]))
+            generator = given["x"]
+            self._generator_sample = list(itertools.islice(generator, SAMPLE_BATCHES))
+            # Keras takes a generator, but not a `chain`.
+            given["x"] = (batch for batch in itertools.chain(self._generator_sample, generator))
 
     def __iter__(self) -> Iterator[Batch]:
-        for batch in self._read():
+        for batch in self._raw_batches():
             parts = keras.utils.unpack_x_y_sample_weight(batch)
-            yield Batch._make(_only_array(part) for part in parts)
+            yield Batch._make(_as_single_array(part) for part in parts)
 
-    def _read(self) -> Iterable[Nest]:
-        data = self._given["x"]
-        if self._kept is not None:
-            return self._kept
+    def _raw_batches(self) -> Iterable[Nest]:
+        """The batches as the data yields them. Plain arrays are one batch."""
+        if self._generator_sample is not None:
+            return self._generator_sample
+
+        data = self._fit_arguments["x"]
         if pipelines.is_batched(data):
-            return batches_of(data, self._most_batches(data))
+            return batches_of(data, self._batch_limit(data))
         if isinstance(data, keras.utils.PyDataset):
-            return (data[index] for index in range(data.num_batches or _SAMPLE_BATCHES))
-        if self._given["y"] is not None:
-            return [self._training_rows()]
-        if hasattr(data, "batch_sampler"):  # PyTorch's `DataLoader`.
-            return itertools.islice(data, self._most_batches(data))
+            num_batches = data.num_batches or SAMPLE_BATCHES
+            return (data[index] for index in range(num_batches))
+        if self._fit_arguments["y"] is not None:
+            return [self._training_arrays()]
+        is_torch_loader = hasattr(data, "batch_sampler")
+        if is_torch_loader:
+            return itertools.islice(data, self._batch_limit(data))
         raise ValueError(
             f"`fit` cannot look into a {type(data).__name__} beforehand. Call `adapt` first, or compile a "
             "click model with an optimizer of your own."
         )
 
-    def _most_batches(self, data: Data) -> int | None:
-        """None for all, where the data is known to end or `fit` would read it to its end anyway."""
-        steps = self._given["steps_per_epoch"]
-        if steps is None or pipelines.loader_of(data):
+    def _batch_limit(self, data: Data) -> int | None:
+        """How many batches to read. None means all, for our loaders and for data that `fit` reads to its end."""
+        steps_per_epoch = self._fit_arguments["steps_per_epoch"]
+        if steps_per_epoch is None or pipelines.loader_of(data):
             return None
         try:
             return len(data)
         except TypeError:
-            return max(steps, _SAMPLE_BATCHES)
+            return max(steps_per_epoch, SAMPLE_BATCHES)
 
-    def _training_rows(self) -> tuple[np.ndarray, ...]:
-        """Without those that `validation_split` holds out."""
-        given = self._given
-        arrays = [_only_array(given[name]) for name in ("x", "y", "sample_weight")]
-        present = [array for array in arrays if array is not None]
-        held_out = given["validation_split"] if given["validation_data"] is None else 0
-        rows = math.floor(len(present[0]) * (1 - (held_out or 0)))
-        return tuple(array[: max(rows, 1)] for array in present)
+    def _training_arrays(self) -> tuple[np.ndarray, ...]:
+        """`x`, `y` and any sample weights, without the rows that `validation_split` holds out."""
+        arguments = self._fit_arguments
+        parts = [_as_single_array(arguments[name]) for name in ("x", "y", "sample_weight")]
+        arrays = [part for part in parts if part is not None]
+        num_rows = num_training_rows(arguments, len(arrays[0]))
+        return tuple(array[: max(num_rows, 1)] for array in arrays)
 
 
-def _only_array(part: Nest) -> np.ndarray | None:
-    """Our models have one input and one output, which Keras also takes in a dict."""
-    if isinstance(part, dict):
-        (part,) = part.values()
-    return None if part is None else as_array(part)
+def uses_validation_split(fit_arguments: Config) -> bool:
+    """Whether Keras is going to hold out rows. It ignores `validation_split` if there is `validation_data`."""
+    return bool(fit_arguments["validation_split"]) and fit_arguments["validation_data"] is None
+
+
+def num_training_rows(fit_arguments: Config, num_rows: int) -> int:
+    """How many of `num_rows` are left to train on after `validation_split`, rounded as Keras does."""
+    if not uses_validation_split(fit_arguments):
+        return num_rows
+    return math.floor(num_rows * (1 - fit_arguments["validation_split"]))
 
 
 def is_untrained(head: keras.layers.Dense) -> bool:
-    """Whether a model's last bias is still all 0. One that was trained on raw values must go on seeing them."""
+    """Whether the bias of a model's last layer is still all 0.
+
+    Only such a model may adapt, because one that was trained on raw values must go on seeing them.
+    """
     return not keras.ops.convert_to_numpy(head.bias).any()
+
+
+def _as_single_array(part: Nest) -> np.ndarray | None:
+    """Converts inputs, targets or weights to an array. Keras also takes a model's only input or output in a dict."""
+    if isinstance(part, dict):
+        (part,) = part.values()
+    if part is None:
+        return None
+    return as_array(part)

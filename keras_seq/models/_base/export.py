@@ -12,10 +12,20 @@ from keras_seq._core.types import Endpoint, PathLike
 def write(
     model: keras.Model, path: PathLike, endpoints: dict[str, Endpoint], verbose: bool | None, helpers: Iterable[object]
 ) -> None:
-    """`helpers` are layers besides `model` that the endpoints call."""
+    """Writes a SavedModel to the folder `path`, which never holds half of one.
+
+    Args:
+        model: The model whose weights are saved.
+        path: The folder.
+        endpoints: Each function with its input signature, by name.
+        verbose: False prints nothing.
+        helpers: Layers besides `model` that the endpoints call. A None among them is skipped.
+    """
     archive = keras.export.ExportArchive()
-    for resource in (model, *(helper for helper in helpers if helper is not None)):
-        archive.track(resource)
+    archive.track(model)
+    for helper in helpers:
+        if helper is not None:
+            archive.track(helper)
     for name, (function, signature) in endpoints.items():
         archive.add_endpoint(name, function, signature)
     with folder_written_aside(path) as folder:

@@ -9,6 +9,7 @@ KEY = "keras_seq"
 
 
 def in_onnx(content: bytes, notes: str) -> bytes:
+    """The content of an ONNX file, with `notes` added to its metadata."""
     import onnx
 
     model = onnx.load_from_string(content)
@@ -17,6 +18,7 @@ def in_onnx(content: bytes, notes: str) -> bytes:
 
 
 def in_litert(content: bytes, notes: str) -> bytes:
+    """The content of a LiteRT file, with `notes` added to its metadata."""
     # TensorFlow ships the converter's own tools for its files, but does not list them under `tf.lite`.
     tools = importlib.import_module("tensorflow.lite.tools.flatbuffer_utils")
     model = tools.convert_bytearray_to_object(bytearray(content))
@@ -31,7 +33,7 @@ def in_litert(content: bytes, notes: str) -> bytes:
 
 
 def in_saved_model(folder: Path, notes: str) -> None:
-    """`assets.extra` is the folder that the format keeps for files which the graph does not read."""
+    """Writes `notes` to `assets.extra`, where a SavedModel keeps files that its graph does not read."""
     extra = folder / "assets.extra"
     extra.mkdir(exist_ok=True)
     (extra / f"{KEY}.json").write_text(notes, "utf-8")

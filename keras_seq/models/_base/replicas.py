@@ -7,14 +7,17 @@ from keras_seq._core.types import Tensor
 
 
 def weighted_by_share(loss: Tensor, examples: Tensor, weights: Tensor | None) -> Tensor:
-    """Keras gives every replica the same weight in the gradient, although their shares of a batch may differ.
+    """Weighs a replica's loss by its share of the batch. Keras would give all replicas the same weight in the gradient.
 
     Args:
+        loss: The loss on this replica's examples.
         examples: This replica's share of the examples, by which Keras weighs the replicas in the logs.
         weights: The sample weights, if the loss is their weighted mean.
     """
     if cluster.replicas() == 1:
         return loss
     share = examples if weights is None else cluster.share_of_total(ops.sum(weights))
-    trained, logged = loss * share * cluster.replicas(), loss * ops.divide_no_nan(share, examples)
-    return trained + ops.stop_gradient(logged - trained)
+    for_gradient = loss * share * cluster.replicas()
+    for_logs = loss * ops.divide_no_nan(share, examples)
+    # This has the value of `for_logs`, and the gradient of `for_gradient`.
+    return for_gradient + ops.stop_gradient(for_logs - for_gradient)

@@ -1,4 +1,4 @@
-"""Stacks of layers."""
+"""Makes and builds stacks of layers, in which each feeds the next."""
 
 from collections.abc import Iterable, Sequence
 
@@ -19,18 +19,21 @@ def checked_units(units: int | Sequence[int], name: str = "units") -> list[int]:
 
 
 def lstm_stack(widths: list[int], last_sequences: bool, **options: object) -> list[FusedLSTM]:
+    """An LSTM of each width. The last returns its whole sequence only with `last_sequences`."""
     layers = []
     for i, width in enumerate(widths):
-        layer = FusedLSTM(width, return_sequences=last_sequences or i < len(widths) - 1, name=f"lstm{i}", **options)
+        is_last = i == len(widths) - 1
+        layer = FusedLSTM(width, return_sequences=last_sequences or not is_last, name=f"lstm{i}", **options)
         layer.supports_masking = True  # Keras 3.16's recurrent layers use a mask, but warn that they do not.
         layers.append(layer)
     return layers
 
 
 def build_in_turn(layers: Iterable[keras.Layer], shape: Shape) -> None:
-    """Builds each layer for the shape that the one before reports."""
+    """Builds the first layer for `shape`, and each of the others for the output shape of the one before."""
     for layer in layers:
         if not layer.built:
             layer.build(shape)
-        reported = layer.compute_output_shape(shape)
-        shape = reported[0] if getattr(layer, "return_state", False) else reported
+        output_shapes = layer.compute_output_shape(shape)
+        returns_state_too = getattr(layer, "return_state", False)
+        shape = output_shapes[0] if returns_state_too else output_shapes

@@ -1,4 +1,4 @@
-"""Causal networks as functions on the arrays of one recording, with their state in the open."""
+"""Streaming steps: functions that run a causal network on the next frames of one recording."""
 
 from collections.abc import Callable, Sequence
 
@@ -13,7 +13,10 @@ Step = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
 
 
 class LSTMStep:
-    """A stack of LSTMs and its head, in NumPy. For one frame, a backend's call costs more than the sums."""
+    """A stack of LSTMs and its head, in NumPy, because for one frame a backend's call costs more than the arithmetic.
+
+    The state holds `h` and then `c` of each layer in turn.
+    """
 
     def __init__(self, lstms: Sequence[keras.Layer], head: keras.layers.Dense) -> None:
         self._layers = [[np.array(weight) for weight in lstm.get_weights()] for lstm in lstms]
@@ -21,35 +24,50 @@ class LSTMStep:
 
     def __call__(self, x: np.ndarray, state: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         new_states = []
-        for kernel, recurrent, bias in self._layers:
-            units = len(recurrent)
+        for kernel, recurrent_kernel, bias in self._layers:
+            units = len(recurrent_kernel)
             h = state[:units]
             c = state[units : 2 * units]
             state = state[2 * units :]
+
             projected = x @ kernel + bias
-            x = np.empty((len(x), units), x.dtype)
+            outputs = np.empty((len(x), units), x.dtype)
             for t, z in enumerate(projected):
-                z += h @ recurrent
-                gates = 0.5 * np.tanh(0.5 * z) + 0.5
-                c = gates[units : 2 * units] * c + gates[:units] * np.tanh(z[2 * units : 3 * units])
-                x[t] = h = gates[3 * units :] * np.tanh(c)
+                z += h @ recurrent_kernel
+                sigmoids = 0.5 * np.tanh(0.5 * z) + 0.5  # Unlike the form with `exp`, this cannot overflow.
+                input_gate = sigmoids[:units]
+                forget_gate = sigmoids[units : 2 * units]
+                candidate = np.tanh(z[2 * units : 3 * units])
+                output_gate = sigmoids[3 * units :]
+                c = forget_gate * c + input_gate * candidate
+                h = output_gate * np.tanh(c)
+                outputs[t] = h
+            x = outputs
             new_states += [h, c]
         return self._head(x), np.concatenate(new_states)
 
 
 def numpy_dense(dense: keras.layers.Dense) -> Callable[[np.ndarray], np.ndarray]:
-    """The layer as it is now. One that is quantised rounds its inputs too, in a way that only Keras knows."""
+    """The layer as a function of NumPy arrays, on a copy of its weights."""
     if dense.quantization_mode is None:
-        kernel, bias = (np.array(keras.ops.convert_to_numpy(weight)) for weight in (dense.kernel, dense.bias))
+        kernel = np.array(keras.ops.convert_to_numpy(dense.kernel))
+        bias = np.array(keras.ops.convert_to_numpy(dense.bias))
         return lambda x: x @ kernel + bias
-    twin = dense.from_config(dense.get_config())
-    twin.build_from_config(dense.get_build_config())
-    twin.set_weights(dense.get_weights())
-    return lambda x: keras.ops.convert_to_numpy(twin(x))
+    # A quantised layer rounds its inputs too, in a way that only Keras knows.
+    copy = dense.from_config(dense.get_config())
+    copy.build_from_config(dense.get_build_config())
+    copy.set_weights(dense.get_weights())
+    return lambda x: keras.ops.convert_to_numpy(copy(x))
 
 
 class WithScaling:
-    """A step on standardised values as one on raw values. `inputs` and `targets` are each a mean and a scale."""
+    """Wraps a step that works on standardised values, so that it takes and returns raw ones.
+
+    Args:
+        step: The step to wrap. A missing input reaches it as 0, which is the mean.
+        inputs, targets: The mean and the scale of each.
+        softmax: Whether the outputs are turned into probabilities.
+    """
 
     def __init__(self, step: Step, inputs: Sequence[np.ndarray], targets: Sequence[np.ndarray], softmax: bool) -> None:
         self._step = step
@@ -68,7 +86,7 @@ class WithScaling:
 
 
 class CompiledStep(keras.Model):
-    """A function of a batch and its state, as a model, so that Keras compiles it for any backend.
+    """Wraps a function of frames and a state in a model, so that Keras compiles it for any backend.
 
     Args:
         network: Takes `(batch, time, features)` and `(batch, state)` tensors, and returns the same two.
@@ -85,5 +103,6 @@ class CompiledStep(keras.Model):
         return self.network(*inputs)
 
     def step(self, frames: np.ndarray, state: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The network as a `Step`, on a batch of one recording."""
         outputs, states = self.predict_on_batch((frames[None], state[None]))
         return outputs[0], states[0]

@@ -1,18 +1,17 @@
-"""Networks written as lists of layers."""
+"""Reads a layer list, and builds a Keras model from it, entry by entry."""
 
 import collections
 import json
 import os
 import reprlib
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
 
 import keras
 
 from keras_seq._core import checks
 from keras_seq._core.files import existing_file
 from keras_seq._core.types import Config, Json, Nest, PathLike
-from keras_seq.models.layer_list._options import Signature, substitute
+from keras_seq.models.layer_list._options import LayerMaker, OptionSignature, substitute
 from keras_seq.models.layer_list._types import ALIASES, TYPES
 
 _MAX_FILE_BYTES = 1 << 20
@@ -22,11 +21,11 @@ _RUNS_CODE = ("Lambda", "TFSMLayer", "TorchModuleWrapper", "JaxLayer", "FlaxLaye
 
 
 def sequential(
-    spec: Sequence[Sequence[Any]] | PathLike,
+    spec: Sequence[Sequence[Json]] | PathLike,
     input_shape: Sequence[int | None],
-    defaults: Mapping[str, Mapping[str, Any]] | None = None,
-    variables: Mapping[str, Any] | None = None,
-    layers: Mapping[str, Callable[..., Any]] | None = None,
+    defaults: Mapping[str, Mapping[str, Json]] | None = None,
+    variables: Mapping[str, object] | None = None,
+    layers: Mapping[str, LayerMaker] | None = None,
     name: str | None = None,
     *,
     input_dtype: str | None = None,
@@ -40,7 +39,7 @@ def sequential(
     Args:
         spec: A list of `[type]` or `[type, {options}]`, or the path of a JSON file that holds one.
         input_shape: The shape of one example, without the batch axis.
-        defaults: For each type, options that lie under those of its entries.
+        defaults: For each type, the options to use where an entry does not give them.
         variables: Values for the strings in options that start with `$`.
         layers: Types to add or override: Keras layer classes, or functions `(x, name, **options)` that return a tensor.
         name: The model's name.
@@ -56,106 +55,163 @@ def sequential(
     >>> [(layer.name, layer.output.shape[1:]) for layer in model.layers[1:]]
     [('conv0', (28, 28, 8)), ('pool1', (14, 14, 8)), ('reshape2', (1568,)), ('logits', (10,))]
     """
-    origin = os.fspath(spec) if isinstance(spec, str | os.PathLike) else "`spec`"
-    entries = _read(spec) if isinstance(spec, str | os.PathLike) else spec
+    entries: Json = spec
+    origin = "`spec`"
+    if isinstance(spec, str | os.PathLike):
+        entries = _read_json(spec)
+        origin = os.fspath(spec)
     if not isinstance(entries, list | tuple) or not 0 < len(entries) <= _MAX_ENTRIES:
         raise ValueError(f"{origin} must be a list of 1 to {_MAX_ENTRIES} entries. Received: {reprlib.repr(entries)}")
-    if not isinstance(input_shape, list | tuple):
-        raise ValueError(f"`input_shape` must be a tuple of sizes. Received: input_shape={input_shape!r}")
-    shape = [n if n is None else checks.integer(f"input_shape[{i}]", n) for i, n in enumerate(input_shape)]
-    builder = _Builder(_mapping("defaults", defaults), _mapping("variables", variables), _mapping("layers", layers))
+    shape = _checked_shape(input_shape)
+    builder = _EntryBuilder(
+        _checked_mapping("defaults", defaults),
+        _checked_mapping("variables", variables),
+        _checked_mapping("layers", layers),
+    )
 
-    x = inputs = keras.Input(shape, dtype=input_dtype)
+    inputs = keras.Input(shape, dtype=input_dtype)
+    x = inputs
     for index, entry in enumerate(entries):
-        if not (isinstance(entry, list | tuple) and len(entry) in (1, 2) and isinstance(entry[0], str)):
+        if not _is_entry(entry):
             raise ValueError(
                 f"Entry {index} of {origin} must be [type] or [type, {{options}}]. Received: {reprlib.repr(entry)}"
             )
         try:
             x = builder.apply(x, index, *entry)
         except Exception as error:
-            shapes = [tensor.shape for tensor in keras.tree.flatten(x)]
-            place = f"Entry {index} ({entry[0]!r}) of {origin}, on input {', '.join(map(str, shapes))}"
-            raise ValueError(f"{place}: {error}") from error
+            shapes = ", ".join(str(tensor.shape) for tensor in keras.tree.flatten(x))
+            raise ValueError(f"Entry {index} ({entry[0]!r}) of {origin}, on input {shapes}: {error}") from error
     return keras.Model(inputs, x, name=name)
 
 
-def _mapping(argument: str, value: object) -> Mapping[str, Any]:
+class _EntryBuilder:
+    """Turns the entries of one list into layers. Its arguments are those of `sequential`."""
+
+    def __init__(
+        self, defaults: Mapping[str, Json], variables: Mapping[str, object], layers: Mapping[str, LayerMaker]
+    ) -> None:
+        for kind, maker in layers.items():
+            _check_maker(kind, maker)
+        self._makers = _keras_layer_classes() | TYPES | dict(layers)
+        for kind in defaults:
+            if kind not in self._makers:
+                raise ValueError(f"`defaults` has the unknown type {kind!r}.{checks.suggestion(kind, self._makers)}")
+        self._defaults = defaults
+        self._variables = variables
+        self._entry_by_name: dict[str, int] = {}
+
+    def apply(self, x: Nest, index: int, kind: str, entry_options: Json = None) -> Nest:
+        """Makes the layer of entry number `index`, and returns its output for `x`."""
+        maker = self._maker_of(kind)
+        options = self._complete_options(kind, {} if entry_options is None else entry_options)
+        name = options.pop("name", f"{kind}{index}")
+        self._claim_name(name, index)
+        if isinstance(maker, type):
+            layer = maker(name=name, **options)
+            outputs = layer(x)
+        else:
+            outputs = maker(x, name, **options)
+        _check_outputs(outputs)
+        return outputs
+
+    def _maker_of(self, kind: str) -> LayerMaker:
+        if kind in self._makers:
+            return self._makers[kind]
+        if kind in _RUNS_CODE:
+            raise ValueError("A list is data, and this type runs code. Pass your own type in `layers`.")
+        raise ValueError(
+            f"Unknown type.{checks.suggestion(kind, self._makers)} The types are {list(TYPES)}, the class names "
+            "in `keras.layers`, and those in `layers`."
+        )
+
+    def _complete_options(self, kind: str, entry_options: Json) -> Config:
+        """An entry's options under their full names, with its type's defaults, and with the variables filled in."""
+        maker = self._makers[kind]
+        signature = OptionSignature(maker, ALIASES.get(kind, {}))
+        own = signature.resolve_aliases(entry_options)
+        defaults = signature.resolve_aliases(self._defaults.get(kind, {}), f" in `defaults[{kind!r}]`")
+        merged = defaults | own
+        signature.check_required(merged)
+        options = {key: substitute(value, self._variables) for key, value in merged.items()}
+
+        # A slope from `defaults` may go unused, so that one entry can pick another activation.
+        is_built_in = maker is TYPES.get(kind)
+        has_own_slope = "negative_slope" in own and options["negative_slope"] is not None
+        if is_built_in and has_own_slope and options.get("activation") != "leaky_relu":
+            raise ValueError("`negative_slope` has an effect only if `activation` is 'leaky_relu'.")
+        return options
+
+    def _claim_name(self, name: object, index: int) -> None:
+        if not isinstance(name, str) or not name:
+            raise ValueError(f"`name` must be a string. Received: name={name!r}")
+        if name in self._entry_by_name:
+            raise ValueError(f"The name {name!r} is taken by entry {self._entry_by_name[name]}.")
+        self._entry_by_name[name] = index
+
+
+def _read_json(path: PathLike) -> Json:
+    path = existing_file(path)
+    with path.open("rb") as file:
+        content = file.read(_MAX_FILE_BYTES + 1)
+    if len(content) > _MAX_FILE_BYTES:
+        raise ValueError(f"A layer list may have up to {_MAX_FILE_BYTES} bytes, and {path} has more.")
+    try:
+        return json.loads(content, object_pairs_hook=_dict_of_unique_keys)
+    except (ValueError, RecursionError) as error:
+        raise ValueError(f"{path} is not a layer list in JSON: {error}") from None
+
+
+def _dict_of_unique_keys(pairs: list[tuple[str, Json]]) -> Config:
+    """Refuses a repeated key, of which `json` would silently keep the last value."""
+    counts = collections.Counter(key for key, _ in pairs)
+    for key, count in counts.items():
+        if count > 1:
+            raise ValueError(f"the key {key!r} is repeated in one object")
+    return dict(pairs)
+
+
+def _checked_shape(input_shape: object) -> list[int | None]:
+    if not isinstance(input_shape, list | tuple):
+        raise ValueError(f"`input_shape` must be a tuple of sizes. Received: input_shape={input_shape!r}")
+    shape = list(input_shape)
+    for axis, size in enumerate(input_shape):
+        if size is not None:
+            shape[axis] = checks.integer(f"input_shape[{axis}]", size)
+    return shape
+
+
+def _checked_mapping(argument: str, value: object) -> Mapping[str, Json]:
     if not isinstance(value, Mapping | None):
         raise ValueError(f"`{argument}` must be a dict. Received: {argument}={reprlib.repr(value)}")
     return value or {}
 
 
-def _read(path: PathLike) -> Json:
-    path = existing_file(path)
-    with path.open("rb") as file:
-        data = file.read(_MAX_FILE_BYTES + 1)
-    if len(data) > _MAX_FILE_BYTES:
-        raise ValueError(f"A layer list may have up to {_MAX_FILE_BYTES} bytes, and {path} has more.")
-    try:
-        return json.loads(data, object_pairs_hook=_without_repeats)
-    except (ValueError, RecursionError) as error:
-        raise ValueError(f"{path} is not a layer list in JSON: {error}") from None
-
-
-def _without_repeats(pairs: list[tuple[str, Any]]) -> Config:
-    for key, count in collections.Counter(key for key, _ in pairs).items():
-        if count > 1:
-            raise ValueError(f"the key {key!r} is repeated in one object")
-    return dict(pairs)
+def _is_entry(entry: Json) -> bool:
+    """Whether it has the form `[type]` or `[type, options]`."""
+    return isinstance(entry, list | tuple) and len(entry) in (1, 2) and isinstance(entry[0], str)
 
 
 def _is_layer_class(value: object) -> bool:
     return isinstance(value, type) and issubclass(value, keras.layers.Layer)
 
 
-class _Builder:
-    def __init__(self, defaults: Mapping[str, Any], variables: Mapping[str, Any], layers: Mapping[str, Any]) -> None:
-        for kind, maker in layers.items():
-            if not _is_layer_class(maker) and (isinstance(maker, type | keras.layers.Layer) or not callable(maker)):
-                raise ValueError(
-                    f"`layers[{kind!r}]` must be a Keras layer class, or a function (x, name, **options). "
-                    f"Received: {maker!r}"
-                )
-        stock = {kind: maker for kind, maker in vars(keras.layers).items() if _is_layer_class(maker)}
-        self.makers = {kind: maker for kind, maker in stock.items() if kind not in _RUNS_CODE} | TYPES | dict(layers)
-        self.defaults, self.variables = defaults, variables
-        self.names: dict[str, int] = {}
-        for kind in defaults:
-            if kind not in self.makers:
-                raise ValueError(f"`defaults` has the unknown type {kind!r}.{checks.suggestion(kind, self.makers)}")
+def _keras_layer_classes() -> dict[str, LayerMaker]:
+    """The classes of `keras.layers` that a list may name."""
+    members = vars(keras.layers).items()
+    return {name: value for name, value in members if _is_layer_class(value) and name not in _RUNS_CODE}
 
-    def apply(self, x: Nest, index: int, kind: str, given: Json = None) -> Nest:
-        if kind not in self.makers:
-            if kind in _RUNS_CODE:
-                raise ValueError("A list is data, and this type runs code. Pass your own type in `layers`.")
-            raise ValueError(
-                f"Unknown type.{checks.suggestion(kind, self.makers)} The types are {list(TYPES)}, the class names "
-                "in `keras.layers`, and those in `layers`."
-            )
-        maker = self.makers[kind]
-        options = self._options(kind, {} if given is None else given)
-        name = options.pop("name", f"{kind}{index}")
-        if not isinstance(name, str) or not name:
-            raise ValueError(f"`name` must be a string. Received: name={name!r}")
-        if self.names.setdefault(name, index) != index:
-            raise ValueError(f"The name {name!r} is taken by entry {self.names[name]}.")
-        y = maker(name=name, **options)(x) if isinstance(maker, type) else maker(x, name, **options)
-        for tensor in keras.tree.flatten(y):
-            if not isinstance(tensor, keras.KerasTensor):
-                raise ValueError(f"A type must return a Keras tensor. Received: {tensor!r}")
-            if any(size is not None and size < 1 for size in tensor.shape):
-                raise ValueError(f'Nothing is left: the output is {tensor.shape}. Did you mean `padding` "same"?')
-        return y
 
-    def _options(self, kind: str, given: Json) -> Config:
-        signature = Signature(self.makers[kind], ALIASES.get(kind, {}))
-        own = signature.spell_out(given, "")
-        merged = signature.spell_out(self.defaults.get(kind, {}), f" in `defaults[{kind!r}]`") | own
-        signature.require(merged)
-        options = {key: substitute(value, self.variables) for key, value in merged.items()}
-        # A slope from `defaults` may go unused, so that one entry can pick another activation.
-        has_slope = self.makers[kind] is TYPES.get(kind) and "negative_slope" in own
-        if has_slope and options["negative_slope"] is not None and options.get("activation") != "leaky_relu":
-            raise ValueError("`negative_slope` has an effect only if `activation` is 'leaky_relu'.")
-        return options
+def _check_maker(kind: str, maker: object) -> None:
+    is_function = callable(maker) and not isinstance(maker, type | keras.layers.Layer)
+    if not is_function and not _is_layer_class(maker):
+        raise ValueError(
+            f"`layers[{kind!r}]` must be a Keras layer class, or a function (x, name, **options). Received: {maker!r}"
+        )
+
+
+def _check_outputs(outputs: Nest) -> None:
+    for tensor in keras.tree.flatten(outputs):
+        if not isinstance(tensor, keras.KerasTensor):
+            raise ValueError(f"A type must return a Keras tensor. Received: {tensor!r}")
+        if any(size is not None and size < 1 for size in tensor.shape):
+            raise ValueError(f'Nothing is left: the output is {tensor.shape}. Did you mean `padding` "same"?')

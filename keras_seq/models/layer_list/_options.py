@@ -1,68 +1,108 @@
-"""An entry's options: which a type takes, their aliases, and the variables in them."""
+"""An entry's options: which ones a type takes, their aliases, and the variables in them."""
 
 import inspect
 from collections.abc import Callable, Mapping
-from typing import Any
+from inspect import Parameter
 
 from keras_seq._core import checks
-from keras_seq._core.types import Config, Json
+from keras_seq._core.types import Config, Json, Nest
 
-MAX_DEPTH = 16
+#: What a type stands for: a Keras layer class, or a function `(x, name, **options)`.
+LayerMaker = Callable[..., Nest]
+
+_MAX_DEPTH = 16
 
 
-class Signature:
-    """The options of a Keras layer class, or of a function `(x, name, **options)`."""
+class OptionSignature:
+    """The options that a type takes.
 
-    def __init__(self, maker: Callable[..., Any], aliases: Mapping[str, str]) -> None:
-        self.names, self.required, self.open = ["name"], list[str](), False
+    Attributes:
+        names: All its options.
+        required: Those that have no default.
+        takes_any: Whether it takes other options too, as a function with `**options` does.
+        aliases: The option that each short name stands for.
+    """
+
+    def __init__(self, maker: LayerMaker, aliases: Mapping[str, str]) -> None:
         if isinstance(maker, type):
-            # A layer hands its `**kwargs` up to its base classes, and the last of those refuses what is left.
-            inits = [vars(base)["__init__"] for base in maker.__mro__[:-1] if "__init__" in vars(base)]
-            signatures = [list(inspect.signature(init).parameters.values())[1:] for init in inits]
+            own, inherited = _constructor_parameters(maker)
+            self.takes_any = False
         else:
-            signatures = [list(inspect.signature(maker).parameters.values())[2:]]
-        for level, parameters in enumerate(signatures):
-            named = [p for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)]
-            self.names += [p.name for p in named if p.name not in self.names]
-            self.required += [p.name for p in named if p.default is p.empty and level == 0 and p.name != "name"]
-            if not any(p.kind is p.VAR_KEYWORD for p in parameters):
-                break
-            self.open = not isinstance(maker, type)
+            own = _parameters(maker)[2:]  # Without `x` and `name`.
+            inherited = []
+            self.takes_any = _has_kwargs(own)
+
+        names = [parameter.name for parameter in _named(own + inherited)]
+        self.names = list(dict.fromkeys(["name", *names]))
+        without_default = [parameter.name for parameter in _named(own) if parameter.default is Parameter.empty]
+        self.required = [name for name in without_default if name != "name"]
         self.aliases = {
-            short: word for short, word in aliases.items() if word in self.names and short not in self.names
+            alias: name for alias, name in aliases.items() if name in self.names and alias not in self.names
         }
 
-    def spell_out(self, options: Json, origin: str) -> Config:
-        """A copy of `options` in Keras's words. `origin` says where they came from, for errors."""
+    def resolve_aliases(self, options: Json, origin: str = "") -> Config:
+        """A copy of `options` under their full names. `origin` says where they came from, for errors."""
         if not isinstance(options, Mapping):
             raise ValueError(f"The options{origin} must be a dict. Received: a {type(options).__name__}")
-        spelled: Config = {}
+        resolved: Config = {}
         for key, value in options.items():
-            word = self.aliases.get(key) or key
-            if word not in self.names and not self.open:
-                near = checks.suggestion(key, [*self.names, *self.aliases])
-                raise ValueError(f"Unknown option {key!r}{origin}.{near} The options are {self.names}.")
-            if word in spelled:
-                twins = [other for other in options if self.aliases.get(other, other) == word]
-                raise ValueError(f"The options {twins}{origin} mean the same. Give only one.")
-            spelled[word] = value
-        return spelled
+            name = self.aliases.get(key) or key
+            if name not in self.names and not self.takes_any:
+                hint = checks.suggestion(key, [*self.names, *self.aliases])
+                raise ValueError(f"Unknown option {key!r}{origin}.{hint} The options are {self.names}.")
+            if name in resolved:
+                synonyms = [other for other in options if self.aliases.get(other, other) == name]
+                raise ValueError(f"The options {synonyms}{origin} mean the same. Give only one.")
+            resolved[name] = value
+        return resolved
 
-    def require(self, options: Mapping[str, Any]) -> None:
+    def check_required(self, options: Config) -> None:
         for name in self.required:
             if name not in options:
                 raise ValueError(f"The option {name!r} is required.")
 
 
-def substitute(value: Json, variables: Mapping[str, Any] | None, depth: int = 0) -> Json:
+def _constructor_parameters(layer_class: type) -> tuple[list[Parameter], list[Parameter]]:
+    """The parameters of a layer's constructor, and those of its base classes that its `**kwargs` reach."""
+    classes = layer_class.__mro__[:-1]  # Without `object`.
+    constructors = [vars(cls)["__init__"] for cls in classes if "__init__" in vars(cls)]
+    own = _parameters(constructors[0])[1:]  # Without `self`.
+    inherited = []
+    parameters = own
+    for constructor in constructors[1:]:
+        if not _has_kwargs(parameters):
+            break
+        parameters = _parameters(constructor)[1:]
+        inherited += parameters
+    return own, inherited
+
+
+def _parameters(function: Callable[..., object]) -> list[Parameter]:
+    return list(inspect.signature(function).parameters.values())
+
+
+def _named(parameters: list[Parameter]) -> list[Parameter]:
+    """Those that can be passed by name."""
+    kinds = (Parameter.POSITIONAL_OR_KEYWORD, Parameter.KEYWORD_ONLY)
+    return [parameter for parameter in parameters if parameter.kind in kinds]
+
+
+def _has_kwargs(parameters: list[Parameter]) -> bool:
+    return any(parameter.kind is Parameter.VAR_KEYWORD for parameter in parameters)
+
+
+def substitute(value: Json, variables: Mapping[str, object] | None, depth: int = 0) -> Json:
     """A copy of `value` with each `"$name"` looked up. What a variable holds is copied too, but not looked up again."""
-    if depth > MAX_DEPTH:
-        raise ValueError(f"Options may be nested up to {MAX_DEPTH} deep.")
-    if isinstance(value, str) and value.startswith("$") and variables is not None:
-        if value[1:] not in variables:
-            near = checks.suggestion(value, [f"${name}" for name in variables])
-            raise ValueError(f"{value!r} is not in `variables`.{near} The variables are {list(variables)}.")
-        return substitute(variables[value[1:]], None, depth)
+    if depth > _MAX_DEPTH:
+        raise ValueError(f"Options may be nested up to {_MAX_DEPTH} deep.")
+
+    is_reference = isinstance(value, str) and value.startswith("$")
+    if is_reference and variables is not None:
+        name = value.removeprefix("$")
+        if name not in variables:
+            hint = checks.suggestion(value, [f"${known}" for known in variables])
+            raise ValueError(f"{value!r} is not in `variables`.{hint} The variables are {list(variables)}.")
+        return substitute(variables[name], None, depth)
     if isinstance(value, Mapping):
         if "class_name" in value or "module" in value:
             raise ValueError(
@@ -70,7 +110,8 @@ def substitute(value: Json, variables: Mapping[str, Any] | None, depth: int = 0)
                 "Pass the object itself in `variables`."
             )
         return {key: substitute(part, variables, depth + 1) for key, part in value.items()}
-    if isinstance(value, list | tuple):
-        parts = [substitute(part, variables, depth + 1) for part in value]
-        return parts if isinstance(value, list) else tuple(parts)
+    if isinstance(value, list):
+        return [substitute(part, variables, depth + 1) for part in value]
+    if isinstance(value, tuple):
+        return tuple(substitute(part, variables, depth + 1) for part in value)
     return value
