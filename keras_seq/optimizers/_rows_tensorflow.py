@@ -4,10 +4,11 @@ import tensorflow as tf
 
 from keras_seq._core.types import Tensor
 
+# From this many rows on, a gradient is summed by XLA.
 _MIN_COMPILED_ROWS = 4096
 
 
-class Rows(tf.IndexedSlices):
+class DivisibleSlices(tf.IndexedSlices):
     """A sparse gradient that survives the division by `loss_scale_factor`, which Keras writes with `/`."""
 
     def __truediv__(self, divisor: Tensor) -> tf.IndexedSlices:
@@ -19,13 +20,14 @@ def _compiled_sums(values: Tensor, positions: Tensor) -> Tensor:
     return tf.math.unsorted_segment_sum(values, positions, values.shape[0])
 
 
-def summed(gradient: tf.IndexedSlices) -> Rows:
+def sum_repeated_rows(gradient: tf.IndexedSlices) -> DivisibleSlices:
     """The same gradient with each row once."""
     indices, positions = tf.unique(gradient.indices)
     values = gradient.values
     # XLA's sum is several times as fast, but is compiled for each shape. A graph of known shape has just the one.
-    if not tf.executing_eagerly() and values.shape.is_fully_defined() and values.shape[0] >= _MIN_COMPILED_ROWS:
+    has_one_shape = not tf.executing_eagerly() and values.shape.is_fully_defined()
+    if has_one_shape and values.shape[0] >= _MIN_COMPILED_ROWS:
         sums = _compiled_sums(values, positions)[: tf.size(indices)]
     else:
         sums = tf.math.unsorted_segment_sum(values, positions, tf.size(indices))
-    return Rows(sums, indices, gradient.dense_shape)
+    return DivisibleSlices(sums, indices, gradient.dense_shape)

@@ -1,6 +1,5 @@
 """Generalised regularised dual averaging."""
 
-import contextlib
 from typing import Any
 
 import keras
@@ -68,11 +67,12 @@ class GRDA(keras.optimizers.Optimizer):
             return
         super().build(variables)
         self._accumulators = [self.add_variable_from_reference(variable, "accumulator") for variable in variables]
-        # Each is a compensated sum, because late increments are below float32's resolution of the total.
-        self._thresholds = [
-            self.add_variable((2,), dtype="float64" if v.dtype == "float64" else "float32", name=f"threshold_{i}")
-            for i, v in enumerate(variables)
-        ]
+        self._thresholds = [self._add_threshold(variable, index) for index, variable in enumerate(variables)]
+
+    def _add_threshold(self, variable: keras.Variable, index: int) -> keras.Variable:
+        """A threshold, and what rounding has lost of it: late increments are below float32's resolution."""
+        dtype = "float64" if variable.dtype == "float64" else "float32"
+        return self.add_variable((2,), dtype=dtype, name=f"threshold_{index}")
 
     def apply(self, grads: list[Tensor], trainable_variables: list[keras.Variable] | None = None) -> None:
         # The threshold moves every weight, so there is nothing to gain from a sparse gradient.
@@ -80,28 +80,46 @@ class GRDA(keras.optimizers.Optimizer):
 
     def update_step(self, gradient: Tensor, variable: keras.Variable, learning_rate: Tensor) -> None:
         index = self._get_variable_index(variable)
-        accumulator, stored = self._accumulators[index], self._thresholds[index]
-        rate, t = ops.cast(learning_rate, stored.dtype), ops.cast(self.iterations + 1, stored.dtype)
+        accumulator = self._accumulators[index]
+        threshold_state = self._thresholds[index]
+        rate = ops.cast(learning_rate, threshold_state.dtype)
+
+        increment = self._threshold_increment(rate, threshold_state.dtype)
+        threshold, lost = compensated.add(threshold_state[0], threshold_state[1], increment)
+        step = ops.cast(rate, accumulator.dtype) * ops.cast(gradient, accumulator.dtype)
+        accumulated = self._accumulated(variable, index) - step
+
+        self.assign(threshold_state, ops.stack([threshold, lost]))
+        self.assign(accumulator, accumulated)
+        self.assign(variable, _soft_threshold(accumulated, threshold))
+
+    def _threshold_increment(self, rate: Tensor, dtype: str) -> Tensor:
+        t = ops.cast(self.iterations + 1, dtype)
         # t**mu - (t - 1)**mu, in a form that does not cancel.
         growth = -ops.power(t, self.mu) * ops.expm1(self.mu * ops.log1p(-1 / t))
-        threshold, lost = compensated.add(stored[0], stored[1], self.c * ops.power(rate, 0.5 + self.mu) * growth)
-        start = self._accumulated(variable, index)
-        total = start - ops.cast(rate, accumulator.dtype) * ops.cast(gradient, accumulator.dtype)
-        self.assign(stored, ops.stack([threshold, lost]))
-        self.assign(accumulator, total)
-        self.assign(variable, _shrink(total, threshold))
+        return self.c * ops.power(rate, 0.5 + self.mu) * growth
 
     def _accumulated(self, variable: keras.Variable, index: int) -> Tensor:
-        """With no threshold yet, `a` equals the weights. That covers a variable's first update, however late it is."""
-        unshrunk = ops.equal(self._thresholds[index][0], 0)
-        return ops.where(unshrunk, *map(ops.convert_to_tensor, (variable, self._accumulators[index])))
+        """The value of the accumulator `a`.
+
+        While the threshold is 0, `a` equals the weights. That starts it at a variable's first update, however late.
+        """
+        has_no_threshold = ops.equal(self._thresholds[index][0], 0)
+        weights = ops.convert_to_tensor(variable)
+        accumulator = ops.convert_to_tensor(self._accumulators[index])
+        return ops.where(has_no_threshold, weights, accumulator)
 
     def accumulators(self, variables: list[keras.Variable]) -> list[tuple[keras.Variable, Tensor]]:
         """Those of `variables` that this optimizer trains, each with the value of its accumulator `a`."""
+        if not self.built:
+            return []
         pairs = []
-        for variable in variables if self.built else ():
-            with contextlib.suppress(KeyError):
-                pairs.append((variable, self._accumulated(variable, self._get_variable_index(variable))))
+        for variable in variables:
+            try:
+                index = self._get_variable_index(variable)
+            except KeyError:  # This optimizer does not train it.
+                continue
+            pairs.append((variable, self._accumulated(variable, index)))
         return pairs
 
     def set_threshold(self, threshold: float, variables: list[keras.Variable]) -> None:
@@ -110,11 +128,12 @@ class GRDA(keras.optimizers.Optimizer):
             index = self._get_variable_index(variable)
             self._accumulators[index].assign(accumulated)
             self._thresholds[index].assign([threshold, 0.0])
-            variable.assign(_shrink(accumulated, threshold))
+            variable.assign(_soft_threshold(accumulated, threshold))
 
     def get_config(self) -> Config:
         return {**super().get_config(), "c": self.c, "mu": self.mu}
 
 
-def _shrink(values: Tensor, threshold: Tensor) -> Tensor:
+def _soft_threshold(values: Tensor, threshold: Tensor) -> Tensor:
+    """Moves each value toward 0 by `threshold`, and no further than 0."""
     return ops.sign(values) * ops.relu(ops.abs(values) - ops.cast(threshold, values.dtype))

@@ -12,6 +12,10 @@ from keras_seq._backend.tensorflow import tf
 from keras_seq._core import checks
 from keras_seq._core.types import Config, LearningRate, Tensor
 
+#: What an update reads and writes, for all rows of a variable or for some. It has "weights", "momentum" and "velocity".
+#: With `average` it also has "lag", and for a table whose rows are tracked it has "touched".
+_RowState = dict[str, Tensor]
+
 
 @keras.saving.register_keras_serializable("keras_seq")
 class LazyAdam(SparseValueClipping, keras.optimizers.Optimizer):
@@ -71,95 +75,148 @@ class LazyAdam(SparseValueClipping, keras.optimizers.Optimizer):
             return
         super().build(variables)
         self._momentums, self._velocities = self.add_optimizer_variables(variables, ["momentum", "velocity"])
+        #: The moving average is kept as its lag behind the weights, which starts at 0.
         self._averages = self.add_optimizer_variables(variables, "average") if self.average else []
-        self._is_of_network = [_is_of_network(variable) for variable in variables]
-        #: By a table's position, the step at which each of its rows was last touched.
-        #: "int" is int64 on TensorFlow, which would keep an int32 variable on the host, out of a GPU's reach.
+        self._takes_network_l2 = [_takes_network_l2(variable) for variable in variables]
+        #: By a table's position among the variables, the step at which each of its rows was last touched.
         self._touched = {
-            str(i): self.add_variable((variable.shape[0], 1), dtype="int", name=f"touched_{i}", aggregation="none")
-            for i, variable in enumerate(variables)
-            if (self.table_l2 or self.average) and variable.name == "embeddings" and len(variable.shape) == 2
+            str(index): self._add_touched(variable, index)
+            for index, variable in enumerate(variables)
+            if self._tracks_rows_of(variable)
         }
 
-    def apply(self, grads: list[Tensor], trainable_variables: list[keras.Variable] | None = None) -> None:
-        if self.global_clipnorm or self.gradient_accumulation_steps:
-            grads = [sparse.to_dense(gradient) for gradient in grads]
-        elif (self.clipnorm or self.clipvalue or self.loss_scale_factor) and any(map(sparse.is_sparse, grads)):
-            from keras_seq.optimizers import _rows_tensorflow as rows
+    def _tracks_rows_of(self, variable: keras.Variable) -> bool:
+        """Whether it is a table whose rows have to make up for the steps that they missed."""
+        is_table = variable.name == "embeddings" and len(variable.shape) == 2
+        return is_table and bool(self.table_l2 or self.average)
 
-            grads = [rows.summed(gradient) if sparse.is_sparse(gradient) else gradient for gradient in grads]
+    def _add_touched(self, table: keras.Variable, index: int) -> keras.Variable:
+        # "int" is int64 on TensorFlow, which would keep an int32 variable on the host, out of a GPU's reach.
+        return self.add_variable((table.shape[0], 1), dtype="int", name=f"touched_{index}", aggregation="none")
+
+    def apply(self, grads: list[Tensor], trainable_variables: list[keras.Variable] | None = None) -> None:
+        needs_dense_gradients = self.global_clipnorm or self.gradient_accumulation_steps
+        changes_gradients = self.clipnorm or self.clipvalue or self.loss_scale_factor
+        if needs_dense_gradients:
+            grads = [sparse.to_dense(gradient) for gradient in grads]
+        elif changes_gradients:
+            grads = [_sum_repeated_rows(gradient) for gradient in grads]
         super().apply(grads, trainable_variables)
 
     def update_step(self, gradient: Tensor, variable: keras.Variable, learning_rate: Tensor) -> None:
+        state = self._state_variables(variable)
+        rate = self._bias_corrected(learning_rate, state["momentum"].dtype)
+        row_gradient = sparse.rows_of(gradient, variable)
+        if row_gradient:  # Our own sparse gradient, on JAX or PyTorch.
+            sparse.update_rows(state, row_gradient, lambda values, old: self._next_state(values, rate, old))
+        elif sparse.is_sparse(gradient):
+            self._update_slices(state, gradient, rate)
+        else:
+            self._update_all_rows(state, gradient, rate)
+
+    def _state_variables(self, variable: keras.Variable) -> dict[str, keras.Variable]:
+        """The variables that hold the `_RowState` of `variable`."""
         index = self._get_variable_index(variable)
         state = {"momentum": self._momentums[index], "velocity": self._velocities[index], "weights": variable}
         if self.average:
             state["lag"] = self._averages[index]
         if str(index) in self._touched:
             state["touched"] = self._touched[str(index)]
-        dtype = state["momentum"].dtype
-        t = ops.cast(self.iterations + 1, dtype)
-        first, second = (1 - ops.power(ops.cast(beta, dtype), t) for beta in (self.beta_1, self.beta_2))
-        rate = ops.cast(learning_rate, dtype) * ops.sqrt(second) / first
-        if found := sparse.rows_of(gradient, variable):
-            sparse.update_rows(state, found, lambda values, old: self._moved(values, rate, old))
-            return
-        if sparse.is_sparse(gradient):
-            from keras_seq.optimizers import _rows_tensorflow as rows
+        return state
 
-            gradient = rows.summed(gradient)  # Replicas' gradients arrive joined end to end.
-            old = {name: sparse.take_rows(each, gradient.indices) for name, each in state.items()}
-            moved = self._moved(gradient.values, rate, old)
-            new = {name: tf.IndexedSlices(value, gradient.indices) for name, value in moved.items()}
-        else:
-            old = {name: ops.convert_to_tensor(each) for name, each in state.items()}
-            gradient = ops.cast(gradient, dtype)
-            if self.network_l2 and self._is_of_network[index]:
-                gradient = gradient + self.network_l2 * old["weights"]
-            new = self._moved(gradient, rate, old)
+    def _bias_corrected(self, learning_rate: Tensor, dtype: str) -> Tensor:
+        """The learning rate, with Adam's correction for moments that started at 0."""
+        t = ops.cast(self.iterations + 1, dtype)
+        momentum_correction = 1 - ops.power(ops.cast(self.beta_1, dtype), t)
+        velocity_correction = 1 - ops.power(ops.cast(self.beta_2, dtype), t)
+        return ops.cast(learning_rate, dtype) * ops.sqrt(velocity_correction) / momentum_correction
+
+    def _update_slices(self, state: dict[str, keras.Variable], gradient: Tensor, rate: Tensor) -> None:
+        """Updates the rows in a sparse gradient of TensorFlow."""
+        gradient = _sum_repeated_rows(gradient)  # Replicas' gradients arrive joined end to end.
+        old = {name: sparse.take_rows(variable, gradient.indices) for name, variable in state.items()}
+        new = self._next_state(gradient.values, rate, old)
         # Reading and replacing rows takes half the time of TensorFlow's subtraction from them.
-        for name, value in new.items():
+        for name, rows in new.items():
+            self.assign(state[name], tf.IndexedSlices(rows, gradient.indices))
+
+    def _update_all_rows(self, state: dict[str, keras.Variable], gradient: Tensor, rate: Tensor) -> None:
+        old = {name: ops.convert_to_tensor(variable) for name, variable in state.items()}
+        gradient = ops.cast(gradient, state["momentum"].dtype)
+        index = self._get_variable_index(state["weights"])
+        if self.network_l2 and self._takes_network_l2[index]:
+            gradient = gradient + self.network_l2 * old["weights"]
+        for name, value in self._next_state(gradient, rate, old).items():
             self.assign(state[name], value)
 
-    def _moved(self, gradient: Tensor, rate: Tensor, old: dict[str, Tensor]) -> dict[str, Tensor]:
-        """The new state of some rows. The average is kept as its `lag` behind the weights, which starts at 0."""
+    def _next_state(self, gradient: Tensor, rate: Tensor, old: _RowState) -> _RowState:
+        """The state of some rows after one step."""
         momentum = old["momentum"] + (gradient - old["momentum"]) * (1 - self.beta_1)
         velocity = old["velocity"] + (ops.square(gradient) - old["velocity"]) * (1 - self.beta_2)
         scale = ops.sqrt(velocity) + self.epsilon
-        new = {"momentum": momentum, "velocity": velocity, "weights": old["weights"] - momentum * rate / scale}
-        now = ops.cast(self.iterations + 1, "int")
-        if "touched" in old and self.table_l2:
-            # The implicit step never overshoots 0, however many steps were missed.
-            missed = ops.cast(now - old["touched"], gradient.dtype)
-            new["weights"] = new["weights"] / (1 + rate * self.table_l2 * missed / scale)
-        if self.average:
-            lag = old["lag"] * self._faded(now - 1, old["touched"], gradient.dtype) if "touched" in old else old["lag"]
-            new["lag"] = self.average * (lag + old["weights"] - new["weights"])
-        if "touched" not in old:
-            return new
-        is_touched = ops.any(ops.not_equal(gradient, 0), axis=1, keepdims=True)
-        return {name: ops.where(is_touched, value, old[name]) for name, value in {**new, "touched": now}.items()}
+        weights = old["weights"] - momentum * rate / scale
 
-    def _faded(self, now: Tensor, touched: Tensor, dtype: str) -> Tensor:
-        """The share of a row's lag that is left after the steps in which it stood still."""
-        return ops.exp(math.log(self.average) * ops.cast(now - touched, dtype))
+        tracks_rows = "touched" in old
+        step = ops.cast(self.iterations + 1, "int")
+        if tracks_rows and self.table_l2:
+            # An implicit step of the penalty, which never overshoots 0, however many steps were missed.
+            steps_since_touched = ops.cast(step - old["touched"], gradient.dtype)
+            weights = weights / (1 + rate * self.table_l2 * steps_since_touched / scale)
+        new = {"momentum": momentum, "velocity": velocity, "weights": weights}
+
+        if self.average:
+            lag = old["lag"]
+            if tracks_rows:
+                lag = lag * self._lag_decay(step - 1, old["touched"], gradient.dtype)
+            new["lag"] = self.average * (lag + old["weights"] - weights)
+        if not tracks_rows:
+            return new
+
+        # A row whose gradient is all 0 stays as it was, so that dense and sparse gradients give the same numbers.
+        new["touched"] = step
+        is_touched = ops.any(ops.not_equal(gradient, 0), axis=1, keepdims=True)
+        return {name: ops.where(is_touched, value, old[name]) for name, value in new.items()}
+
+    def _lag_decay(self, step: Tensor, touched: Tensor, dtype: str) -> Tensor:
+        """The share of a row's lag that is left at `step`, if it has stood still since the step `touched`."""
+        return ops.exp(math.log(self.average) * ops.cast(step - touched, dtype))
 
     def finalize_variable_values(self, var_list: list[keras.Variable]) -> None:
         """Replaces the weights by their average, if there is one."""
         super().finalize_variable_values(var_list)
-        for variable in var_list if self.average and self.built else ():
-            index = self._get_variable_index(variable)
-            lag = ops.convert_to_tensor(self._averages[index])
-            if str(index) in self._touched:
-                lag = lag * self._faded(ops.cast(self.iterations, "int"), self._touched[str(index)], lag.dtype)
+        if not self.average or not self.built:
+            return
+        for variable in var_list:
+            state = self._state_variables(variable)
+            lag = ops.convert_to_tensor(state["lag"])
+            if "touched" in state:
+                step = ops.cast(self.iterations, "int")
+                lag = lag * self._lag_decay(step, state["touched"], lag.dtype)
             variable.assign(variable + lag)
-            self._averages[index].assign(ops.zeros_like(lag))
+            state["lag"].assign(ops.zeros_like(lag))
 
     def get_config(self) -> Config:
-        names = ("beta_1", "beta_2", "epsilon", "table_l2", "network_l2", "average")
-        return {**super().get_config(), **{name: getattr(self, name) for name in names}}
+        return {
+            **super().get_config(),
+            "beta_1": self.beta_1,
+            "beta_2": self.beta_2,
+            "epsilon": self.epsilon,
+            "table_l2": self.table_l2,
+            "network_l2": self.network_l2,
+            "average": self.average,
+        }
 
 
-def _is_of_network(variable: keras.Variable) -> bool:
-    is_matrix = len(variable.shape) >= 2 and variable.name != "embeddings"
-    return is_matrix or variable.name == "gamma"
+def _takes_network_l2(variable: keras.Variable) -> bool:
+    """Whether it is a matrix other than an embedding table, or the scale of a normalisation."""
+    is_kernel = len(variable.shape) >= 2 and variable.name != "embeddings"
+    return is_kernel or variable.name == "gamma"
+
+
+def _sum_repeated_rows(gradient: Tensor) -> Tensor:
+    """A sparse gradient of TensorFlow with each row once. Any other gradient is returned as it is."""
+    if not sparse.is_sparse(gradient):
+        return gradient
+    from keras_seq.optimizers import _rows_tensorflow  # Only here, since it imports TensorFlow.
+
+    return _rows_tensorflow.sum_repeated_rows(gradient)
