@@ -1,6 +1,6 @@
 """Training on several machines, with the TensorFlow backend."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from keras_seq._backend.multi_worker import MultiWorkerStrategy
@@ -8,7 +8,7 @@ if TYPE_CHECKING:
 __all__ = ["MultiWorkerStrategy"]
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> type:
     # Imported on first use, so that the package imports without TensorFlow.
     if name == "MultiWorkerStrategy":
         from keras_seq._backend.multi_worker import MultiWorkerStrategy

@@ -49,7 +49,9 @@ class WeightedBinaryCrossentropy(keras.Loss):
         positive = ops.binary_crossentropy(ops.ones_like(y_true), y_pred, self.from_logits)
         negative = ops.binary_crossentropy(ops.zeros_like(y_true), y_pred, self.from_logits)
         losses = self.pos_weight * y_true * positive + (1 - y_true) * negative
-        return ops.mean(losses, axis=-1) if len(losses.shape) > 1 else losses
+        if len(losses.shape) > 1:
+            return ops.mean(losses, axis=-1)
+        return losses
 
     def get_config(self) -> Config:
         return {**super().get_config(), "pos_weight": self.pos_weight, "from_logits": self.from_logits}
@@ -86,14 +88,17 @@ class QuantileLoss(keras.Loss):
         if len(y_true.shape) < len(y_pred.shape):
             y_true = ops.expand_dims(y_true, -1)
         has_one_target = len(y_true.shape) == len(y_pred.shape) and y_true.shape[-1] in (None, 1)
-        if not has_one_target or y_pred.shape[-1] not in (None, len(self.quantiles)):
+        has_each_quantile = y_pred.shape[-1] in (None, len(self.quantiles))
+        if not has_one_target or not has_each_quantile:
             raise ValueError(
                 f"Predictions must have the targets' shape and then an axis of {len(self.quantiles)} quantiles. "
                 f"Received: predictions of the shape {tuple(y_pred.shape)}, and targets of {tuple(y_true.shape)}"
             )
-        errors = ops.where(ops.isnan(y_true), y_pred, y_true) - y_pred
+        targets = ops.where(ops.isnan(y_true), y_pred, y_true)  # A missing target then has no error.
+        errors = targets - y_pred
         levels = ops.convert_to_tensor(self.quantiles, errors.dtype)
-        return ops.mean(ops.maximum(levels * errors, (levels - 1) * errors), axis=-1)
+        losses = ops.maximum(levels * errors, (levels - 1) * errors)
+        return ops.mean(losses, axis=-1)
 
     def get_config(self) -> Config:
         return {**super().get_config(), "quantiles": self.quantiles}

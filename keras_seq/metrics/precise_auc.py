@@ -35,31 +35,35 @@ class PreciseAUC(keras.Metric):
         mark_as_maximised(self)
         shape: tuple[int, ...] = _auc_bins.SHAPE
         if from_logits is None:
-            # Any batch may be the first to show that the scores are logits, so both readings are kept.
+            # Any batch may be the first to show that the scores are logits, so there are two histograms: one that
+            # takes them for probabilities, and one that takes them for logits.
             shape = (2, *shape)
+            #: The weight of the scores outside 0 to 1.
             self._outside = self.add_variable((), "zeros", "float32", name="outside")
         self._histogram = self.add_variable(shape, "zeros", "float32", name="histogram")
+        #: What rounding has lost of the histogram's sums.
         self._lost = self.add_variable(shape, "zeros", "float32", name="lost")
 
     def update_state(self, y_true: Tensor, y_pred: Tensor, sample_weight: Tensor = None) -> None:
-        labels, scores = (ops.cast(ops.convert_to_tensor(value), "float32") for value in (y_true, y_pred))
-        weights = ops.ones_like(scores)
-        if sample_weight is not None:
-            given = ops.cast(ops.convert_to_tensor(sample_weight), "float32")
-            for _ in range(len(scores.shape) - len(given.shape)):
-                given = ops.expand_dims(given, -1)
-            weights = weights * (given if len(given.shape) == len(scores.shape) else ops.squeeze(given, -1))
-        labels, scores, weights = (ops.reshape(ops.stop_gradient(value), (-1,)) for value in (labels, scores, weights))
-        if None not in (*labels.shape, *scores.shape) and labels.shape != scores.shape:
+        scores = _as_float32(y_pred)
+        weights = _flatten(_weight_of_each_score(scores, sample_weight))
+        labels = _flatten(_as_float32(y_true))
+        scores = _flatten(scores)
+        are_sizes_known = None not in (*labels.shape, *scores.shape)
+        if are_sizes_known and labels.shape != scores.shape:
             raise ValueError(
                 f"PreciseAUC needs one prediction for each binary label. Received {scores.shape[0]} for "
                 f"{labels.shape[0]}. For several classes, use the callback `AUC`."
             )
+
         # A diverged model's NaN has no bin. Its weight carries the NaN into the result instead.
-        broken = ops.isnan(scores)
-        weights = ops.where(broken, scores, weights)
-        batch = self._histogram_of(labels, ops.where(broken, 0.0, scores), weights)
-        total, lost = compensated.add(ops.convert_to_tensor(self._histogram), ops.convert_to_tensor(self._lost), batch)
+        is_nan = ops.isnan(scores)
+        weights = ops.where(is_nan, scores, weights)
+        batch_histogram = self._histogram_of(labels, ops.where(is_nan, 0.0, scores), weights)
+
+        total = ops.convert_to_tensor(self._histogram)
+        lost = ops.convert_to_tensor(self._lost)
+        total, lost = compensated.add(total, lost, batch_histogram)
         self._histogram.assign(total)
         self._lost.assign(lost)
         if self.from_logits is None:
@@ -69,21 +73,47 @@ class PreciseAUC(keras.Metric):
     def _histogram_of(self, labels: Tensor, scores: Tensor, weights: Tensor) -> Tensor:
         if self.from_logits:
             return _auc_bins.histogram(labels, scores, weights)
-        chances = ops.clip(scores, 0, 1)
-        as_chances = _auc_bins.histogram(labels, ops.log(chances) - ops.log1p(-chances), weights)
-        if self.from_logits is None:
-            return ops.stack([as_chances, _auc_bins.histogram(labels, scores, weights)])
-        return as_chances
+        probabilities = ops.clip(scores, 0, 1)
+        log_odds = ops.log(probabilities) - ops.log1p(-probabilities)
+        as_probabilities = _auc_bins.histogram(labels, log_odds, weights)
+        if self.from_logits is not None:
+            return as_probabilities
+        as_logits = _auc_bins.histogram(labels, scores, weights)
+        return ops.stack([as_probabilities, as_logits])
 
     def _parts(self) -> list[Tensor]:
-        """The histogram, and what rounding has lost of it, for the reading that the scores so far call for."""
-        parts = [ops.convert_to_tensor(variable) for variable in (self._histogram, self._lost)]
-        if self.from_logits is None:
-            return [ops.where(self._outside > 0, part[1], part[0]) for part in parts]
-        return parts
+        """The histogram, and what rounding has lost of it. Of two, the one for logits if any score was one."""
+        parts = [ops.convert_to_tensor(self._histogram), ops.convert_to_tensor(self._lost)]
+        if self.from_logits is not None:
+            return parts
+        are_logits = self._outside > 0
+        return [ops.where(are_logits, part[1], part[0]) for part in parts]
 
     def result(self) -> Tensor:
-        return ops.cast(_auc_bins.area(self._parts()[0]), self.dtype)
+        histogram, _ = self._parts()
+        return ops.cast(_auc_bins.area(histogram), self.dtype)
 
     def get_config(self) -> Config:
         return {**super().get_config(), "from_logits": self.from_logits}
+
+
+def _weight_of_each_score(scores: Tensor, sample_weight: Tensor | None) -> Tensor:
+    """Broadcasts `sample_weight`, which may have fewer axes than `scores`, or an extra one of size 1."""
+    ones = ops.ones_like(scores)
+    if sample_weight is None:
+        return ones
+    weights = _as_float32(sample_weight)
+    while len(weights.shape) < len(scores.shape):
+        weights = ops.expand_dims(weights, -1)
+    if len(weights.shape) > len(scores.shape):
+        weights = ops.squeeze(weights, -1)
+    return ones * weights
+
+
+def _as_float32(values: Tensor) -> Tensor:
+    return ops.cast(ops.convert_to_tensor(values), "float32")
+
+
+def _flatten(values: Tensor) -> Tensor:
+    """The values along one axis, and cut off from the gradient, which a metric does not need."""
+    return ops.reshape(ops.stop_gradient(values), (-1,))
