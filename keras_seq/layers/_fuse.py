@@ -1,4 +1,4 @@
-"""Makes the recurrent layers of anybody's model ours."""
+"""Replaces the stock LSTM and GRU layers of any Keras model by the fused ones."""
 
 import contextlib
 import re
@@ -15,7 +15,7 @@ from keras_seq._core.types import PathLike
 from keras_seq.layers.fused_gru import FusedGRU
 from keras_seq.layers.fused_lstm import FusedLSTM
 
-M = TypeVar("M", bound=keras.Layer)
+LayerT = TypeVar("LayerT", bound=keras.Layer)
 
 
 # Keras files a layer's weights under the name of its class, so these two have the names of the stock layers.
@@ -29,10 +29,10 @@ class GRU(FusedGRU):
     """What `fuse` makes of a `keras.layers.GRU`."""
 
 
-_OURS = {keras.layers.LSTM: LSTM, keras.layers.GRU: GRU}
+_FUSED_CLASS_OF = {keras.layers.LSTM: LSTM, keras.layers.GRU: GRU}
 
 
-def fuse(model: M, *, weights: PathLike | None = None) -> M:
+def fuse(model: LayerT, *, weights: PathLike | None = None) -> LayerT:
     """Turns every `LSTM` and `GRU` in `model` into a `FusedLSTM` or `FusedGRU`, and returns the same model.
 
     It works in place and at any depth, so it suits subclassed models too, and the weights, the optimizer's state and
@@ -53,31 +53,45 @@ def fuse(model: M, *, weights: PathLike | None = None) -> M:
     if not isinstance(model, keras.Layer):
         raise TypeError(f"`model` must be a Keras model or layer. Received: {type(model).__name__}")
     for layer in all_layers(model):
-        if type(layer) in _OURS:
-            layer.__class__ = _OURS[type(layer)]
+        if type(layer) in _FUSED_CLASS_OF:
+            layer.__class__ = _FUSED_CLASS_OF[type(layer)]
         if isinstance(layer, keras.Model):
-            layer.train_function = layer.test_function = layer.predict_function = None
+            # These were traced with the stock layers.
+            layer.train_function = None
+            layer.test_function = None
+            layer.predict_function = None
     if weights is not None:
         load_weights(model, existing_file(weights))
     return model
 
 
 def load_weights(model: keras.Model, path: Path) -> None:
-    """`model.load_weights`, also for the names under which release 0.2 filed the layers that `fuse` had made."""
-    made_by_fuse = [layer for layer in all_layers(model) if type(layer) in _OURS.values()]
+    """As `model.load_weights`, and also for a file that release 0.2 wrote from a fused model.
+
+    That release filed the layers that `fuse` had made under the names of `FusedLSTM` and `FusedGRU`. For such a file,
+    the layers have those classes while it is loaded.
+    """
+    made_by_fuse = [layer for layer in all_layers(model) if type(layer) in _FUSED_CLASS_OF.values()]
     with contextlib.ExitStack() as undo:
         if made_by_fuse and not _has_stock_names(path):
             for layer in made_by_fuse:
                 undo.callback(setattr, layer, "__class__", type(layer))
-                layer.__class__ = type(layer).__bases__[0]
+                layer.__class__ = FusedLSTM if isinstance(layer, FusedLSTM) else FusedGRU
         model.load_weights(path)
 
 
 def _has_stock_names(path: Path) -> bool:
-    names: list[str] = []
-    with contextlib.ExitStack() as stack:
-        source: Path | IO[bytes] = path
-        if path.suffix == ".keras":
-            source = stack.enter_context(stack.enter_context(zipfile.ZipFile(path)).open("model.weights.h5"))
-        stack.enter_context(h5py.File(source, "r")).visit(names.append)
+    """Whether a `.weights.h5` or `.keras` file has weights under the name of a stock LSTM or GRU."""
+    if path.suffix == ".keras":
+        with zipfile.ZipFile(path) as archive, archive.open("model.weights.h5") as weights:
+            names = _names_in_hdf5(weights)
+    else:
+        names = _names_in_hdf5(path)
     return any(re.search(r"/(lstm|gru)(_\d+)?$", name) for name in names)
+
+
+def _names_in_hdf5(source: Path | IO[bytes]) -> list[str]:
+    names: list[str] = []
+    with h5py.File(source, "r") as file:
+        file.visit(names.append)
+    return names

@@ -1,7 +1,7 @@
 """The inputs of a dense network, from the fields of an encoded row."""
 
 import itertools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import keras
@@ -17,7 +17,8 @@ Knots = Mapping[Any, ArrayLike]
 
 # A number that is never negative is on a logarithmic scale from this quantile of its positive knots on.
 _LOGARITHMIC_FROM = 0.05
-_MAX_TOKENS = 64
+# Of a list with more ids than this, only the rare and the missing one get a feature.
+_MAX_TOKEN_IDS = 64
 
 
 @keras.saving.register_keras_serializable("keras_seq")
@@ -63,10 +64,11 @@ class FieldFeatures(keras.Layer):
         self.num_bins = checks.integer("num_bins", num_bins, 0)
         self.max_ids = checks.integer("max_ids", max_ids, FIRST)
         self.input_spec = keras.InputSpec(shape=(None, width_of(self._fields)))
-        self._layout = _Layout(self._fields, self.num_bins, self.max_ids)
+        self._layout = _FeatureLayout(self._fields, self.num_bins, self.max_ids)
 
-        tables = [_scaled_knots(name, field, knots) for name, field in self._fields.items() if field.kind == "number"]
-        # One more at the end, so that the last knot has a next one.
+        numbers = {name: field for name, field in self._fields.items() if field.kind == "number"}
+        tables = [_knot_values(name, field, knots) for name, field in numbers.items()]
+        # The values of all numbers' ids, end to end. The extra 0 gives the last knot a next one to interpolate with.
         values = np.concatenate([*tables, [0.0]])
         self.values = self.add_weight(values.shape, "zeros", "float32", trainable=False, autocast=False, name="values")
         self.values.assign(values.astype("float32"))
@@ -77,100 +79,141 @@ class FieldFeatures(keras.Layer):
         x = ops.cast(x, "float32")
         blocks = []
         if len(layout.number_columns):
-            blocks.append(self._values(ops.take(x, layout.number_columns, axis=1)))
+            blocks.append(self._number_values(x))
         if len(layout.bin_columns):
-            positions = ops.take(x, layout.bin_columns, axis=1)
-            blocks.append(ops.clip((positions - _constant(layout.bin_starts)) * _constant(layout.bin_slopes), 0, 1))
+            blocks.append(self._soft_bins(x))
         if len(layout.flag_columns):
-            ids = ops.take(x, layout.flag_columns, axis=1)
-            blocks.append(ops.cast(ops.equal(ids, _constant(layout.flag_ids)), "float32"))
-        for columns, count in layout.lists:
-            blocks.append(_token_shares(x[:, columns], count))
+            blocks.append(self._flags(x))
+        for columns, num_ids in layout.token_lists:
+            blocks.append(_token_shares(x[:, columns], num_ids))
         for columns in layout.vectors:
             blocks.append(x[:, columns])
         return ops.cast(ops.concatenate(blocks, axis=1), self.compute_dtype)
 
-    def _values(self, positions: Tensor) -> Tensor:
-        positions = ops.minimum(ops.maximum(positions, 0.0), _constant(self._layout.last_knots))
+    def _number_values(self, x: Tensor) -> Tensor:
+        """Interpolates each number's standardised value between those of the knots below and above it."""
+        layout = self._layout
+        positions = ops.take(x, layout.number_columns, axis=1)
+        positions = ops.minimum(ops.maximum(positions, 0.0), _constant(layout.last_knots))
         below = ops.floor(positions)
-        rows = ops.cast(below + _constant(self._layout.table_starts), "int32")
+        rows = ops.cast(below + _constant(layout.table_starts), "int32")
         lower = ops.take(self.values, rows, axis=0)
         upper = ops.take(self.values, rows + 1, axis=0)
         return lower + (upper - lower) * (positions - below)
 
+    def _soft_bins(self, x: Tensor) -> Tensor:
+        layout = self._layout
+        positions = ops.take(x, layout.bin_columns, axis=1)
+        ramps = (positions - _constant(layout.bin_starts)) * _constant(layout.bin_slopes)
+        return ops.clip(ramps, 0, 1)
+
+    def _flags(self, x: Tensor) -> Tensor:
+        """The one-hot features of the categories, and for each number whether it is missing."""
+        layout = self._layout
+        ids = ops.take(x, layout.flag_columns, axis=1)
+        return ops.cast(ops.equal(ids, _constant(layout.flag_ids)), "float32")
+
     def compute_output_shape(self, input_shape: Shape) -> Shape:
-        return input_shape[0], self._layout.features
+        return input_shape[0], self._layout.num_features
 
     def get_config(self) -> Config:
-        """The knots are in the weights."""
+        # The knots are left out, because their values are in the weights.
         fields = {str(name): field.get_config() for name, field in self._fields.items()}
         return {**super().get_config(), "field_sizes": fields, "num_bins": self.num_bins, "max_ids": self.max_ids}
 
 
-class _Layout:
-    """The column of an encoded row that each feature comes from, and what is done to it."""
+class _FeatureLayout:
+    """The column of an encoded row that each feature comes from, and what is done to it.
+
+    Attributes:
+        number_columns, last_knots, table_starts: For each number, its column, its highest id, and where its ids start
+            in the layer's `values`.
+        bin_columns, bin_starts, bin_slopes: For each soft bin, its column, where it starts to rise, and how steeply.
+        flag_columns, flag_ids: For each flag, its column, and the id at which it is 1.
+        token_lists: For each list of tokens, its columns, and how many of its ids get a feature.
+        vectors: For each vector, its columns.
+        num_features: The number of all features.
+    """
 
     def __init__(self, fields: Mapping[FieldName, Field], num_bins: int, max_ids: int) -> None:
         numbers = []
         bins = []
         flags = []
-        self.lists = []
+        self.token_lists = []
         self.vectors = []
         for name, column in first_columns(fields).items():
             field = fields[name]
-            most_ids = _MAX_TOKENS if field.kind == "tokens" else max_ids
-            ids = range(field.size) if field.size <= most_ids else (RARE, MISSING)
+            columns = slice(column, column + field.width)
             if field.kind == "number":
                 numbers.append((column, field.size))
-                gaps = field.size - FIRST - 1
-                edges = np.linspace(FIRST, FIRST + gaps, min(num_bins, gaps) + 1)
-                bins += [(column, start, 1 / (end - start)) for start, end in itertools.pairwise(edges)]
+                bins += [(column, start, 1 / (end - start)) for start, end in _bin_ranges(field, num_bins)]
                 flags.append((column, MISSING))
             elif field.kind == "category":
-                flags += [(column, each) for each in ids]
+                flags += [(column, flag_id) for flag_id in _ids_with_a_feature(field, max_ids)]
             elif field.kind == "tokens":
-                self.lists.append((slice(column, column + field.width), len(ids)))
+                num_ids = len(_ids_with_a_feature(field, _MAX_TOKEN_IDS))
+                self.token_lists.append((columns, num_ids))
             else:
-                self.vectors.append(slice(column, column + field.width))
+                self.vectors.append(columns)
 
+        # Each list of tuples becomes one array for each place in the tuple. `reshape` keeps that true of an empty one.
         self.number_columns, sizes = np.array(numbers, "int32").reshape(-1, 2).T
         self.last_knots = sizes - 1
         self.table_starts = np.cumsum(sizes) - sizes
         bin_columns, self.bin_starts, self.bin_slopes = np.reshape(bins, (-1, 3)).T
         self.bin_columns = bin_columns.astype("int32")
         self.flag_columns, self.flag_ids = np.array(flags, "int32").reshape(-1, 2).T
-        self.features = len(numbers) + len(bins) + len(flags)
-        self.features += sum(count for _, count in self.lists)
-        self.features += sum(columns.stop - columns.start for columns in self.vectors)
+
+        self.num_features = len(numbers) + len(bins) + len(flags)
+        self.num_features += sum(num_ids for _, num_ids in self.token_lists)
+        self.num_features += sum(columns.stop - columns.start for columns in self.vectors)
 
 
-def _scaled_knots(name: FieldName, field: Field, knots: Knots | None) -> np.ndarray:
+def _bin_ranges(number: Field, num_bins: int) -> list[tuple[float, float]]:
+    """The positions between which each soft bin rises. There is at most one bin for each gap between two knots."""
+    num_gaps = number.size - FIRST - 1
+    edges = np.linspace(FIRST, FIRST + num_gaps, min(num_bins, num_gaps) + 1)
+    return list(itertools.pairwise(edges))
+
+
+def _ids_with_a_feature(field: Field, max_ids: int) -> Sequence[int]:
+    if field.size <= max_ids:
+        return range(field.size)
+    return RARE, MISSING
+
+
+def _knot_values(name: FieldName, field: Field, knots: Knots | None) -> np.ndarray:
     """The standardised value of each of a number's ids, and 0 for a missing one."""
-    count = field.size - FIRST
-    values = np.arange(count, dtype="float64")
+    num_knots = field.size - FIRST
+    values = np.arange(num_knots, dtype="float64")
     if knots is not None:
-        if len(knots.get(name, ())) != count:
-            raise ValueError(f"`knots` must have {count} knots for the field {name!r}. Pass the encoder's `knots_`.")
-        values = _squashed(np.asarray(knots[name], "float64"))
+        if len(knots.get(name, ())) != num_knots:
+            raise ValueError(
+                f"`knots` must have {num_knots} knots for the field {name!r}. Pass the encoder's `knots_`."
+            )
+        values = _on_asinh_scale(np.asarray(knots[name], "float64"))
     deviation = values.std() or 1.0
-    return np.concatenate([np.zeros(FIRST), (values - values.mean()) / deviation])
+    standardised = (values - values.mean()) / deviation
+    return np.concatenate([np.zeros(FIRST), standardised])
 
 
-def _squashed(knots: np.ndarray) -> np.ndarray:
-    """Like a logarithm in the tails, and also defined at 0 and below."""
+def _on_asinh_scale(knots: np.ndarray) -> np.ndarray:
+    """Compresses rising knots as a logarithm does in the tails. Unlike one, it is also defined at 0 and below."""
     if len(knots) == 1:
         return knots
     if knots[0] >= 0:
-        return np.arcsinh(knots / np.quantile(knots[knots > 0], _LOGARITHMIC_FROM))
-    low, middle, high = np.quantile(knots, [0.25, 0.5, 0.75])
-    return np.arcsinh((knots - middle) / (high - low))
+        unit = np.quantile(knots[knots > 0], _LOGARITHMIC_FROM)
+        return np.arcsinh(knots / unit)
+    lower_quartile, median, upper_quartile = np.quantile(knots, [0.25, 0.5, 0.75])
+    return np.arcsinh((knots - median) / (upper_quartile - lower_quartile))
 
 
-def _token_shares(tokens: Tensor, count: int) -> Tensor:
-    """`(batch, count)`: the share of each list that each of the first `count` ids has."""
-    matches = ops.equal(ops.expand_dims(tokens, -1), _constant(np.arange(count)))
+def _token_shares(tokens: Tensor, num_ids: int) -> Tensor:
+    """`(batch, num_ids)`: for each of the first `num_ids` ids, the share of a list's tokens that have it."""
+    matches = ops.equal(ops.expand_dims(tokens, -1), _constant(np.arange(num_ids)))
+    counts = ops.sum(ops.cast(matches, "float32"), axis=1)
     lengths = ops.sum(ops.cast(tokens >= 0, "float32"), axis=1, keepdims=True)
-    return ops.sum(ops.cast(matches, "float32"), axis=1) / ops.maximum(lengths, 1.0)
+    return counts / ops.maximum(lengths, 1.0)
 
 
 def _constant(values: np.ndarray) -> Tensor:

@@ -1,4 +1,4 @@
-"""How often values and pairs of values occurred, and with which labels."""
+"""Count and target encoding of values and their combinations, as a layer."""
 
 import itertools
 from collections.abc import Sequence
@@ -17,13 +17,16 @@ _HASHES = 2
 # Up to here, float32 holds the sum of three buckets' numbers exactly.
 _MAX_BUCKETS = 1 << 22
 _MAX_FIELDS_IN_GROUP = 3
+# A number is counted as one of this many quantile bins.
 _NUMBER_BINS = 8
 # The mean label of a combination is shrunk toward that of all rows by this many rows' worth.
 _PRIOR_ROWS = 2.0
+# Brings the logarithm of a count to about the size of the other features.
 _LOG_COUNT_SCALE = 0.25
 _SMALLEST_RATE = 1e-6
-_PARTS = 10
-_CELLS_IN_BLOCK = 1 << 20
+_DEFAULT_PARTS = 10
+# Rows are counted and read in blocks of about this many combinations, which bounds the memory.
+_COMBINATIONS_IN_BLOCK = 1 << 20
 
 
 @keras.saving.register_keras_serializable("keras_seq")
@@ -72,36 +75,36 @@ class LabelStatistics(keras.Layer):
             raise ValueError(f"`buckets` must be a power of 2, up to {_MAX_BUCKETS}. Received: buckets={buckets}")
         self.input_spec = keras.InputSpec(shape=(None, width_of(self._fields)))
 
+        # The fields that are in some group. For each: its column, its number of ids, and its first row in `codes`.
         names = list(dict.fromkeys(name for group in self.groups for name in group))
         columns = first_columns(self._fields)
         self._columns = np.array([columns[name] for name in names], "int32")
         self._sizes = np.array([self._fields[name].size for name in names], "int32")
         self._starts = np.cumsum(self._sizes, dtype="int32") - self._sizes
-        places = [[names.index(name) for name in group] for group in self.groups]
-        #: The first field of each group, then the second, and the third.
-        self._places = np.array(list(itertools.zip_longest(*places, fillvalue=len(names))), "int32")
+        self._group_members = _member_positions(self.groups, names)
 
         # Each field has its own seed, so that the new ids of a grown one do not get another's codes.
-        codes = np.concatenate([_random_codes(self._fields[name], self.buckets, i) for i, name in enumerate(names)])
+        codes_by_field = [_random_codes(self._fields[name], self.buckets, seed) for seed, name in enumerate(names)]
+        codes = np.concatenate(codes_by_field)
         # A combination's buckets are the sums of its values' random codes.
-        self.codes = self._add_table("codes", codes.shape)
+        self.codes = self._add_state("codes", codes.shape)
         self.codes.assign(codes)
         # The summed weights and the summed labels: of each bucket, and of all rows.
-        self.table = self._add_table("table", (self.buckets, 2))
-        self.totals = self._add_table("totals", (2,))
+        self.table = self._add_state("table", (self.buckets, 2))
+        self.totals = self._add_state("totals", (2,))
         self.built = True
 
-    def _add_table(self, name: str, shape: Shape) -> keras.Variable:
+    def _add_state(self, name: str, shape: Shape) -> keras.Variable:
         return self.add_weight(shape, "zeros", "float32", trainable=False, autocast=False, name=name)
 
     def add(self, x: ArrayLike, y: ArrayLike, sample_weight: ArrayLike = None) -> None:
         """Counts more rows, with labels from 0 to 1. A negative weight takes a row out again."""
         x, amounts = _checked_rows(x, y, sample_weight)
-        table = self._counts()
+        table = self._copy_of_table()
         for block in self._blocks(len(x)):
-            self._count(table, self._buckets_in_numpy(x[block]), amounts[block])
+            self._add_to_table(table, self._buckets_in_numpy(x[block]), amounts[block])
         self.table.assign(table)
-        self.totals.assign_add(amounts.sum(axis=0, dtype="float64").astype("float32"))
+        self._add_to_totals(amounts)
 
     def fit_transform(
         self,
@@ -120,25 +123,22 @@ class LabelStatistics(keras.Layer):
             in_order: Whether the parts follow each other in time, so that a row may see only those of lower numbers.
         """
         x, amounts = _checked_rows(x, y, sample_weight)
-        if parts is None:
-            places = np.arange(len(x))
-            parts = places * _PARTS // len(x) if in_order else places % _PARTS
-        parts = np.asarray(parts)
-        if parts.shape != (len(x),):
-            raise ValueError(f"`parts` must have a number for each of the {len(x)} rows. Received: shape {parts.shape}")
+        parts = _checked_parts(parts, len(x), in_order)
 
-        self.totals.assign_add(amounts.sum(axis=0, dtype="float64").astype("float32"))
-        table = self._counts()
+        self._add_to_totals(amounts)
+        table = self._copy_of_table()
         buckets = self._buckets_in_numpy(x)
+        # In order, a part is counted after it has been read. Otherwise all are counted first, and each is taken out
+        # while it is read.
         if not in_order:
-            self._count(table, buckets, amounts)
+            self._add_to_table(table, buckets, amounts)
         features = np.empty((len(x), 2 * len(self.groups)), "float32")
         for part in np.unique(parts):
             rows = parts == part
             if not in_order:
-                self._count(table, buckets[rows], -amounts[rows])
-            features[rows] = self._read(table, buckets[rows])
-            self._count(table, buckets[rows], amounts[rows])
+                self._add_to_table(table, buckets[rows], -amounts[rows])
+            features[rows] = self._features_from_table(table, buckets[rows])
+            self._add_to_table(table, buckets[rows], amounts[rows])
         self.table.assign(table)
         return features
 
@@ -147,61 +147,79 @@ class LabelStatistics(keras.Layer):
         larger = self.from_config({**self.get_config(), "field_sizes": field_sizes, "groups": self.groups})
         old_codes = ops.convert_to_numpy(self.codes)
         codes = np.array(ops.convert_to_numpy(larger.codes))
-        for start, source, known in zip(larger._starts, self._starts, self._sizes, strict=True):
-            codes[start : start + known] = old_codes[source : source + known]
-        larger.set_weights([codes, *self.get_weights()[1:]])
+        for start, old_start, old_size in zip(larger._starts, self._starts, self._sizes, strict=True):
+            codes[start : start + old_size] = old_codes[old_start : old_start + old_size]
+        _, table, totals = self.get_weights()
+        larger.set_weights([codes, table, totals])
         return larger
 
     def call(self, x: Tensor) -> Tensor:
-        found = ops.take(self.table, self._buckets_of(x), axis=0)
-        return ops.cast(self._features(found), self.compute_dtype)
+        contents = ops.take(self.table, self._buckets_of(x), axis=0)
+        return ops.cast(self._features(contents), self.compute_dtype)
 
     def _buckets_of(self, x: Tensor) -> Tensor:
-        """`(batch, hashes, groups)`. An id outside its field counts as 0."""
+        """The `(batch, hashes, groups)` buckets of each row's combinations. An id outside its field counts as 0."""
         ids = ops.cast(ops.take(x, self._columns, axis=1), "int32")
         is_known = ops.logical_and(ids >= 0, ids < ops.convert_to_tensor(self._sizes))
         rows = ops.where(is_known, ids, ops.zeros_like(ids)) + ops.convert_to_tensor(self._starts)
         codes = ops.transpose(ops.take(self.codes, rows, axis=0), (0, 2, 1))
         # A field of zeros at the end fills up the smaller groups.
         codes = ops.pad(codes, [[0, 0], [0, 0], [0, 1]])
-        sums = sum(ops.take(codes, places, axis=2) for places in self._places)
-        return ops.cast(sums - self.buckets * ops.floor(sums / self.buckets), "int32")
+        sums = sum(ops.take(codes, members, axis=2) for members in self._group_members)
+        remainders = sums - self.buckets * ops.floor(sums / self.buckets)
+        return ops.cast(remainders, "int32")
 
-    def _features(self, found: Tensor) -> Tensor:
-        """From the `(batch, hashes, groups, 2)` contents of the buckets."""
-        first = found[:, 0]
-        second = found[:, 1]
-        is_first_emptier = ops.cast(first[..., :1] <= second[..., :1], "float32")
-        emptier = ops.maximum(is_first_emptier * first + (1 - is_first_emptier) * second, 0.0)
-        count = emptier[..., 0]
-        positives = ops.minimum(emptier[..., 1], count)
+    def _features(self, contents: Tensor) -> Tensor:
+        """The layer's output, from the `(batch, hashes, groups, 2)` contents of the buckets."""
+        emptier = _emptier_bucket(contents)
+        counts = emptier[..., 0]
+        positives = ops.minimum(emptier[..., 1], counts)
+        negatives = counts - positives
 
         totals = ops.convert_to_tensor(self.totals)
-        rate = ops.clip(totals[1] / ops.maximum(totals[0], _SMALLEST_RATE), _SMALLEST_RATE, 1 - _SMALLEST_RATE)
-        log_positives = ops.log(positives / rate + _PRIOR_ROWS)
-        log_negatives = ops.log((count - positives) / (1 - rate) + _PRIOR_ROWS)
-        return ops.concatenate([_LOG_COUNT_SCALE * ops.log(1 + count), log_positives - log_negatives], axis=1)
+        overall_rate = totals[1] / ops.maximum(totals[0], _SMALLEST_RATE)
+        overall_rate = ops.clip(overall_rate, _SMALLEST_RATE, 1 - _SMALLEST_RATE)
+        # The difference of these is the logit of the shrunk mean label, less the logit of `overall_rate`.
+        log_positives = ops.log(positives / overall_rate + _PRIOR_ROWS)
+        log_negatives = ops.log(negatives / (1 - overall_rate) + _PRIOR_ROWS)
+        log_counts = _LOG_COUNT_SCALE * ops.log(1 + counts)
+        return ops.concatenate([log_counts, log_positives - log_negatives], axis=1)
 
-    def _counts(self) -> np.ndarray:
-        """A copy of the table, in which float64 keeps a row that is taken out again from leaving a trace."""
+    def _copy_of_table(self) -> np.ndarray:
+        """The table in float64, in which a row that is added and taken out again leaves no trace."""
         return ops.convert_to_numpy(self.table).astype("float64")
 
-    def _blocks(self, rows: int) -> list[slice]:
-        size = max(1, _CELLS_IN_BLOCK // len(self.groups))
-        return [slice(start, start + size) for start in range(0, rows, size)]
+    def _blocks(self, num_rows: int) -> list[slice]:
+        size = max(1, _COMBINATIONS_IN_BLOCK // len(self.groups))
+        return [slice(start, start + size) for start in range(0, num_rows, size)]
 
     def _buckets_in_numpy(self, x: np.ndarray) -> np.ndarray:
-        blocks = (ops.convert_to_tensor(x[block]) for block in self._blocks(len(x)))
-        return np.concatenate([ops.convert_to_numpy(self._buckets_of(block)) for block in blocks])
+        buckets = []
+        for block in self._blocks(len(x)):
+            rows = ops.convert_to_tensor(x[block])
+            buckets.append(ops.convert_to_numpy(self._buckets_of(rows)))
+        return np.concatenate(buckets)
 
-    def _count(self, table: np.ndarray, buckets: np.ndarray, amounts: np.ndarray) -> None:
-        for block, column in itertools.product(self._blocks(len(buckets)), range(2)):
-            repeated = np.repeat(amounts[block, column], _HASHES * len(self.groups))
-            np.add.at(table[:, column], buckets[block].ravel(), repeated)
+    def _add_to_totals(self, amounts: np.ndarray) -> None:
+        sums = amounts.sum(axis=0, dtype="float64")
+        self.totals.assign_add(sums.astype("float32"))
 
-    def _read(self, table: np.ndarray, buckets: np.ndarray) -> np.ndarray:
-        found = (table.take(buckets[block], axis=0).astype("float32") for block in self._blocks(len(buckets)))
-        return np.concatenate([ops.convert_to_numpy(self._features(ops.convert_to_tensor(each))) for each in found])
+    def _add_to_table(self, table: np.ndarray, buckets: np.ndarray, amounts: np.ndarray) -> None:
+        """Adds each row's two `amounts` to all of its `buckets`, in place."""
+        buckets_per_row = _HASHES * len(self.groups)
+        for block in self._blocks(len(buckets)):
+            for column in range(2):
+                repeated = np.repeat(amounts[block, column], buckets_per_row)
+                np.add.at(table[:, column], buckets[block].ravel(), repeated)
+
+    def _features_from_table(self, table: np.ndarray, buckets: np.ndarray) -> np.ndarray:
+        """What `call` would return for the rows with these `buckets`, if the layer held `table`."""
+        features = []
+        for block in self._blocks(len(buckets)):
+            contents = table.take(buckets[block], axis=0).astype("float32")
+            block_features = self._features(ops.convert_to_tensor(contents))
+            features.append(ops.convert_to_numpy(block_features))
+        return np.concatenate(features)
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return input_shape[0], 2 * len(self.groups)
@@ -212,9 +230,28 @@ class LabelStatistics(keras.Layer):
         return {**super().get_config(), "field_sizes": fields, "groups": groups, "buckets": self.buckets}
 
 
+def _emptier_bucket(contents: Tensor) -> Tensor:
+    """Of each combination's two buckets, the one with the lower count. It holds less from other combinations."""
+    first = contents[:, 0]
+    second = contents[:, 1]
+    is_first_emptier = ops.cast(first[..., :1] <= second[..., :1], "float32")
+    emptier = is_first_emptier * first + (1 - is_first_emptier) * second
+    return ops.maximum(emptier, 0.0)
+
+
+def _member_positions(groups: list[tuple[FieldName, ...]], names: list[FieldName]) -> np.ndarray:
+    """`(largest group, groups)`: the position in `names` of each group's first field, its second, and its third.
+
+    A smaller group is filled up with the position after the last.
+    """
+    positions = [[names.index(name) for name in group] for group in groups]
+    return np.array(list(itertools.zip_longest(*positions, fillvalue=len(names))), "int32")
+
+
 def _checked_groups(
     groups: Sequence[Sequence[FieldName]] | None, fields: dict[FieldName, Field]
 ) -> list[tuple[FieldName, ...]]:
+    """The groups as tuples. By default they are each category, and each pair of categories."""
     if groups is None:
         categories = [name for name, field in fields.items() if field.kind == "category"]
         groups = [*itertools.combinations(categories, 1), *itertools.combinations(categories, 2)]
@@ -223,7 +260,8 @@ def _checked_groups(
     countable = {name for name, field in fields.items() if field.kind in ("category", "number")}
     for group in groups:
         is_tuple = isinstance(group, tuple | list) and 1 <= len(group) <= _MAX_FIELDS_IN_GROUP
-        if not is_tuple or len(countable.intersection(group)) < len(group):
+        is_valid = is_tuple and len(countable.intersection(group)) == len(group)
+        if not is_valid:
             raise ValueError(
                 "Each of `groups` must be a tuple of one to three different fields that are categories or numbers. "
                 f"Received: {group!r}"
@@ -232,21 +270,38 @@ def _checked_groups(
 
 
 def _checked_rows(x: ArrayLike, y: ArrayLike, sample_weight: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
-    """The rows, and `(rows, 2)` of what each adds to a count and to a sum of labels."""
+    """The rows, and their `(rows, 2)` amounts: what each adds to a count, and to a sum of labels."""
     x = np.asarray(x)
     y = np.asarray(y, "float64").ravel()
-    weights = np.ones(len(x)) if sample_weight is None else np.asarray(sample_weight, "float64").ravel()
-    if x.ndim != 2 or not 0 < len(x) == len(y) == len(weights):
+    if sample_weight is None:
+        sample_weight = np.ones(len(x))
+    weights = np.asarray(sample_weight, "float64").ravel()
+    have_one_length = len(x) == len(y) == len(weights)
+    if x.ndim != 2 or len(x) == 0 or not have_one_length:
         raise ValueError(
             f"`x` must be encoded rows, with a label and any weight for each. Received: shape {x.shape}, {len(y)} "
             f"labels and {len(weights)} weights"
         )
-    if not ((y >= 0) & (y <= 1)).all() or not np.isfinite(weights).all():
+    are_rates = ((y >= 0) & (y <= 1)).all()
+    if not are_rates or not np.isfinite(weights).all():
         raise ValueError("`y` must hold labels from 0 to 1, and `sample_weight` finite numbers.")
     return x, np.column_stack([weights, weights * y])
 
 
+def _checked_parts(parts: ArrayLike, num_rows: int, in_order: bool) -> np.ndarray:
+    """The number of each row's part, with the default that `fit_transform` describes."""
+    if parts is None:
+        rows = np.arange(num_rows)
+        if in_order:
+            return rows * _DEFAULT_PARTS // num_rows
+        return rows % _DEFAULT_PARTS
+    parts = np.asarray(parts)
+    if parts.shape != (num_rows,):
+        raise ValueError(f"`parts` must have a number for each of the {num_rows} rows. Received: shape {parts.shape}")
+    return parts
+
+
 def _random_codes(field: Field, buckets: int, seed: int) -> np.ndarray:
-    """`(ids, hashes)`. The knots of a number share the codes of their bin."""
+    """A random bucket for each id and each hash. The knots of a number share the codes of their bin."""
     codes = np.random.default_rng(seed).integers(buckets, size=(field.size, _HASHES)).astype("float32")
     return codes[coarse_ids(field, np.arange(field.size), _NUMBER_BINS)]
