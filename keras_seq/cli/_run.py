@@ -7,7 +7,7 @@ import json
 import shutil
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import filelock
 import keras
@@ -21,12 +21,25 @@ from keras_seq.callbacks.checkpoint._model import is_finite
 from keras_seq.callbacks.checkpoint._task import FinishedRunError
 from keras_seq.cli._flags import RunSettings
 
-_VERSION = 1
-_NOT_SETTINGS = ("command", "run_dir", "reprocess")
-SETTINGS, MODEL = "settings.json", "model.keras"
-_TRAINED = ("checkpoint-*.npz", "search/checkpoint-*.npz", "members/*/*.keras", "members/*/*/*.npz", MODEL)
-_WRITTEN = (
-    MODEL,
+SETTINGS_FILE = "settings.json"
+MODEL_FILE = "model.keras"
+BEST_MODEL_FILE = "best.keras"
+
+_FORMAT_VERSION = 1
+_UNSTORED_FLAGS = ("command", "run_dir", "reprocess")
+_ALWAYS_FREE_FLAGS = ("save_every", "tensorboard")
+_CHECKPOINT_GLOB = "checkpoint-*.npz"
+#: A match for any of these shows that something has been trained.
+_TRAINED_GLOBS = (
+    _CHECKPOINT_GLOB,
+    f"search/{_CHECKPOINT_GLOB}",
+    "members/*/*.keras",
+    "members/*/*/*.npz",
+    MODEL_FILE,
+)
+#: What a command would overwrite, and so must not find in a directory that is not a run.
+_OUTPUT_NAMES = (
+    MODEL_FILE,
     "export",
     "results.json",
     "encoder.json",
@@ -37,8 +50,8 @@ _WRITTEN = (
 )
 
 
-class Request(NamedTuple):
-    """What `predict` was given, and the `facts` that the run kept for it."""
+class PredictionRequest(NamedTuple):
+    """The files that `predict` was given, its `--labelled`, and the `facts` that the run kept for it."""
 
     paths: list[str]
     labelled: bool
@@ -46,7 +59,7 @@ class Request(NamedTuple):
 
 
 def digest(paths: Iterable[Path]) -> str:
-    """Of the files' contents in order, since a copy or a restore can change a file and keep its size and time."""
+    """A hash of the files' contents, in order. Sizes and times would not do: a restored copy can keep both."""
     total = hashlib.sha256()
     for path in paths:
         with path.open("rb") as file:
@@ -55,16 +68,24 @@ def digest(paths: Iterable[Path]) -> str:
 
 
 def read_settings(directory: Path) -> Config:
-    path = directory / SETTINGS
+    """The content of a run's `settings.json`."""
+    path = directory / SETTINGS_FILE
     if not path.is_file():
-        raise FileNotFoundError(f"{directory} is not a run of keras-seq: it has no {SETTINGS}.")
+        raise FileNotFoundError(f"{directory} is not a run of keras-seq: it has no {SETTINGS_FILE}.")
     try:
-        record = json.loads(path.read_bytes())
-        version, _, _ = record["version"], record["command"], record["flags"].items()
-    except (ValueError, KeyError, TypeError, AttributeError):
-        raise ValueError(f"{path} is damaged, or keras-seq did not write it. Choose another --run_dir.") from None
-    checks.format_version(path, version, _VERSION)
-    return record
+        settings = json.loads(path.read_bytes())
+    except ValueError:
+        settings = None
+    if not _has_form_of_settings(settings):
+        raise ValueError(f"{path} is damaged, or keras-seq did not write it. Choose another --run_dir.")
+    checks.format_version(path, settings["version"], _FORMAT_VERSION)
+    return settings
+
+
+def _has_form_of_settings(content: Json) -> bool:
+    if not isinstance(content, dict):
+        return False
+    return "version" in content and "command" in content and isinstance(content.get("flags"), dict)
 
 
 def _write_json(path: Path, content: Json) -> None:
@@ -72,17 +93,17 @@ def _write_json(path: Path, content: Json) -> None:
         partial.write_text(json.dumps(content, indent=1), "utf-8")
 
 
-def _shown(value: Json) -> Json:
-    """A flag's value as it is stored and printed."""
+def _redacted(value: Json) -> Json:
+    """A flag's value as it is stored and printed, without the secrets that a URL may hold."""
     if isinstance(value, list):
-        return [_shown(each) for each in value]
+        return [_redacted(item) for item in value]
     if isinstance(value, str):
         return without_secrets(value)
     return value
 
 
-def _refusal(reason: str, flag: str) -> ValueError:
-    return ValueError(f"{reason} Raise --{flag} to train on from its weights, or choose another --run_dir.")
+def _finished_run_error(reason: str, limit_flag: str) -> ValueError:
+    return ValueError(f"{reason} Raise --{limit_flag} to train on from its weights, or choose another --run_dir.")
 
 
 class _SettingsWriter(keras.callbacks.Callback):
@@ -99,90 +120,127 @@ class _SettingsWriter(keras.callbacks.Callback):
         self._is_due = False
 
 
-class Run:
-    """Compares a command with the one that began the run, and trains and saves in its directory.
+class RunDirectory:
+    """Compares a command with the one that began the run, and trains and saves in the run's directory.
 
     Args:
-        free: The flags that may change in the course of a run.
-        data: A digest of the training data.
+        flags: The command's settings. Their seed becomes Keras's.
+        free_flags: The names of those that may change in the course of a run.
+        data_digest: A digest of the training data.
+
+    Attributes:
+        path: The directory.
+        facts: What the command learned from its data, and needs again to resume or to predict.
     """
 
-    def __init__(self, flags: RunSettings, free: Collection[str], data: str) -> None:
-        self.path, self._flags = local_path("run_dir", flags.run_dir), flags
+    def __init__(self, flags: RunSettings, free_flags: Collection[str], data_digest: str) -> None:
+        self.path = local_path("run_dir", flags.run_dir)
         if flags.tensorboard:
             checks.extra("tensorboard", "tensorboard", "--tensorboard")
-        given = {name: _shown(value) for name, value in vars(flags).items() if name not in _NOT_SETTINGS}
-        self._record: Config = {"version": _VERSION, "command": flags.command, "data": data, "flags": given}
-        self._free = {*free, "save_every", "tensorboard"}
-        #: What `predict` needs besides the flags.
         self.facts: Config = {}
+        self._flags = flags
+        self._stored_flags = {
+            name: _redacted(value) for name, value in vars(flags).items() if name not in _UNSTORED_FLAGS
+        }
+        self._free_flags = {*free_flags, *_ALWAYS_FREE_FLAGS}
+        self._data_digest = data_digest
         self._has_other_data = False
         keras.utils.set_random_seed(flags.seed)
 
     @contextlib.contextmanager
-    def held(self) -> Iterator["Run"]:
-        """Takes the directory, once the settings prove to suit the run in it."""
+    def locked(self) -> Iterator[Self]:
+        """Keeps other commands out of the directory. Raises if the settings do not suit the run that is in it."""
         self.path.mkdir(parents=True, exist_ok=True)
         try:
             lock = filelock.FileLock(self.path / ".keras_seq.command.lock").acquire(timeout=0)
         except filelock.Timeout:
             raise RuntimeError(f"Another run is using {self.path}. Stop it, or choose another --run_dir.") from None
         with lock:
-            saved = None
-            if (self.path / SETTINGS).exists():
-                saved = read_settings(self.path)
-            elif taken := [name for name in _WRITTEN if (self.path / name).exists()]:
-                raise ValueError(f"{self.path} holds a {taken[0]} that is not from a run. Choose another --run_dir.")
+            saved = self._saved_settings()
             # Until something has been trained, a mistaken first try does not bind the next.
-            is_trained = any(any(self.path.glob(name)) for name in _TRAINED)
+            is_trained = any(self._has_file(pattern) for pattern in _TRAINED_GLOBS)
             if saved is not None and is_trained:
-                self._compare(saved)
+                self._resume_from(saved)
             else:
                 self.write_settings()
             yield self
 
-    def _compare(self, saved: Config) -> None:
-        if saved["command"] != self._record["command"]:
+    def _has_file(self, pattern: str) -> bool:
+        return any(self.path.glob(pattern))
+
+    def _saved_settings(self) -> Config | None:
+        """The settings of the run in the directory, or None. Raises if a new run would overwrite the user's files."""
+        if (self.path / SETTINGS_FILE).exists():
+            return read_settings(self.path)
+        for name in _OUTPUT_NAMES:
+            if (self.path / name).exists():
+                raise ValueError(f"{self.path} holds a {name} that is not from a run. Choose another --run_dir.")
+        return None
+
+    def _resume_from(self, saved: Config) -> None:
+        """Takes up the saved facts. Raises if the command has changed, or a flag that is not free to."""
+        if saved["command"] != self._flags.command:
             raise ValueError(f"{self.path} holds a run of `{saved['command']}`. Choose another --run_dir.")
-        self.facts = saved.get("facts", {})
-        now = json.loads(json.dumps(self._record["flags"]))
-        # A run from an earlier release had the defaults of the flags that came later.
-        before = {field.name: field.metadata.get("default") for field in dataclasses.fields(self._flags)}
-        changes = {
-            name: f"--{name} was {_shown(old)!r} and is now {now[name]!r}"
-            for name, old in (before | saved["flags"]).items()
-            if name in now and now[name] != _shown(old)
-        }
-        if binding := [text for name, text in changes.items() if name not in self._free]:
+        changes = self._describe_changes(saved["flags"])
+        forbidden = [description for name, description in changes.items() if name not in self._free_flags]
+        if forbidden:
             raise ValueError(
-                f"The settings of the run in {self.path} have changed: {'; '.join(binding)}. Resume it with the old "
+                f"The settings of the run in {self.path} have changed: {'; '.join(forbidden)}. Resume it with the old "
                 "ones, or choose another --run_dir."
             )
-        for text in changes.values():
-            print(f"Changed setting: {text}.")
-        self._has_other_data = saved.get("data") != self._record["data"]
+        for description in changes.values():
+            print(f"Changed setting: {description}.")
+        self.facts = saved.get("facts", {})
+        self._has_other_data = saved.get("data") != self._data_digest
 
-    def require_same_data(self, flag: str) -> None:
-        """For a command that finds nothing left to train without calling `fit`. `flag` is the one that ends it."""
+    def _describe_changes(self, saved_flags: Config) -> dict[str, str]:
+        """For each flag that differs from the saved one, its old and new value in words."""
+        new_flags = json.loads(json.dumps(self._stored_flags))  # In the types that JSON gives back.
+        # A run from an earlier release had the defaults of the flags that came later.
+        defaults = {field.name: field.metadata.get("default") for field in dataclasses.fields(self._flags)}
+        changes = {}
+        for name, saved_value in (defaults | saved_flags).items():
+            old_value = _redacted(saved_value)
+            if name in new_flags and new_flags[name] != old_value:
+                changes[name] = f"--{name} was {old_value!r} and is now {new_flags[name]!r}"
+        return changes
+
+    def require_same_data(self, limit_flag: str) -> None:
+        """Raises if the data has changed. It is for a run that has reached `limit_flag`, and so does not call `fit`."""
         if self._has_other_data:
             reason = f"The run in {self.path} has nothing left to train, and the data has changed."
-            raise _refusal(reason, flag)
+            raise _finished_run_error(reason, limit_flag)
 
     def write_settings(self) -> None:
-        _write_json(self.path / SETTINGS, {**self._record, "facts": self.facts})
+        """Records this command's flags, its data's digest and the `facts`."""
+        settings = {
+            "version": _FORMAT_VERSION,
+            "command": self._flags.command,
+            "data": self._data_digest,
+            "flags": self._stored_flags,
+            "facts": self.facts,
+        }
+        _write_json(self.path / SETTINGS_FILE, settings)
 
     def write_facts(self) -> None:
         """Records the `facts` alone, beside the settings that the run was last trained with."""
-        _write_json(self.path / SETTINGS, {**read_settings(self.path), "facts": self.facts})
+        _write_json(self.path / SETTINGS_FILE, {**read_settings(self.path), "facts": self.facts})
+
+    def has_checkpoint(self) -> bool:
+        """Whether there is a checkpoint in the directory itself. Those of a `stage` do not count."""
+        return self._has_file(_CHECKPOINT_GLOB)
 
     def checkpoint(self, monitor: str | None = None, stage: str = "") -> callbacks.Checkpoint:
-        every_steps = self._record["flags"]["save_every"]
+        """The callback that saves and resumes the run, in the subfolder `stage` if one is named."""
+        every_steps = self._stored_flags["save_every"]
         return callbacks.Checkpoint(self.path / stage, every_steps=every_steps, monitor=monitor)
 
-    def boards(self, stage: str = "") -> list[keras.callbacks.TensorBoard]:
-        """The callback for `--tensorboard`, or none."""
-        folder = str(self.path / "tensorboard" / stage)
-        return [keras.callbacks.TensorBoard(folder, write_graph=False)] if self._flags.tensorboard else []
+    def tensorboard_callbacks(self, stage: str = "") -> list[keras.callbacks.TensorBoard]:
+        """The callback for `--tensorboard`, or none without that flag."""
+        if not self._flags.tensorboard:
+            return []
+        folder = self.path / "tensorboard" / stage
+        return [keras.callbacks.TensorBoard(str(folder), write_graph=False)]
 
     def fit(
         self,
@@ -190,47 +248,72 @@ class Run:
         train: Dataset,
         valid: Dataset | None,
         epochs: int,
-        extra: Sequence[keras.callbacks.Callback],
+        own_callbacks: Sequence[keras.callbacks.Callback],
         monitor: str | None = None,
         stage: str = "",
         **options: object,
     ) -> None:
-        """Trains `model`, from where the run stands."""
+        """Trains `model`, from where the run stands.
+
+        Args:
+            model, train, valid, epochs: For `model.fit`.
+            own_callbacks: The command's, which come before those that every run has.
+            monitor: The validation score by which the best model is kept.
+            stage: A subfolder for the checkpoints, in a command that trains more than one model.
+            **options: More arguments of `model.fit`.
+        """
         if valid is None:
             monitor = None
-        every = [*extra, *self.boards(stage), callbacks.ETA(), _SettingsWriter(self.write_settings)]
-        every.append(self.checkpoint(monitor, stage))
+        all_callbacks = [
+            *own_callbacks,
+            *self.tensorboard_callbacks(stage),
+            callbacks.ETA(),
+            _SettingsWriter(self.write_settings),
+            self.checkpoint(monitor, stage),
+        ]
         try:
-            model.fit(train, validation_data=valid, epochs=epochs, shuffle=False, verbose=0, callbacks=every, **options)
+            model.fit(
+                train,
+                validation_data=valid,
+                epochs=epochs,
+                shuffle=False,
+                verbose=0,
+                callbacks=all_callbacks,
+                **options,
+            )
         except FinishedRunError as error:
-            (flag,) = (name for name in self._free if name.endswith("epochs"))
-            raise _refusal(error.reason, flag) from None
+            (epochs_flag,) = (name for name in self._free_flags if name.endswith("epochs"))
+            raise _finished_run_error(error.reason, epochs_flag) from None
 
-    def finish(self, model: keras.Model, validation: Dataset | None, **export_options: object) -> dict[str, float]:
-        """Saves, exports and scores the model as it stands."""
+    def finish(self, model: keras.Model, validation: Dataset | None, **export_options: object) -> None:
+        """Scores, saves and exports the model as it stands."""
         if not is_finite(model.get_weights()):
             raise RuntimeError(
                 "Training has diverged: some weights are not finite, so no model is saved. Check the data for extreme "
                 "values, or lower the learning rate, in another --run_dir."
             )
         self.write_settings()
-        results = {} if validation is None else model.evaluate(validation, verbose=0, return_dict=True)
+        results = {}
+        if validation is not None:
+            results = model.evaluate(validation, verbose=0, return_dict=True)
         _write_json(self.path / "results.json", results)
         if results:
             print("Held-out " + ", ".join(f"{name} {value:.4g}" for name, value in results.items()))
         self.publish(model.save, lambda path: model.export(str(path), verbose=False, **export_options))
-        return results
 
     def publish(self, save: Callable[[Path], object], export: Callable[[Path], object] | None) -> None:
-        """Writes both aside before either is replaced. The model's file comes last: it marks the run as finished.
+        """Replaces the run's model and its export, with what `save` and `export` write to the path they are given.
 
+        Both are written aside before either is replaced. The model's file comes last: it marks the run as finished.
         Where there is no new export, an earlier one is removed, since it is of another model.
         """
-        with written_aside(self.path / MODEL) as partial:
+        model_path = self.path / MODEL_FILE
+        export_path = self.path / "export"
+        with written_aside(model_path) as partial:
             save(partial)
             if export is not None and is_backend():
-                with folder_written_aside(self.path / "export") as folder:
+                with folder_written_aside(export_path) as folder:
                     export(folder)
-            elif (self.path / "export").exists():
-                shutil.rmtree(self.path / "export")
-        print(f"Saved {self.path / MODEL}.")
+            elif export_path.exists():
+                shutil.rmtree(export_path)
+        print(f"Saved {model_path}.")

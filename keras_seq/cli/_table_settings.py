@@ -4,41 +4,41 @@ import dataclasses
 import re
 
 from keras_seq._core.types import Config
-from keras_seq.cli import _flags
-from keras_seq.cli._flags import flag
+from keras_seq.cli import _flag_values as values
+from keras_seq.cli._flags import (
+    RunSettings,
+    Settings,
+    flag,
+    positional,
+    run_dir_flag,
+    switch,
+)
 
 TASKS = ["click_classifier", "signal_classifier", "signal_regressor", "sequence_classifier", "sequence_regressor"]
-_NA_VALUES = "what stands for a missing value, such as -999. Alone, it says that all values are real"
-
-
-def _step(text: str) -> float | str:
-    """A number, or a duration that pandas will read."""
-    try:
-        return float(text)
-    except ValueError:
-        return text
+_NA_VALUES_HELP = "what stands for a missing value, such as -999. Alone, it says that all values are real"
 
 
 @dataclasses.dataclass(frozen=True)
-class Layout:
-    """How a table's file is laid out."""
+class TableSettings:
+    """The flags that say how to read a table's file."""
 
     names: list[str] | None = flag(str, None, "the columns of files that have no header", nargs="+")
-    sep: str | None = flag(_flags.separator, None, "the separator, or tab")
-    skip_rows: int = flag(_flags.whole, 0, "lines above the header")
+    sep: str | None = flag(values.separator, None, "the separator, or tab")
+    skip_rows: int = flag(values.non_negative_int, 0, "lines above the header")
     decimal: str = flag(str, ".", "the decimal mark", choices=[".", ","], metavar="MARK")
-    encoding: str = flag(_flags.encoding, "utf-8", "of text files")
-    na_values: list[str] | None = flag(str, None, _NA_VALUES, nargs="*", metavar="VALUE")
+    encoding: str = flag(values.encoding, "utf-8", "of text files")
+    na_values: list[str] | None = flag(str, None, _NA_VALUES_HELP, nargs="*", metavar="VALUE")
 
-    def layout(self) -> Config:
-        return {field.name: getattr(self, field.name) for field in dataclasses.fields(Layout)}
+    def read_options(self) -> Config:
+        """These flags, as arguments for the functions that read tables."""
+        return {field.name: getattr(self, field.name) for field in dataclasses.fields(TableSettings)}
 
 
 @dataclasses.dataclass(frozen=True)
-class Fit(Layout, _flags.RunSettings):
+class FitSettings(TableSettings, RunSettings):
     """Fit the estimator that suits a table, or a file of signals, with nothing to tune."""
 
-    train: list[str] = _flags.positional("CSV, TSV or Parquet files, or UCR, .ts or ARFF files", nargs="+")
+    train: list[str] = positional("CSV, TSV or Parquet files, or UCR, .ts or ARFF files", nargs="+")
     label: list[str] | None = flag(
         str,
         None,
@@ -61,29 +61,37 @@ class Fit(Layout, _flags.RunSettings):
         str, None, "the column that orders the rows, or a date and a time of day", nargs="+", action="extend"
     )
     time_format: str | None = flag(str, None, "for dates that could be read two ways, such as %%d/%%m/%%Y")
-    step: float | str | None = flag(_step, None, "resample to this time step: a number, or for dates one like 20ms")
+    step: float | str | None = flag(
+        values.time_step, None, "resample to this time step: a number, or for dates one like 20ms"
+    )
     by: str | None = flag(str, None, "the column that tells subjects, machines or users apart")
-    window: int | None = flag(_flags.count, None, "cut the table into signals of this many rows")
-    stride: int | None = flag(_flags.count, None, "rows from one window to the next (default: a window's)")
-    horizon: int | None = flag(_flags.count, None, "forecast --label for this many steps")
+    window: int | None = flag(values.positive_int, None, "cut the table into signals of this many rows")
+    stride: int | None = flag(values.positive_int, None, "rows from one window to the next (default: a window's)")
+    horizon: int | None = flag(values.positive_int, None, "forecast --label for this many steps")
     known: list[str] = flag(str, [], "for a forecast: the columns whose future is known", nargs="+")
-    delay: int | str = flag(_flags.delay, 0, "for a sequence: rows that the model may look ahead, or auto")
-    balanced: bool = _flags.switch(False, "make all classes weigh the same")
+    delay: int | str = flag(values.delay, 0, "for a sequence: rows that the model may look ahead, or auto")
+    balanced: bool = switch(False, "make all classes weigh the same")
     members: list[str] | None = flag(str, None, "the estimator's members (default: its own choice)", nargs="+")
-    max_minutes: float | None = flag(_flags.positive, None, "end in about this time")
-    run_dir: str = _flags.run_dir("runs/fit")
+    max_minutes: float | None = flag(values.positive_float, None, "end in about this time")
+    run_dir: str = run_dir_flag("runs/fit")
 
     @property
     def labels(self) -> list[str]:
         return self.label or []
 
     @property
-    def times(self) -> list[str]:
-        return [self.time] if isinstance(self.time, str) else self.time or []
+    def time_columns(self) -> list[str]:
+        if isinstance(self.time, str):
+            return [self.time]
+        return self.time or []
 
     @property
-    def bys(self) -> list[str]:
+    def by_columns(self) -> list[str]:
         return [self.by] if self.by else []
+
+    @property
+    def non_feature_columns(self) -> list[str]:
+        return [*self.labels, *self.drop, *self.time_columns, *self.by_columns]
 
     @property
     def is_table(self) -> bool:
@@ -91,22 +99,42 @@ class Fit(Layout, _flags.RunSettings):
         return bool(self.label or self.label_from_name)
 
     def kinds_by_name(self) -> dict[str, str]:
-        return {name: kind.lower() for name, _, kind in (each.rpartition("=") for each in self.kinds)}
+        """`--kinds` as a dict from a column's name to its kind. An entry without `=` has an empty name."""
+        kinds = {}
+        for entry in self.kinds:
+            name, _, kind = entry.rpartition("=")
+            kinds[name] = kind.lower()
+        return kinds
 
     def __post_init__(self) -> None:
-        if len(self.times) == 1:  # As `settings.json` has it.
-            object.__setattr__(self, "time", self.times[0])
-        takes_signals = (self.task or "signal").startswith("signal")
-        if self.known and not self.horizon:
-            raise ValueError("--known needs --horizon.")
-        if self.horizon:
-            self._check_forecast()
+        if len(self.time_columns) == 1:  # `settings.json` stores a single column as a string.
+            object.__setattr__(self, "time", self.time_columns[0])
+        self._check_forecast()
+        self._check_task()
+        self._check_columns()
+
+    def _check_forecast(self) -> None:
+        if not self.horizon:
+            if self.known:
+                raise ValueError("--known needs --horizon.")
+            return
+        if not self.label:
+            raise ValueError("--horizon needs --label, the column to forecast.")
+        for name in ("task", "validation", "kinds", "step", "window", "label_from_name"):
+            if getattr(self, name):
+                raise ValueError(f"--{name} does not apply to a forecast.")
+
+    def _check_task(self) -> None:
+        may_take_signals = not self.task or self.task.startswith("signal")
         if self.stride and not self.window:
             raise ValueError("--stride needs --window.")
-        if self.window and not takes_signals:
+        if self.window and not may_take_signals:
             raise ValueError(f"--window cuts a table into signals, which --task {self.task} does not take.")
-        if not self.is_table and (self.window or self.time or self.by or not takes_signals):
+        needs_a_table = self.window or self.time or self.by or not may_take_signals
+        if needs_a_table and not self.is_table:
             raise ValueError("A table needs --label, the column to predict, or --label_from_name.")
+
+    def _check_columns(self) -> None:
         if self.label and self.label_from_name:
             raise ValueError("Give one of --label and --label_from_name.")
         if "" in self.kinds_by_name():
@@ -115,32 +143,25 @@ class Fit(Layout, _flags.RunSettings):
             re.compile(self.label_from_name or "")
         except re.error as error:
             raise ValueError(f"--label_from_name takes a regular expression: {error}") from None
-        roles = [*self.labels, *self.drop, *self.times, *self.bys]
-        if len(set(roles)) < len(roles):
-            raise ValueError(f"--label, --time, --by and --drop must name different columns. Received: {roles}")
-
-    def _check_forecast(self) -> None:
-        if not self.label:
-            raise ValueError("--horizon needs --label, the column to forecast.")
-        for name in "task", "validation", "kinds", "step", "window", "label_from_name":
-            if getattr(self, name):
-                raise ValueError(f"--{name} does not apply to a forecast.")
+        columns = self.non_feature_columns
+        if len(set(columns)) < len(columns):
+            raise ValueError(f"--label, --time, --by and --drop must name different columns. Received: {columns}")
 
 
 @dataclasses.dataclass(frozen=True)
-class Predict(_flags.Settings):
+class PredictSettings(Settings):
     """Write a finished run's predictions for new data, as CSV."""
 
-    run_dir: str = _flags.positional("the run's directory", metavar="RUN")
-    input: list[str] = _flags.positional("files of the kind that the run trained on", metavar="INPUT", nargs="+")
+    run_dir: str = positional("the run's directory", metavar="RUN")
+    input: list[str] = positional("files of the kind that the run trained on", metavar="INPUT", nargs="+")
     output: str | None = flag(str, None, "the file to write (default: predictions.csv in the run)")
-    best: bool = _flags.switch(False, "use the model of the best validation, and not the last")
-    labelled: bool = _flags.switch(True, "for signals in text: whether each line has a label")
+    best: bool = switch(False, "use the model of the best validation, and not the last")
+    labelled: bool = switch(True, "for signals in text: whether each line has a label")
     names: list[str] | None = flag(str, None, "a table's columns, if not as in training", nargs="+")
-    sep: str | None = flag(_flags.separator, None, "its separator, likewise")
-    skip_rows: int | None = flag(_flags.whole, None, "lines above its header, likewise")
+    sep: str | None = flag(values.separator, None, "its separator, likewise")
+    skip_rows: int | None = flag(values.non_negative_int, None, "lines above its header, likewise")
     decimal: str | None = flag(str, None, "its decimal mark, likewise", choices=[".", ","], metavar="MARK")
-    encoding: str | None = flag(_flags.encoding, None, "its encoding, likewise")
+    encoding: str | None = flag(values.encoding, None, "its encoding, likewise")
     na_values: list[str] | None = flag(
         str, None, "what stands for a missing value, likewise", nargs="*", metavar="VALUE"
     )

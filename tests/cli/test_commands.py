@@ -158,7 +158,7 @@ def test_network_on_other_labels_and_damaged_records(labels, units, loss, tmp_pa
 @pytest.mark.parametrize("auc", [0.4, 0.6])
 def test_ctr_keeps_the_better_model(auc):
     search, retrained = (mock.Mock(**{"evaluate.return_value": {"auc": score}}) for score in (0.5, auc))
-    assert ctr._better(search, retrained, "validation") is (search if auc < 0.5 else retrained)
+    assert ctr._better_model(search, retrained, "validation") is (search if auc < 0.5 else retrained)
 
 
 def test_ctr_holds_rows_out_and_takes_other_data_only_to_train_on(tmp_path, capsys):

@@ -8,8 +8,8 @@ import pytest
 
 import keras_seq as ks
 from keras_seq.cli import main
-from keras_seq.cli._choice import choose_task
-from keras_seq.cli._table_settings import Fit
+from keras_seq.cli._table_settings import FitSettings
+from keras_seq.cli._task_choice import choose_task
 from keras_seq.data.tables._files import open_tables
 from tests.cli.commands import predictions, refusal, run
 from tests.helpers import may_learn_nothing, thorough
@@ -201,7 +201,7 @@ def test_the_task_follows_from_all_the_files_or_is_asked_for(columns, flags, tas
     frame = pd.DataFrame(columns)
     frame[:300].to_csv(tmp_path / "a.csv", index=False)
     frame[300:].to_csv(tmp_path / "b.csv", index=False)
-    arguments = open_tables(tmp_path), Fit("fit", "run", label=["y"], **flags)
+    arguments = open_tables(tmp_path), FitSettings("fit", "run", label=["y"], **flags)
     if task:
         assert choose_task(*arguments) == task
     else:

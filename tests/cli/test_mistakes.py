@@ -114,8 +114,8 @@ def test_a_network_never_ends_as_nan(here, capsys, words, message):
 
 def test_the_cache_is_shared_and_never_stale(here, capsys):
     def first_value(reprocess=False):
-        pairs = _recordings.paired("x", "y")
-        value = _recordings.cached(pairs, digest(pairs[0]), here, reprocess)["inputs"][0][0, 0]
+        pairs = _recordings.pair_files("x", "y")
+        value = _recordings.load_cached(pairs, digest(pairs[0]), here, reprocess)["inputs"][0][0, 0]
         return value, capsys.readouterr().out.split()[0]
 
     assert [first_value(), first_value(), first_value(True)] == [(1, "Cached"), (1, "Using"), (1, "Cached")]
