@@ -16,6 +16,7 @@ pytestmark = pytest.mark.slow
 
 
 def start_workers(folder, *arguments):
+    """Starts a cluster of two processes on free local ports. Their output goes to files in `folder`."""
     with socket.create_server(("127.0.0.1", 0)) as first, socket.create_server(("127.0.0.1", 0)) as second:
         cluster = {"worker": [f"127.0.0.1:{each.getsockname()[1]}" for each in (first, second)]}
     workers = []
@@ -29,6 +30,7 @@ def start_workers(folder, *arguments):
 
 
 def wait(folder, workers, expected):
+    """Checks the exit status that `expected` gives for each worker's number, and then ends all workers."""
     try:
         for i, status in expected.items():
             assert workers[i].wait(400) == status, (folder / f"err {i}").read_text()[-4000:]

@@ -13,12 +13,14 @@ import os, signal, sys
 from keras_seq.callbacks.checkpoint._folder import CheckpointFolder
 from keras_seq.cli import main
 
-save, left = CheckpointFolder.save, [int(sys.argv[1])]
+save = CheckpointFolder.save
+saves_left = int(sys.argv[1])
 
 def save_and_die(*arguments):
+    global saves_left
     save(*arguments)
-    left[0] -= 1
-    if not left[0]:
+    saves_left -= 1
+    if saves_left == 0:
         os.kill(os.getpid(), signal.SIGKILL)
 
 CheckpointFolder.save = save_and_die
@@ -31,7 +33,7 @@ def run(*words):
 
 
 def refusal(capsys, *words):
-    """The one line that a mistake gets."""
+    """Runs a command that must fail, and returns its one line of error."""
     capsys.readouterr()
     assert main([str(word) for word in words]) == 2
     (line,) = capsys.readouterr().err.splitlines()
@@ -53,5 +55,6 @@ def killed_and_resumed(folder, capsys, saves, *words):
 
 
 def predictions(directory, *words):
+    """Runs `predict`, and returns the table that it wrote."""
     run("predict", directory, *words)
     return pd.read_csv(directory / "predictions.csv")

@@ -94,16 +94,8 @@ def test_ctr(real_data, tmp_path, train):
     frame = pd.read_csv(real_data / "bank_marketing/bank-additional-full.csv", sep=";").sample(3072, random_state=0)
     frame[:2048].to_csv(tmp_path / "train.csv", sep=";", index=False)
     frame[2048:].to_parquet(tmp_path / "valid.parquet")
-    words = [
-        "ctr",
-        tmp_path / "train.csv",
-        "--validation",
-        tmp_path / "valid.parquet",
-        "--label",
-        "y",
-        "--positive",
-        "yes",
-    ]
+    words = ["ctr", tmp_path / "train.csv", "--validation", tmp_path / "valid.parquet"]
+    words += ["--label", "y", "--positive", "yes"]
     words += ["--drop", "duration", "--search_epochs", 2, "--retrain_epochs", 3, "--save_every", 5]
     directory = train(3, *words)
     assert pd.read_csv(directory / "interactions.csv")["kept"].mean() == pytest.approx(0.3, abs=0.02)
@@ -191,34 +183,14 @@ def test_a_finished_command_refuses_other_data_and_changes_nothing(end, tmp_path
 
 
 def test_network(real_data, tmp_path, capsys, train):
-    records, spec = real_data / "tfrecords/mnist.tfrecord", tmp_path / "layers.json"
+    records = real_data / "tfrecords/mnist.tfrecord"
+    spec = tmp_path / "layers.json"
     spec.write_text('[["dropout", {"pr": 0.1}], ["dense", {"units": "$classes"}]]')
-    words = [
-        "network",
-        spec,
-        records,
-        "--validation",
-        records,
-        "--label",
-        "image_class",
-        "--variables",
-        '{"classes": 10}',
-    ]
+    words = ["network", spec, records, "--validation", records]
+    words += ["--label", "image_class", "--variables", '{"classes": 10}']
     words += ["--optimizer", "momentum", "--learning_rate", 0.05, "--decay_rate", 0.5, "--decay_examples", 1500]
-    words += [
-        "--clip_value",
-        1,
-        "--l2",
-        1e-4,
-        "--validate_every",
-        7,
-        "--batch_size",
-        100,
-        "--epochs",
-        3,
-        "--save_every",
-        4,
-    ]
+    words += ["--clip_value", 1, "--l2", 1e-4, "--validate_every", 7]
+    words += ["--batch_size", 100, "--epochs", 3, "--save_every", 4]
     directory = train(4, *words)
     assert "Step 28: val_accuracy" in capsys.readouterr().out
     assert pd.read_csv(directory / "history.csv")["learning_rate"].tolist() == pytest.approx([0.05, 0.025, 0.0125])

@@ -61,18 +61,8 @@ def test_windows_of_a_long_table(sensor, label, other, tmp_path, capsys):
     text = sensor.to_csv(sep=";", decimal=",", index=False).replace("\n", "\r\n")
     (tmp_path / "s.csv").write_text(f"Trial\r\n{text};;;;\r\n", "utf-16", newline="")
     words = ["fit", tmp_path / "s.csv", "--label", label, "--drop", other, "--by", "who", "--time", "t", "--window", 16]
-    words += [
-        "--skip_rows",
-        1,
-        "--decimal",
-        ",",
-        "--encoding",
-        "utf-16",
-        "--members",
-        "quantiles",
-        "--run_dir",
-        tmp_path,
-    ]
+    words += ["--skip_rows", 1, "--decimal", ",", "--encoding", "utf-16"]
+    words += ["--members", "quantiles", "--run_dir", tmp_path]
     run(*words)
     table = predictions(tmp_path, tmp_path / "s.csv")
     assert sorted(zip(table["who"], table["t"], strict=True)) == [(who, t) for who in "abcd" for t in (0, 16, 32, 48)]
@@ -84,7 +74,9 @@ def test_windows_of_a_long_table(sensor, label, other, tmp_path, capsys):
     assert table["class"].str.lstrip("'").tolist() == rows["gait"].tolist()
     model = tmp_path / "model.keras"
     content = model.read_bytes()
-    for damaged in (content[:999], content[:20_000] + bytes([content[20_000] ^ 1]) + content[20_001:]):
+    cut_short = content[:999]
+    with_flipped_bit = content[:20_000] + bytes([content[20_000] ^ 1]) + content[20_001:]
+    for damaged in (cut_short, with_flipped_bit):
         model.write_bytes(damaged)
         assert "model.keras is damaged" in refusal(capsys, "predict", tmp_path, tmp_path / "s.csv")
 
@@ -108,20 +100,8 @@ def test_a_recording(sensor, label, tmp_path):
     frame = sensor.assign(double=2 * sensor["x"])[["who", "t", "x", label]].query("t != 9")
     frame.to_parquet(tmp_path / "s.parquet")
     member = "linear" if label == "double" else "narrow"
-    run(
-        "fit",
-        tmp_path / "s.parquet",
-        "--label",
-        label,
-        "--by",
-        "who",
-        "--time",
-        "t",
-        "--members",
-        member,
-        "--run_dir",
-        tmp_path,
-    )
+    words = ["fit", tmp_path / "s.parquet", "--label", label, "--by", "who", "--time", "t"]
+    run(*words, "--members", member, "--run_dir", tmp_path)
     frame.drop(columns=label).to_csv(tmp_path / "new.csv", index=False)
     table = predictions(tmp_path, tmp_path / "new.csv")
     assert table["t"].tolist() == frame["t"].tolist()
@@ -177,8 +157,10 @@ def test_missing_cells_are_read_alike_with_and_without_the_label(tmp_path):
 
 
 RNG = np.random.default_rng(0)
-SMOOTH, NOISE = np.sin(np.arange(600) * 0.3), RNG.normal(size=600)
-BOUTS, COINS = np.arange(600) // 100 % 2, RNG.integers(2, size=600)
+SMOOTH = np.sin(np.arange(600) * 0.3)
+NOISE = RNG.normal(size=600)
+BOUTS = np.arange(600) // 100 % 2
+COINS = RNG.integers(2, size=600)
 
 
 @pytest.mark.parametrize(

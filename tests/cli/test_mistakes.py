@@ -118,7 +118,9 @@ def test_the_cache_is_shared_and_never_stale(here, capsys):
         value = _recordings.load_cached(pairs, digest(pairs[0]), here, reprocess)["inputs"][0][0, 0]
         return value, capsys.readouterr().out.split()[0]
 
-    assert [first_value(), first_value(), first_value(True)] == [(1, "Cached"), (1, "Using"), (1, "Cached")]
+    assert first_value() == (1, "Cached")
+    assert first_value() == (1, "Using")
+    assert first_value(reprocess=True) == (1, "Cached")
     before = os.stat("x/take.npy")
     np.save("x/take.npy", np.full((9, 2), 2.0))
     os.utime("x/take.npy", ns=(before.st_atime_ns, before.st_mtime_ns))

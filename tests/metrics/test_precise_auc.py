@@ -1,3 +1,4 @@
+import keras
 import numpy as np
 import pytest
 from hypothesis import given
@@ -16,8 +17,9 @@ pytestmark = pytest.mark.portable
 @pytest.mark.parametrize("from_logits", [False, True])
 def test_close_to_scikit_learn(rate, spread, from_logits):
     y = np.random.random(400_000) < rate
-    z = ((np.random.normal(size=len(y)) + y) * spread + (special.logit(rate) if spread >= 1 else 0)).astype("float32")
-    scores = z if from_logits else special.expit(z)
+    centre = special.logit(rate) if spread >= 1 else 0
+    logits = ((np.random.normal(size=len(y)) + y) * spread + centre).astype("float32")
+    scores = logits if from_logits else special.expit(logits)
     expected = roc_auc_score(y, scores)
     for metric in PreciseAUC(from_logits), PreciseAUC():
         for rows in np.split(np.arange(len(y)), 2):
@@ -41,11 +43,12 @@ def test_ties_weights_and_the_ends(rows):
 
 
 def test_bins_count_past_float32():
-    import keras
-
     metric = PreciseAUC(from_logits=False)
     metric.update_state([0, 1, 0], [0.2, 0.5, 0.8], [2.0**24, 1, 2.0**24])
-    step = lambda: metric.update_state(keras.ops.zeros(1), keras.ops.full((1,), 0.2))  # noqa: E731
+
+    def step():
+        metric.update_state(keras.ops.zeros(1), keras.ops.full((1,), 0.2))
+
     if keras.backend.backend() == "tensorflow":
         import tensorflow as tf
 

@@ -14,6 +14,7 @@ IDS, CLICKED, _, _ = ks.datasets.make_clicks(64, 4, 4, 1)
 
 
 def with_gates(model, gates):
+    """Gives the model random weights, the statistics of one batch, and these gates for its pairs."""
     rng = np.random.default_rng(0)
     for weight in model.trainable_weights:
         weight.assign(rng.normal(0, 0.3, weight.shape))
@@ -29,9 +30,9 @@ def test_the_plain_model_is_a_factorisation_machine():
     w, v, u = (model.get_layer(name).get_weights()[0][rows] for name in ("linear", "pair_vectors", "triple_vectors"))
     logits = numpy(model._bias) + w.sum(axis=(1, 2))
     for fields in model.interactions()["fields"]:
-        logits += (
-            (v if len(fields) == 2 else u)[:, [list(SIZES).index(name) for name in fields]].prod(axis=1).sum(axis=1)
-        )
+        vectors = v if len(fields) == 2 else u
+        positions = [list(SIZES).index(name) for name in fields]
+        logits += vectors[:, positions].prod(axis=1).sum(axis=1)
     assert len(model.interactions()) == 6 + 4
     np.testing.assert_allclose(numpy(model(IDS))[:, 0], 1 / (1 + np.exp(-logits)), atol=1e-5)
 
@@ -43,7 +44,9 @@ def test_pruning_keeps_the_open_gates_and_a_warm_start_predicts_the_same(kind):
     assert table["fields"][:2].tolist() == [("hour", "device"), ("site", "device")]
     assert table["kept"].tolist() == [True] * 2 + [False] * 4
     pruned = search.pruned(warm_start=True)
-    assert (type(pruned), len(pruned.interactions()), pruned.get_config()["search"]) == (kind, 2, False)
+    assert type(pruned) is kind
+    assert len(pruned.interactions()) == 2
+    assert pruned.get_config()["search"] is False
     np.testing.assert_allclose(numpy(pruned(IDS)), numpy(search(IDS)), atol=1e-5)
     assert search.pruned(keep=1 / 6).interactions()["fields"].tolist() == [("hour", "device")]
     assert len(AutoDeepFM(SIZES, interactions=table).interactions()) == 2
@@ -94,8 +97,9 @@ def test_finds_the_planted_interactions(order, fields, pairs, triples):
     assert set(search.interactions()["fields"][: len(planted)]) == set(planted)
     model.compile()
     model.fit(train, epochs=3, verbose=0)
-    aucs = [roc_auc_score(y[:20_000], each) for each in (truth[:20_000], numpy(model(x[:20_000])))]
-    assert aucs[0] - aucs[1] < 0.015
+    best_possible_auc = roc_auc_score(y[:20_000], truth[:20_000])
+    auc = roc_auc_score(y[:20_000], numpy(model(x[:20_000])))
+    assert best_possible_auc - auc < 0.015
 
 
 def test_bad_input():

@@ -18,14 +18,13 @@ FIELDS = {
 
 @pytest.mark.portable
 def test_each_kind_is_a_weighted_sum_of_rows():
-    layer, rows = (
-        ks.layers.FieldEmbedding(FIELDS, 2, smoothness=3.0),
-        np.array([[1, 2, 2.25, 9, 0.5, -2], [2, -1, 4, 1, 0, 0]]),
-    )
+    layer = ks.layers.FieldEmbedding(FIELDS, 2, smoothness=3.0)
+    rows = np.array([[1, 2, 2.25, 9, 0.5, -2], [2, -1, 4, 1, 0, 0]])
     found = numpy(layer(rows, training=True))
     price, item, photo = np.split(numpy(layer.embeddings), [5, 8])
     first = [(item[1] + item[2]) / 2, 0.75 * price[2] + 0.25 * price[3], item[0], 0.5 * photo[0] - 2 * photo[1]]
-    np.testing.assert_allclose(found, [first, [item[2], price[4], item[1], [0, 0]]], atol=1e-7)
+    second = [item[2], price[4], item[1], [0, 0]]
+    np.testing.assert_allclose(found, [first, second], atol=1e-7)
     assert float(numpy(layer.losses[0])) == pytest.approx(1.5 * np.sum(np.diff(price[2:], axis=0) ** 2))
     copy = ks.layers.FieldEmbedding.from_config(layer.get_config())
     assert copy.get_config() == layer.get_config()
@@ -43,17 +42,18 @@ def test_the_gradient_stays_sparse():
 
 @pytest.mark.portable
 def test_rates_are_learned_and_each_epoch_ends_on_the_average(tmp_path):
-    encoder, rates = ks.data.FieldEncoder(1, kinds="auto").fit(LOG), np.array([0.1, 0.8, 0.3, 0.5])
+    encoder = ks.data.FieldEncoder(1, kinds="auto").fit(LOG)
+    rates = np.array([0.1, 0.8, 0.3, 0.5])
     model = ks.models.AutoDeepFM(encoder.fields_, 2, gated=False, hidden_units=2, normalization=None, cross_layers=1)
     model.compile(ks.optimizers.LazyAdam(0.05, table_l2=1e-4, average=0.8), metrics=[])
-    x, y = np.tile(encoder.transform(LOG), (20, 1)), np.tile(rates, 20)
+    x = np.tile(encoder.transform(LOG), (20, 1))
+    y = np.tile(rates, 20)
     history = model.fit(x, y, batch_size=4, epochs=4, shuffle=False, validation_data=(x[:4], rates), verbose=0).history
     np.testing.assert_allclose(model.predict_on_batch(x[:4])[:, 0], rates, atol=0.03)
     assert model.evaluate(x[:4], rates, batch_size=4, verbose=0) == history["val_loss"][-1]
     model.save(tmp_path / "model.keras")
-    np.testing.assert_array_equal(
-        *(numpy(each(x)) for each in (keras.saving.load_model(tmp_path / "model.keras"), model))
-    )
+    loaded = keras.saving.load_model(tmp_path / "model.keras")
+    np.testing.assert_array_equal(numpy(loaded(x)), numpy(model(x)))
     with pytest.raises(ValueError, match=r"Example 1 of `y` has the label 1\.6"):
         model.fit(x, 2 * y)
 
@@ -65,7 +65,8 @@ def test_a_model_takes_the_tables_of_its_own_encoder_as_it_grows(described, tmp_
         ks.data.encode_table(tmp_path / "log.csv", tmp_path / f"{sites}.h5", "y", encoder, verbose=False)
         return ks.data.hdf5_dataset(tmp_path / f"{sites}.h5")
 
-    encoder, other = ks.data.FieldEncoder(1), ks.data.FieldEncoder(1)
+    encoder = ks.data.FieldEncoder(1)
+    other = ks.data.FieldEncoder(1)
     old = table("bcb", encoder)
     ks.models.AutoFM(getattr(encoder, described)).save(tmp_path / "model.keras")
     model = keras.saving.load_model(tmp_path / "model.keras")
@@ -88,8 +89,10 @@ def test_a_model_takes_the_tables_of_its_own_encoder_as_it_grows(described, tmp_
 
 @pytest.mark.portable
 def test_more_rows_than_a_block_holds_move_as_if_dense():
-    rng, tables = np.random.default_rng(0), []
-    ids, labels = rng.integers(900, size=(1000, 2)), rng.integers(2, size=1000)
+    rng = np.random.default_rng(0)
+    tables = []
+    ids = rng.integers(900, size=(1000, 2))
+    labels = rng.integers(2, size=1000)
     for options in {}, {"global_clipnorm": 1e9}:
         keras.utils.set_random_seed(0)
         model = ks.models.AutoFM([900, 900], 2, gated=False)
@@ -110,7 +113,8 @@ def test_rows_that_a_step_does_not_look_up_stay_as_they_are_and_the_others_move_
             model.train_on_batch(np.array(ids), np.array([0, 1, 1]))
             yield numpy(model.get_layer("pair_vectors").embeddings).copy()
 
-    first, second = [[2, 3], [2, 4], [3, 3]], [[4, 5], [4, 5], [5, 2]]
+    first = [[2, 3], [2, 4], [3, 3]]
+    second = [[4, 5], [4, 5], [5, 2]]
     once, twice = trained(ks.optimizers.LazyAdam(0.1, epsilon=1e-3), first, second)
     dense = ks.optimizers.LazyAdam(0.1, epsilon=1e-3, global_clipnorm=1e9)
     np.testing.assert_allclose(once, *trained(dense, first), atol=1e-6)

@@ -22,7 +22,7 @@ def run(model, x, **kwargs):
     return numpy(model(x, **kwargs))
 
 
-def one(kind, options, x):
+def single_layer(kind, options, x):
     return sequential([[kind, options]], x.shape[1:])
 
 
@@ -71,7 +71,8 @@ CASES = [
 @portable
 @pytest.mark.parametrize(("kind", "options", "x", "stock"), CASES, ids=[f"{c[0]}-{'-'.join(c[1])}" for c in CASES])
 def test_equal_to_stock_layers(kind, options, x, stock):
-    ours, theirs = one(kind, options, x), keras.Sequential([keras.Input(x.shape[1:]), *stock()])
+    ours = single_layer(kind, options, x)
+    theirs = keras.Sequential([keras.Input(x.shape[1:]), *stock()])
     weights = [np.abs(w) + 1 if w.ndim == 1 else w for w in theirs.get_weights()]
     ours.set_weights(weights)
     theirs.set_weights(weights)
@@ -98,14 +99,14 @@ def test_equal_to_stock_layers(kind, options, x, stock):
     ],
 )
 def test_equal_to_numpy(kind, options, expected):
-    np.testing.assert_allclose(run(one(kind, options, SIGNAL), SIGNAL), expected, rtol=1e-5)
+    np.testing.assert_allclose(run(single_layer(kind, options, SIGNAL), SIGNAL), expected, rtol=1e-5)
 
 
 @portable
 @pytest.mark.parametrize(("options", "rate"), [({}, 0.5), ({"rate": 0.2}, 0.2)])
 def test_dropout(options, rate):
     x = np.ones((100, 100), "float32")
-    model = one("dropout", options, x)
+    model = single_layer("dropout", options, x)
     assert np.mean(run(model, x, training=True) == 0) == pytest.approx(rate, abs=0.02)
     np.testing.assert_array_equal(run(model, x), x)
 
@@ -130,7 +131,7 @@ LEAKY = {"activation": "leaky_relu", "negative_slope": 0.5}
 def test_aliases(kind, short, long):
     def outputs(options):
         keras.utils.set_random_seed(0)
-        model = one(kind, options, SIGNAL)
+        model = single_layer(kind, options, SIGNAL)
         return run(model, SIGNAL, training=True), run(model, SIGNAL)
 
     np.testing.assert_array_equal(outputs(short), outputs(long))
@@ -290,11 +291,15 @@ ENTRIES = st.one_of(
 @settings(max_examples=100)
 @given(st.lists(ENTRIES, min_size=1, max_size=2))
 def test_any_list_runs_or_names_an_entry(spec):
+    refusal = None
     try:
-        model, refusal = sequential(spec, (7, 2), variables={"n": 2}), None
+        model = sequential(spec, (7, 2), variables={"n": 2})
     except ValueError as error:
         refusal = str(error)
-    assert refusal.startswith("Entry ") if refusal else run(model, SIGNAL).shape[1:] == model.output_shape[1:]
+    if refusal is None:
+        assert run(model, SIGNAL).shape[1:] == model.output_shape[1:]
+    else:
+        assert refusal.startswith("Entry ")
 
 
 @portable

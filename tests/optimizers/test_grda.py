@@ -17,14 +17,16 @@ GRADIENTS = np.random.default_rng(0).normal(0, 0.3, (6, 4)).astype("float32")
 
 
 def reference(start, gradients, rates, c, mu):
-    total, threshold = np.float64(start), 0
+    """The weights after these steps, by the formula in NumPy."""
+    total = np.float64(start)
+    threshold = 0
     for t, (gradient, rate) in enumerate(zip(gradients, rates, strict=False), 1):
         total = total - rate * gradient
         threshold += c * rate ** (0.5 + mu) * (t**mu - (t - 1) ** mu)
     return np.sign(total) * np.maximum(np.abs(total) - threshold, 0)
 
 
-def after(optimizer, gradients):
+def weights_after(optimizer, gradients):
     weights = keras.Variable(START.copy())
     for gradient in gradients:
         optimizer.apply([ops.convert_to_tensor(gradient)], [weights])
@@ -33,7 +35,8 @@ def after(optimizer, gradients):
 
 def test_the_authors_trajectories(real_data):
     for case in json.loads((real_data / "grda/trajectories.json").read_text()):
-        optimizer, weights = GRDA(1.0, case["c"], case["mu"]), keras.Variable(np.float32(case["initial_weights"]))
+        optimizer = GRDA(1.0, case["c"], case["mu"])
+        weights = keras.Variable(np.float32(case["initial_weights"]))
         steps = zip(case["learning_rates"], case["gradients"], case["weights_after_each_step"], strict=True)
         for rate, gradient, expected in steps:
             optimizer.learning_rate = rate
@@ -45,7 +48,7 @@ def test_the_authors_trajectories(real_data):
 @given(rate=st.floats(0.01, 1), c=st.floats(0, 1), mu=st.floats(0.3, 1.2))
 def test_follows_the_formula(rate, c, mu):
     expected = reference(START, GRADIENTS, [rate] * 6, c, mu)
-    np.testing.assert_allclose(after(GRDA(rate, c, mu), GRADIENTS), expected, atol=1e-5)
+    np.testing.assert_allclose(weights_after(GRDA(rate, c, mu), GRADIENTS), expected, atol=1e-5)
 
 
 @pytest.mark.parametrize(
@@ -60,24 +63,24 @@ def test_follows_the_formula(rate, c, mu):
 )
 def test_keras_options(options, given, seen):
     expected = reference(START, seen, [0.5] * 6, 0.2, 0.7)
-    np.testing.assert_allclose(after(GRDA(0.5, 0.2, **options), given), expected, atol=1e-5)
+    np.testing.assert_allclose(weights_after(GRDA(0.5, 0.2, **options), given), expected, atol=1e-5)
 
 
 def test_a_schedule():
     schedule = keras.optimizers.schedules.ExponentialDecay(0.5, 1, 0.8)
     expected = reference(START, GRADIENTS, 0.5 * 0.8 ** np.arange(6), 0.2, 0.7)
-    np.testing.assert_allclose(after(GRDA(schedule, 0.2), GRADIENTS), expected, atol=1e-5)
+    np.testing.assert_allclose(weights_after(GRDA(schedule, 0.2), GRADIENTS), expected, atol=1e-5)
 
 
 @pytest.mark.parametrize("how", ["compiled", "dynamic loss scale", "reloaded"])
 def test_in_fit_starting_from_weights_set_after_build(how, tmp_path):
     model = keras.Sequential([keras.Input((4,)), keras.layers.Dense(1, use_bias=False)])
     optimizer = GRDA(0.5, 0.2)
-    optimizer = keras.optimizers.LossScaleOptimizer(optimizer) if how == "dynamic loss scale" else optimizer
+    if how == "dynamic loss scale":
+        optimizer = keras.optimizers.LossScaleOptimizer(optimizer)
+    uses_xla = how == "compiled" and keras.backend.backend() != "torch"
     # The mean absolute error from a far target has the input as its gradient.
-    model.compile(
-        optimizer, "mae", jit_compile=True if how == "compiled" and keras.backend.backend() != "torch" else "auto"
-    )
+    model.compile(optimizer, "mae", jit_compile=True if uses_xla else "auto")
     optimizer.build(model.trainable_variables)
     model.set_weights([START[:, None].copy()])
     for half in np.split(GRADIENTS, 2):
@@ -85,26 +88,26 @@ def test_in_fit_starting_from_weights_set_after_build(how, tmp_path):
         if how == "reloaded":
             model.save(tmp_path / "model.keras")
             model = keras.saving.load_model(tmp_path / "model.keras")
-    np.testing.assert_allclose(
-        model.get_weights()[0][:, 0], reference(START, GRADIENTS, [0.5] * 6, 0.2, 0.7), atol=1e-5
-    )
+    expected = reference(START, GRADIENTS, [0.5] * 6, 0.2, 0.7)
+    np.testing.assert_allclose(model.get_weights()[0][:, 0], expected, atol=1e-5)
 
 
 @tensorflow_only
 def test_repeated_sparse_rows_are_summed_before_clipping():
     import tensorflow as tf
 
-    weights, optimizer = keras.Variable(START.copy()), GRDA(0.5, 0.2, clipvalue=0.3)
-    optimizer.apply(
-        [tf.IndexedSlices(tf.constant([0.2, 0.1, 0.2]), tf.constant([0, 1, 0]), tf.constant([4]))], [weights]
-    )
-    np.testing.assert_allclose(
-        numpy(weights), reference(START, [np.array([0.3, 0.1, 0, 0])], [0.5], 0.2, 0.7), atol=1e-6
-    )
+    weights = keras.Variable(START.copy())
+    optimizer = GRDA(0.5, 0.2, clipvalue=0.3)
+    gradient = tf.IndexedSlices(tf.constant([0.2, 0.1, 0.2]), tf.constant([0, 1, 0]), tf.constant([4]))
+    optimizer.apply([gradient], [weights])
+    summed_and_clipped = np.array([0.3, 0.1, 0, 0])
+    expected = reference(START, [summed_and_clipped], [0.5], 0.2, 0.7)
+    np.testing.assert_allclose(numpy(weights), expected, atol=1e-6)
 
 
 def test_the_threshold_still_grows_after_a_hundred_million_steps():
-    weights, optimizer = keras.Variable(np.float32([2])), GRDA(1.0, c=1e-5, mu=0.6)
+    weights = keras.Variable(np.float32([2]))
+    optimizer = GRDA(1.0, c=1e-5, mu=0.6)
     optimizer.apply([ops.zeros(1)], [weights])
     optimizer.iterations.assign(10**8)
     optimizer.set_threshold(1.0, [weights])
@@ -122,7 +125,8 @@ def test_bad_arguments(options):
 
 @pytest.mark.parametrize("steered", [False, True])
 def test_a_variable_that_joins_late_starts_from_its_weights(steered):
-    early, late = keras.Variable([1.0, 2.0]), keras.Variable([1.0, 2.0])
+    early = keras.Variable([1.0, 2.0])
+    late = keras.Variable([1.0, 2.0])
     optimizer = GRDA(1.0, c=0.25, mu=1.0)
     optimizer.build([early, late])
     optimizer.apply([keras.ops.zeros(2)], [early])

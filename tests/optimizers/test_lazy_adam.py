@@ -11,21 +11,24 @@ pytestmark = pytest.mark.portable
 GRADIENTS = np.random.default_rng(0).normal(size=(4, 3, 2)).astype("float32")
 
 
-def after(optimizer, gradients):
+def table_after(optimizer, gradients):
     table = keras.Variable(np.ones((3, 2), "float32"))
     for gradient in gradients:
-        optimizer.apply([ops.convert_to_tensor(gradient) if isinstance(gradient, np.ndarray) else gradient], [table])
+        if isinstance(gradient, np.ndarray):
+            gradient = ops.convert_to_tensor(gradient)
+        optimizer.apply([gradient], [table])
     return numpy(table)
 
 
-def rows(values, indices):
+def indexed_slices(values, indices):
     import tensorflow as tf
 
     return tf.IndexedSlices(tf.constant(values), tf.constant(indices), tf.constant([3, 2]))
 
 
 def test_equals_adam_on_dense_gradients():
-    np.testing.assert_allclose(after(LazyAdam(0.1), GRADIENTS), after(keras.optimizers.Adam(0.1), GRADIENTS), atol=1e-5)
+    expected = table_after(keras.optimizers.Adam(0.1), GRADIENTS)
+    np.testing.assert_allclose(table_after(LazyAdam(0.1), GRADIENTS), expected, atol=1e-5)
 
 
 @tensorflow_only
@@ -42,10 +45,10 @@ def test_equals_adam_on_dense_gradients():
     ids=str,
 )
 def test_repeated_rows_are_summed_first(options):
-    sparse = [rows(gradient, [2, 0, 2]) for gradient in GRADIENTS]
+    sparse = [indexed_slices(gradient, [2, 0, 2]) for gradient in GRADIENTS]
     dense = [np.stack([gradient[1], 0 * gradient[1], gradient[0] + gradient[2]]) for gradient in GRADIENTS]
-    expected = after(keras.optimizers.Adam(0.1, **options), dense)
-    np.testing.assert_allclose(after(LazyAdam(0.1, **options), sparse), expected, atol=1e-5)
+    expected = table_after(keras.optimizers.Adam(0.1, **options), dense)
+    np.testing.assert_allclose(table_after(LazyAdam(0.1, **options), sparse), expected, atol=1e-5)
 
 
 @tensorflow_only
@@ -53,34 +56,39 @@ def test_many_rows_in_a_graph():
     import tensorflow as tf
 
     rng = np.random.default_rng(0)
-    values, indices = rng.normal(size=(5000, 2)).astype("float32"), rng.integers(2, size=5000)
-    table, optimizer = keras.Variable(np.ones((3, 2), "float32")), LazyAdam(0.1, epsilon=1.0)
+    values = rng.normal(size=(5000, 2)).astype("float32")
+    indices = rng.integers(2, size=5000)
+    table = keras.Variable(np.ones((3, 2), "float32"))
+    optimizer = LazyAdam(0.1, epsilon=1.0)
     optimizer.build([table])
-    tf.function(lambda: optimizer.apply([rows(values, indices)], [table]), autograph=False)()
+    tf.function(lambda: optimizer.apply([indexed_slices(values, indices)], [table]), autograph=False)()
     dense = np.stack([values[indices == row].sum(axis=0) for row in range(3)])
-    np.testing.assert_allclose(numpy(table), after(keras.optimizers.Adam(0.1, epsilon=1.0), [dense]), atol=1e-5)
+    expected = table_after(keras.optimizers.Adam(0.1, epsilon=1.0), [dense])
+    np.testing.assert_allclose(numpy(table), expected, atol=1e-5)
 
 
 @tensorflow_only
 @pytest.mark.parametrize("options", [{}, {"clipvalue": 0.5}, {"clipnorm": 1.0}], ids=str)
 def test_other_rows_stay_as_they_are(options):
-    steps = [rows(GRADIENTS[0, :1], [0]), rows(GRADIENTS[1, :1], [1])]
-    once, twice = after(LazyAdam(0.1, **options), steps[:1]), after(LazyAdam(0.1, **options), steps)
+    steps = [indexed_slices(GRADIENTS[0, :1], [0]), indexed_slices(GRADIENTS[1, :1], [1])]
+    once = table_after(LazyAdam(0.1, **options), steps[:1])
+    twice = table_after(LazyAdam(0.1, **options), steps)
     assert (once == twice).all(axis=1).tolist() == [True, False, True]
 
 
-def sparsely(gradient):
+def sparse_on_tensorflow(gradient):
     if keras.backend.backend() != "tensorflow":
         return ops.convert_to_tensor(gradient)
     touched = np.flatnonzero(gradient.any(axis=1))
-    return rows(gradient[touched], touched)
+    return indexed_slices(gradient[touched], touched)
 
 
 def test_the_average_is_that_of_every_step_though_rows_are_skipped():
-    table, optimizer = keras.Variable(np.ones((3, 2), "float32"), name="embeddings"), LazyAdam(0.1, average=0.7)
+    table = keras.Variable(np.ones((3, 2), "float32"), name="embeddings")
+    optimizer = LazyAdam(0.1, average=0.7)
     average = np.ones((3, 2))
     for gradient, touched in zip(GRADIENTS, [[1, 1, 0], [1, 0, 0], [1, 0, 1], [1, 1, 0]], strict=True):
-        optimizer.apply([sparsely(gradient * np.float32(touched)[:, None])], [table])
+        optimizer.apply([sparse_on_tensorflow(gradient * np.float32(touched)[:, None])], [table])
         average = 0.7 * average + 0.3 * numpy(table)
     for _ in range(2):
         optimizer.finalize_variable_values([table])
@@ -89,14 +97,16 @@ def test_the_average_is_that_of_every_step_though_rows_are_skipped():
 
 def test_the_penalty_weighs_a_rare_row_as_much_as_a_common_one():
     """Rows that occur in every step, every second and every fourth are each pulled toward 1."""
-    table, every = keras.Variable(np.zeros((3, 2), "float32"), name="embeddings"), np.array([[1], [2], [4]])
+    table = keras.Variable(np.zeros((3, 2), "float32"), name="embeddings")
+    every = np.array([[1], [2], [4]])
     optimizer = LazyAdam(0.2, beta_1=0.5, table_l2=0.5)
     for step in range(1, 49):
-        optimizer.apply([sparsely(np.float32((numpy(table) - 1) * (step % every == 0)))], [table])
+        occurs = step % every == 0
+        gradient = np.float32((numpy(table) - 1) * occurs)
+        optimizer.apply([sparse_on_tensorflow(gradient)], [table])
     np.testing.assert_allclose(numpy(table)[:, :1], 1 / (1 + 0.5 * every), atol=0.01)
 
 
-@pytest.mark.portable
 def test_network_l2_is_adam_on_the_penalised_loss():
     def trained(optimizer, penalty):
         keras.utils.set_random_seed(0)

@@ -21,18 +21,20 @@ def signals(count, length):
     rng = np.random.default_rng(length)
     waves = np.sin(np.arange(length)[:, None] * rng.uniform(0.05, 0.2, (count, 1, 2)))
     x = (5 + 3 * waves + 1e-3 * rng.normal(size=waves.shape)).astype("float32")
-    x[0, length // 2 :], x[-1, 3:5], x[-1, 9, 0] = np.nan, np.nan, np.nan
+    x[0, length // 2 :] = np.nan
+    x[-1, 3:5] = np.nan
+    x[-1, 9, 0] = np.nan
     return x
 
 
-def shaken(model):
+def with_perturbed_weights(model):
     rng = np.random.default_rng(0)
     model.set_weights([weight + rng.uniform(0, 0.1, weight.shape) for weight in model.get_weights()])
     return model
 
 
 def exported(model, format, folder, **options):
-    """A function from arrays by name to arrays by name."""
+    """Exports the model, and returns a function that runs the file. Its inputs and outputs are arrays by name."""
     path = str(folder / ("model.onnx" if format == "onnx" else "model.tflite"))
     model.export(path, format=format, verbose=False, **options)
     if format == "litert":
@@ -53,23 +55,29 @@ def assert_alike(run, predict, name, *batches):
     "options", [{}, thorough({"readout": "last", "conv": [[16, 4], ["avg", 3, 2]], "whiten": True})]
 )
 def test_a_classifier_of_signals(format, options, tmp_path):
-    model = shaken(ks.models.Conv1DLSTM((100, 2), 3, units=8, **options))
+    model = with_perturbed_weights(ks.models.Conv1DLSTM((100, 2), 3, units=8, **options))
     model.adapt(signals(20, 100))
     assert model.get_layer("whiten").get_weights()[0].any()
-    batches = [signals(3, 100), signals(2, 100)[1:], *([signals(2, 37)] if format == "onnx" else [])]
+    batches = [signals(3, 100), signals(2, 100)[1:]]
+    if format == "onnx":  # Only it takes another length.
+        batches.append(signals(2, 37))
     assert_alike(exported(model, format, tmp_path), model, "signals", *batches)
 
 
 @pytest.mark.portable
 @pytest.mark.parametrize("format", FORMATS)
 def test_a_regressor_whole_and_step_by_step(format, tmp_path):
-    model, x = shaken(ks.models.DelayedLSTM(2, 1, 4, delay=2)), signals(2, 20)
+    model = with_perturbed_weights(ks.models.DelayedLSTM(2, 1, 4, delay=2))
+    x = signals(2, 20)
     model.adapt(list(x))
     assert_alike(exported(model, format, tmp_path), model.predict_on_batch, "frames", x, signals(2, 1100)[1:])
-    step, state, outputs = exported(model, format, tmp_path, endpoint="step"), np.zeros((1, 8), "float32"), []
+    step = exported(model, format, tmp_path, endpoint="step")
+    state = np.zeros((1, 8), "float32")
+    outputs = []
     for frame in [*x[1], x[1, -1], x[1, -1]]:
         answer = step(frames=frame[None, None], state=state)
-        state, outputs = answer["new_state" if format == "onnx" else "state"], [*outputs, answer["outputs"][0, 0]]
+        state = answer["new_state" if format == "onnx" else "state"]
+        outputs.append(answer["outputs"][0, 0])
     np.testing.assert_allclose(outputs[2:], model.predict_on_batch(x)[1], atol=1e-4)
 
 
@@ -79,14 +87,16 @@ def test_a_click_model_on_unseen_values(format, mode, tmp_path):
     frame = pd.DataFrame(
         {"site": list("abca"), "price": [1.0, 2.5, np.nan, 9.0], "tags": [["p"], [], ["p", "q"], ["q"]]}
     )
-    encoder = ks.data.FieldEncoder(1, categorical=["price"] if mode else ()).fit(
-        frame.drop(columns="tags") if mode else frame
-    )
-    model = shaken(ks.models.AutoDeepFM(encoder.fields_, order=3, hidden_units=4, cross_layers=1))
+    if mode:
+        encoder = ks.data.FieldEncoder(1, categorical=["price"]).fit(frame.drop(columns="tags"))
+    else:
+        encoder = ks.data.FieldEncoder(1, categorical=()).fit(frame)
+    model = with_perturbed_weights(ks.models.AutoDeepFM(encoder.fields_, order=3, hidden_units=4, cross_layers=1))
     if mode:
         model.quantize(mode)
     x = encoder.transform(pd.concat([frame, frame.assign(site="new", price=99)]))
-    x[0, 0], x[1, 0] = -5, 1000
+    x[0, 0] = -5
+    x[1, 0] = 1000
     assert_alike(exported(model, format, tmp_path), model, "ids", x, x[:1])
 
 
@@ -100,8 +110,10 @@ def test_our_layers_in_a_model_of_the_users(format, tmp_path):
     ]
     for layer in stack:
         layer.supports_masking = True  # In Keras 3.16, a recurrent layer passes no mask on without this.
-    model, x = keras.Sequential([keras.Input((12, 2), name="x"), *stack]), np.nan_to_num(signals(3, 12))
-    wanted, path = model(x), str(tmp_path / "model.tflite")
+    model = keras.Sequential([keras.Input((12, 2), name="x"), *stack])
+    x = np.nan_to_num(signals(3, 12))
+    wanted = model(x)
+    path = str(tmp_path / "model.tflite")
     model.export(path, format=format, verbose=False)
     if format == "onnx":
         session = onnxruntime.InferenceSession(path)

@@ -44,27 +44,32 @@ def test_every_export_serves_with_tensorflow_alone(tmp_path):
         "raw": (ks.models.AutoFM(encoder.field_sizes_), ids),
         "list": (ks.models.sequential([["lstm", {"units": 3}]], (9, 2)), np.nan_to_num(signals)),
     }
-    requests, expected = [], []
+    requests = []
+    expected = []
     for name, (model, x) in models.items():
         model.set_weights([weight + rng.uniform(0, 0.3, weight.shape) for weight in model.get_weights()])
-        model.export(tmp_path / name, verbose=False, **({"preprocessing": encoder.to_keras()} if name == "raw" else {}))
+        takes_raw_columns = name == "raw"
+        options = {"preprocessing": encoder.to_keras()} if takes_raw_columns else {}
+        model.export(tmp_path / name, verbose=False, **options)
         outputs = model.predict(x, verbose=0)
         for rows in (slice(None), slice(1, 2)):
-            requests.append(
-                [name, "serving_default", frame[rows].to_dict("list") if name == "raw" else x[rows].tolist()]
-            )
-            named = {"classes": outputs[rows].argmax(axis=-1), "probabilities": outputs[rows]}
-            expected.append(named if name == "classifier" else {"output_0": outputs[rows]})
+            inputs = frame[rows].to_dict("list") if takes_raw_columns else x[rows].tolist()
+            requests.append([name, "serving_default", inputs])
+            if name == "classifier":
+                expected.append({"classes": outputs[rows].argmax(axis=-1), "probabilities": outputs[rows]})
+            else:
+                expected.append({"output_0": outputs[rows]})
+
     # The step does not shift: its output `t + delay` is the prediction for frame `t`.
-    regressor = models["regressor"][0]
-    state = numpy(regressor._network(signals[1:, :4], None)[1])
-    requests.append(["regressor", "step", {"frames": signals[1:, 4:].tolist(), "state": state.tolist()}])
-    expected.append(
-        {"outputs": numpy(regressor(signals[1:]))[:, 2:-2], "state": numpy(regressor._network(signals[1:], None)[1])}
-    )
+    regressor, _ = models["regressor"]
+    _, state = regressor._network(signals[1:, :4], None)
+    _, final_state = regressor._network(signals[1:], None)
+    requests.append(["regressor", "step", {"frames": signals[1:, 4:].tolist(), "state": numpy(state).tolist()}])
+    expected.append({"outputs": numpy(regressor(signals[1:]))[:, 2:-2], "state": numpy(final_state)})
 
     (tmp_path / "requests.json").write_text(json.dumps(requests))
-    for answer, wanted in zip(json.loads(run_python("-c", SERVER, tmp_path)), expected, strict=True):
+    answers = json.loads(run_python("-c", SERVER, tmp_path))
+    for answer, wanted in zip(answers, expected, strict=True):
         assert answer.keys() == wanted.keys()
         for key, value in answer.items():
             np.testing.assert_allclose(value, wanted[key], atol=1e-5)

@@ -1,4 +1,4 @@
-"""`fit` is right with no step before it: it adapts, shuffles, and scores only what a window shows."""
+"""`fit` needs no preparation: it adapts, shuffles, and scores only frames whose look-ahead is in their window."""
 
 import keras
 import numpy as np
@@ -81,6 +81,7 @@ def test_weights_that_were_trained_on_raw_values_go_on_seeing_them():
 
 
 def order_of(data, **options):
+    """The targets in the order in which `fit` trains on them."""
     seen = []
 
     def loss(y, prediction):

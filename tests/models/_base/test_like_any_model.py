@@ -29,7 +29,8 @@ def test_a_hidden_layers_output(name):
 
 
 def test_as_a_layer_its_ends_are_those_of_the_call():
-    model, ids = ks.models.AutoFM([3, 3, 3]), keras.Input((3,), dtype="int32")
+    model = ks.models.AutoFM([3, 3, 3])
+    ids = keras.Input((3,), dtype="int32")
     assert model(ids) is model.output
     assert model.input is ids
 
@@ -44,7 +45,8 @@ def test_a_quantized_model_is_saved_streamed_and_pruned(name, mode, tmp_path):
     model.set_weights([weight + 0.1 for weight in model.get_weights()])
     model.quantize(mode)
     model.save(tmp_path / "model.keras")
-    loaded, wanted = keras.saving.load_model(tmp_path / "model.keras"), numpy(model(x))
+    loaded = keras.saving.load_model(tmp_path / "model.keras")
+    wanted = numpy(model(x))
     assert [each.dtype for each in loaded.weights] == [each.dtype for each in model.weights]
     np.testing.assert_array_equal(numpy(loaded(x)), wanted)
     if name == "regressor":

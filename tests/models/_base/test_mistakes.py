@@ -82,7 +82,8 @@ def test_a_table_from_another_encoder(tmp_path):
 
 
 def test_a_recording_as_a_dataframe():
-    model, frames = regressor(), np.random.default_rng(0).normal(size=(37, 2))
+    model = regressor()
+    frames = np.random.default_rng(0).normal(size=(37, 2))
     np.testing.assert_array_equal(model.predict(pd.DataFrame(frames)), model.predict(frames))
 
 
