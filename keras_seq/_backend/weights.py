@@ -11,17 +11,16 @@ from keras_seq._core.types import Tensor
 
 def read_weights(weights: Iterable[Tensor]) -> list[np.ndarray]:
     """Returns a copy of each. A weight is a variable, or a tensor such as the kernel of a layer with LoRA."""
-    return [np.array(_read(weight)) for weight in weights]
+    return [_read(weight) for weight in weights]
 
 
 def _read(weight: Tensor) -> np.ndarray:
-    is_local_variable = is_backend() and isinstance(weight, keras.Variable) and not _is_distributed(weight.value)
-    if not is_local_variable:
-        return keras.ops.convert_to_numpy(weight)
-    # The op alone takes under half the time of `numpy()`, which is much of a small prediction.
-    return tf.raw_ops.ReadVariableOp(resource=weight.value.handle, dtype=weight.value.dtype).numpy()
+    value = weight.value if isinstance(weight, keras.Variable) else weight
+    if not _is_plain_tensorflow_variable(value):
+        return np.array(keras.ops.convert_to_numpy(value))
+    # The op alone takes under half the time of the variable's `numpy()`, which is much of a small prediction.
+    return tf.raw_ops.ReadVariableOp(resource=value.handle, dtype=value.dtype).numpy()
 
 
-def _is_distributed(value: Tensor) -> bool:
-    """Whether it is anything but a plain `tf.Variable`."""
-    return not isinstance(value, tf.Variable) or isinstance(value, tf.distribute.DistributedValues)
+def _is_plain_tensorflow_variable(value: Tensor) -> bool:
+    return is_backend() and isinstance(value, tf.Variable) and not isinstance(value, tf.distribute.DistributedValues)

@@ -71,7 +71,10 @@ class Stream:
         end = max(1, _length_without_padding(frames))
         num_padding = len(frames) - end
         tail = self._repeated(frames[end - 1], num_padding + self._model.delay)
-        outputs = self._run(frames[:end], tail)
+        pieces = [frames[:end], tail]
+        if end + len(tail) <= CHUNK:
+            pieces = [np.concatenate(pieces)]  # A second call of the network would cost more than this copy.
+        outputs = self._run(*pieces)
         self._reset()
         return outputs
 

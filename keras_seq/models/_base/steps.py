@@ -6,52 +6,17 @@ import keras
 import numpy as np
 from scipy import special
 
+from keras_seq._backend.weights import read_weights
 from keras_seq._core.types import Nest, Tensor
 
 #: From `(time, features)` frames and a flat state to unshifted outputs and the new state. The first state is zeros.
 Step = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
 
 
-class LSTMStep:
-    """A stack of LSTMs and its head, in NumPy, because for one frame a backend's call costs more than the arithmetic.
-
-    The state holds `h` and then `c` of each layer in turn.
-    """
-
-    def __init__(self, lstms: Sequence[keras.Layer], head: keras.layers.Dense) -> None:
-        self._layers = [[np.array(weight) for weight in lstm.get_weights()] for lstm in lstms]
-        self._head = numpy_dense(head)
-
-    def __call__(self, x: np.ndarray, state: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        new_states = []
-        for kernel, recurrent_kernel, bias in self._layers:
-            units = len(recurrent_kernel)
-            h = state[:units]
-            c = state[units : 2 * units]
-            state = state[2 * units :]
-
-            projected = x @ kernel + bias
-            outputs = np.empty((len(x), units), x.dtype)
-            for t, z in enumerate(projected):
-                z += h @ recurrent_kernel
-                sigmoids = 0.5 * np.tanh(0.5 * z) + 0.5  # Unlike the form with `exp`, this cannot overflow.
-                input_gate = sigmoids[:units]
-                forget_gate = sigmoids[units : 2 * units]
-                candidate = np.tanh(z[2 * units : 3 * units])
-                output_gate = sigmoids[3 * units :]
-                c = forget_gate * c + input_gate * candidate
-                h = output_gate * np.tanh(c)
-                outputs[t] = h
-            x = outputs
-            new_states += [h, c]
-        return self._head(x), np.concatenate(new_states)
-
-
 def numpy_dense(dense: keras.layers.Dense) -> Callable[[np.ndarray], np.ndarray]:
     """The layer as a function of NumPy arrays, on a copy of its weights."""
     if dense.quantization_mode is None:
-        kernel = np.array(keras.ops.convert_to_numpy(dense.kernel))
-        bias = np.array(keras.ops.convert_to_numpy(dense.bias))
+        kernel, bias = read_weights([dense.kernel, dense.bias])
         return lambda x: x @ kernel + bias
     # A quantised layer rounds its inputs too, in a way that only Keras knows.
     copy = dense.from_config(dense.get_config())
