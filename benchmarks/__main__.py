@@ -8,6 +8,8 @@ import sys
 PARTS = {
     "lstm": [],
     "conv": [],
+    "waiting": [],
+    "time_limit": [],
     "clicks": ["pairs"],
     "exports": [],
     "streaming": [],
