@@ -1,1 +1,1 @@
-"""What every part shares and that needs no Keras."""
+"""Helpers that every part of the package shares. None of them imports Keras."""

@@ -12,3 +12,10 @@ def as_array(value: ArrayLike) -> np.ndarray:
         if str(value.dtype) == "torch.bfloat16":
             value = value.float()
     return np.asarray(value)
+
+
+def with_feature_axis(array: np.ndarray) -> np.ndarray:
+    """Views a `(time,)` array as `(time, 1)`. Any other is returned as it is."""
+    if array.ndim == 1:
+        return array[:, None]
+    return array

@@ -22,7 +22,9 @@ def number(name: str, value: object, low: float = 0, high: float = math.inf, end
     """Returns `value` as a float, or raises unless it lies in the interval, whose brackets are `ends`."""
     if isinstance(value, numbers.Real) and not isinstance(value, bool):
         x = float(value)
-        if (low <= x if ends[0] == "[" else low < x) and (x <= high if ends[1] == "]" else x < high):
+        is_high_enough = x > low or (x == low and ends[0] == "[")
+        is_low_enough = x < high or (x == high and ends[1] == "]")
+        if is_high_enough and is_low_enough:
             return x
     raise ValueError(f"`{name}` must be a number in {ends[0]}{low:g}, {high:g}{ends[1]}. Received: {name}={value!r}")
 
@@ -35,10 +37,12 @@ def choice(name: str, value: T, options: Collection[object]) -> T:
 
 
 def suggestion(word: object, known: Iterable[object]) -> str:
-    """A sentence, led by a space, that names the nearest of `known`. Empty if none is near."""
+    """A "Did you mean ...?" to append to a message, with a space in front. It is empty if none of `known` is near."""
     by_lower_case = {str(option).lower(): option for option in known}
     near = difflib.get_close_matches(str(word).lower(), by_lower_case, n=1)
-    return f" Did you mean {by_lower_case[near[0]]!r}?" if near else ""
+    if not near:
+        return ""
+    return f" Did you mean {by_lower_case[near[0]]!r}?"
 
 
 def format_version(path: object, found: object, supported: int) -> None:
@@ -63,7 +67,7 @@ def extra(module: str, name: str, purpose: str) -> ModuleType:
 
 
 def quantiles(name: str, value: object) -> tuple[float, ...]:
-    """One or more rising levels between 0 and 1."""
+    """Returns `value` as a tuple, or raises unless it is one or more rising levels between 0 and 1."""
     if not isinstance(value, Iterable) or isinstance(value, str):
         raise ValueError(f"`{name}` must be a list of levels, such as (0.1, 0.9). Received: {name}={value!r}")
     levels = tuple(number(name, each, 0, 1, "()") for each in value)

@@ -13,6 +13,8 @@ from keras_seq._core.types import ArrayLike
 
 # What pandas calls a column with no name, and what `reset_index` and Parquet call an index.
 _INDEX_NAME = re.compile(r"|Unnamed: \d+(\.\d+)?|index|level_0|__index_level_\d+__")
+# The share of rows at which a saved index differs from the row before.
+_MIN_CHANGING_SHARE = 0.99
 
 
 def as_pandas(value: ArrayLike) -> ArrayLike:
@@ -35,12 +37,12 @@ def is_saved_index(name: object, values: np.ndarray) -> bool:
     known = values[~np.isnan(values)]
     are_whole = bool((known % 1 == 0).all())
     # Tables that were joined end to end repeat their labels, but a measurement repeats its values in a row.
-    mostly_change = np.count_nonzero(np.diff(known)) >= 0.99 * (len(known) - 1)
+    mostly_change = np.count_nonzero(np.diff(known)) >= _MIN_CHANGING_SHARE * (len(known) - 1)
     return are_whole and bool(mostly_change)
 
 
 def groups_in(value: object) -> dict[Hashable, pd.DataFrame | pd.Series] | None:
-    """The groups of a pandas or polars `groupby` by key, without the columns that they are grouped by. Else None."""
+    """The groups of a pandas or polars `groupby` by key, without their key columns. None for any other value."""
     if isinstance(value, SeriesGroupBy):
         return {_plain_key(key): group for key, group in value}
     if isinstance(value, DataFrameGroupBy):
@@ -56,4 +58,7 @@ def groups_in(value: object) -> dict[Hashable, pd.DataFrame | pd.Series] | None:
 
 
 def _plain_key(key: Hashable) -> Hashable:
-    return key[0] if isinstance(key, tuple) and len(key) == 1 else key
+    """Unwraps the key of a group by one column, which may be a tuple of one."""
+    if isinstance(key, tuple) and len(key) == 1:
+        return key[0]
+    return key

@@ -21,14 +21,15 @@ def of_arrays(arrays: Iterable[ArrayLike]) -> int:
             array = as_array(array).reshape(1)
         shape = tuple(np.shape(array))
         digest = google_crc32c.extend(digest, str(shape).encode())
-        rows = 1 + _PIECE_VALUES // max(1, math.prod(shape[1:]))
+        row_values = max(1, math.prod(shape[1:]))
+        rows = 1 + _PIECE_VALUES // row_values
         for start in range(0, shape[0], rows):
             digest = extended(digest, as_array(array[start : start + rows]))
     return digest
 
 
 def extended(digest: int, values: np.ndarray) -> int:
-    """The digest of what `digest` stands for, followed by `values`."""
+    """Continues a digest with the bytes of `values`."""
     if values.dtype.hasobject:
         return google_crc32c.extend(digest, repr(values.tolist()).encode())
     return google_crc32c.extend(digest, values.tobytes())

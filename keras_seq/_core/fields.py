@@ -10,8 +10,12 @@ import numpy as np
 from keras_seq._core import checks
 from keras_seq._core.types import Config, FieldName
 
-#: The ids that every field has. Those of its own values start at `FIRST`.
-RARE, MISSING, FIRST = 0, 1, 2
+#: The id of a value that is rare, or was not seen in training.
+RARE = 0
+#: The id of a missing value.
+MISSING = 1
+#: The ids of a field's own values start here.
+FIRST = 2
 #: Fills up a list of tokens.
 PADDING = -1
 
@@ -41,13 +45,21 @@ class Field:
     def __post_init__(self) -> None:
         checks.integer("size", self.size)
         checks.choice("kind", self.kind, ["category", "number", "tokens", "vector"])
-        checks.choice("width", checks.integer("width", self.width), [self._expected_width()])
+        width = checks.integer("width", self.width)
+        checks.choice("width", width, [self._expected_width()])
 
     def _expected_width(self) -> int:
-        return {"tokens": self.width, "vector": self.size}.get(self.kind, 1)
+        if self.kind == "tokens":
+            return self.width
+        if self.kind == "vector":
+            return self.size
+        return 1
 
     def get_config(self) -> Config | int:
-        return self.size if self == Field(self.size) else {**dataclasses.asdict(self), "digests": list(self.digests)}
+        """The field as JSON values. A plain category is just its size."""
+        if self == Field(self.size):
+            return self.size
+        return {**dataclasses.asdict(self), "digests": list(self.digests)}
 
 
 class Sizes(dict[Any, int]):
@@ -57,35 +69,51 @@ class Sizes(dict[Any, int]):
 
 
 def sizes_of(fields: Mapping[Any, Field]) -> Sizes:
+    """The `field_sizes` to give to a model for these fields."""
     sizes = Sizes((name, field.size) for name, field in fields.items())
     sizes.fields = dict(fields)
     return sizes
 
 
 def described(field_sizes: object) -> dict[FieldName, Field]:
-    """Checks a `FieldSizes`, in which a field may also be its config. A list's fields are named by their positions."""
+    """Checks the argument `field_sizes`, and returns its fields by name. Those of a list are named by position."""
     if not isinstance(field_sizes, Mapping | list | tuple | np.ndarray) or len(field_sizes) == 0:
         raise ValueError(f"`field_sizes` must be a non-empty dict or list of sizes. Received: {field_sizes!r}")
     carried = field_sizes.fields if isinstance(field_sizes, Sizes) else {}
+    if not isinstance(field_sizes, Mapping):
+        field_sizes = dict(enumerate(field_sizes))
     fields: dict[FieldName, Field] = {}
-    for key, given in field_sizes.items() if isinstance(field_sizes, Mapping) else enumerate(field_sizes):
-        name = key.item() if isinstance(key, np.generic) else key
-        if isinstance(given, Field):
-            fields[name] = given
-        elif isinstance(given, Mapping):
-            fields[name] = Field(**{**given, "digests": tuple(given["digests"])})
-        elif name in carried and carried[name].size == given:
-            fields[name] = carried[name]
-        else:
-            fields[name] = Field(checks.integer(f"field_sizes[{name!r}]", given))
+    for name, given in field_sizes.items():
+        if isinstance(name, np.generic):
+            name = name.item()
+        fields[name] = _as_field(name, given, carried.get(name))
+    _check_sharing(fields)
+    return fields
+
+
+def _as_field(name: FieldName, given: object, carried: Field | None) -> Field:
+    """The field for a `Field`, a config or a size. The one that a `Sizes` carried holds unless its size was changed."""
+    if isinstance(given, Field):
+        return given
+    if isinstance(given, Mapping):
+        config = dict(given)
+        config["digests"] = tuple(config["digests"])
+        return Field(**config)
+    if carried is not None and carried.size == given:
+        return carried
+    return Field(checks.integer(f"field_sizes[{name!r}]", given))
+
+
+def _check_sharing(fields: dict[FieldName, Field]) -> None:
     for name, field in fields.items():
-        owner = field if field.shares is None else fields.get(field.shares)
+        if field.shares is None:
+            continue
+        owner = fields.get(field.shares)
         if owner is None or owner.shares is not None or owner.size != field.size:
             raise ValueError(
                 f"The field {name!r} shares the vectors of {field.shares!r}, which must be a field of the same size "
                 "that has vectors of its own."
             )
-    return fields
 
 
 def are_ids(fields: Mapping[Any, Field]) -> bool:
@@ -110,4 +138,5 @@ def coarse_ids(field: Field, codes: np.ndarray, bins: int) -> np.ndarray:
     knots = field.size - FIRST
     if field.kind != "number" or knots <= bins:
         return ids
-    return np.where(ids < FIRST, ids, FIRST + (ids - FIRST) * bins // knots)
+    binned = FIRST + (ids - FIRST) * bins // knots
+    return np.where(ids < FIRST, ids, binned)

@@ -18,10 +18,12 @@ from keras_seq._core.types import Config, Dataset
 
 @dataclasses.dataclass(frozen=True)
 class Description:
-    """What does not change as a loader is read."""
+    """The facts about a loader that do not change as it is read."""
 
+    #: The number of examples.
     size: int
     batch_size: int
+    #: The number of batches in a pass.
     batches: int
     shuffle: bool
     #: The seed that was asked for, if any.
@@ -46,13 +48,18 @@ class Position:
     """
 
     def __init__(self, seed: int, batches: int) -> None:
-        self.seed, self.next_pass, self.next_batch = seed, 0, 0
-        self._batches, self._lock = batches, threading.Lock()
+        self.seed = seed
+        self.next_pass = 0
+        self.next_batch = 0
+        self._batches = batches
+        self._lock = threading.Lock()
 
     def seek(self, pass_number: int, batch: int = 0) -> None:
         """Makes the next iterator start `batch` batches after the start of a pass."""
+        whole_passes, batch = divmod(batch, self._batches)
         with self._lock:
-            self.next_pass, self.next_batch = pass_number + batch // self._batches, batch % self._batches
+            self.next_pass = pass_number + whole_passes
+            self.next_batch = batch
 
     def get_state(self) -> Config:
         return {"seed": self.seed, "next_pass": self.next_pass}
@@ -64,12 +71,15 @@ class Position:
     def claim(self) -> tuple[int, int, int]:
         """Returns the seed, pass and batch at which a new iterator starts."""
         with self._lock:
-            claimed = self.seed, self.next_pass, self.next_batch
-            self.next_pass, self.next_batch = self.next_pass + 1, 0
+            claimed = (self.seed, self.next_pass, self.next_batch)
+            self.next_pass += 1
+            self.next_batch = 0
             return claimed
 
 
 class Loader(NamedTuple):
+    """What `make_dataset` attaches to a dataset, for models and callbacks to find."""
+
     description: Description
     position: Position
 
@@ -80,9 +90,11 @@ def choose_seed(seed: int | None) -> int:
         if checks.integer("seed", seed, 0) >= 2**63:
             raise ValueError(f"`seed` must be below 2**63. Received: seed={seed}")
         return int(seed)
-    if cluster := os.environ.get("TF_CONFIG"):
+    tf_config = os.environ.get("TF_CONFIG")
+    if tf_config:
         # Workers cut their shares from the same batches, so they must agree without talking to each other.
-        return zlib.crc32(json.dumps(json.loads(cluster).get("cluster"), sort_keys=True).encode())
+        cluster = json.loads(tf_config).get("cluster")
+        return zlib.crc32(json.dumps(cluster, sort_keys=True).encode())
     return random.getrandbits(32)
 
 

@@ -76,16 +76,18 @@ def suspected_code(values: np.ndarray, counts: np.ndarray | None = None) -> floa
     if counts is not None:
         weights = counts[is_finite]
     totals = np.bincount(places, weights)
-    for end, inwards in ((0, 1), (-1, -1)):
+    lowest = (levels[0], totals[0], levels[1:])
+    highest = (levels[-1], totals[-1], levels[:-1][::-1])
+    for candidate, count, others in (lowest, highest):
         # Halved, so that the distance between the two ends of float64 is finite.
-        distances = np.abs(levels[::inwards][1:] / 2 - levels[end] / 2)
-        if levels[end] != 0 and _stands_apart(distances, totals[end], totals.sum()):
-            return float(levels[end])
+        distances = np.abs(others / 2 - candidate / 2)
+        if candidate != 0 and _stands_apart(distances, count, totals.sum()):
+            return float(candidate)
     return None
 
 
 def _stands_apart(distances: np.ndarray, count: float, rows: float) -> bool:
-    """Judges a value that fills `count` of `rows` by its rising `distances` to the other levels."""
+    """Whether a value that fills `count` of `rows` looks like a code, given its rising `distances` to the others."""
     gap = distances[0]
     is_remote = gap / _REMOTE_RANGES > distances[-1] - gap
     if is_remote and count >= _REMOTE_MIN_COUNT:
@@ -99,7 +101,7 @@ def _stands_apart(distances: np.ndarray, count: float, rows: float) -> bool:
 
 
 def code_message(column: object, code: float) -> str:
-    """Why a column with a `suspected_code` is refused, and the two ways to settle it."""
+    """The error message for a column with a `suspected_code`, which names both ways to settle it."""
     shown = f"{code:.17g}"
     if float(f"{code:.15g}") == code:
         shown = f"{code:.15g}"

@@ -1,4 +1,4 @@
-"""Values that vary too little around too large a level for float32."""
+"""Finds columns whose mean is so far from zero that float32 would blur their variation."""
 
 import numpy as np
 
@@ -7,5 +7,5 @@ _MAX_LEVEL_IN_DEVIATIONS = 1e5
 
 
 def is_far_from_zero(mean: np.ndarray, deviation: np.ndarray) -> np.ndarray:
-    """Whether float32 would blur what a column varies by. A constant column has nothing to lose."""
+    """Whether each column needs its mean taken off before it becomes float32. A constant one has nothing to lose."""
     return (deviation > 0) & (np.abs(mean) > _MAX_LEVEL_IN_DEVIATIONS * deviation)

@@ -1,4 +1,4 @@
-"""Time steps, and values that are put on an even grid."""
+"""Compares time steps, and resamples values to an even grid."""
 
 from typing import TypeAlias
 
@@ -12,6 +12,8 @@ TimeStep: TypeAlias = float | pd.Timedelta
 STEP_TOLERANCE = 0.05
 # A step this many times longer or shorter than another is most likely in another unit.
 _MAX_RATIO = 50
+# A sample within this share of a step of halfway between two steps is taken to lie there.
+_HALFWAY_TOLERANCE = 1e-9
 
 
 def step_ratio(step: TimeStep | None, expected: TimeStep | None) -> float:
@@ -48,9 +50,10 @@ def resample(values: np.ndarray, places: np.ndarray, length: int) -> np.ndarray:
     """
     steps = np.arange(length)
     # A sample halfway between two steps counts half toward each, so that the mean is not shifted in time.
-    earlier = np.ceil(places - 0.5 - 1e-9).astype("int64")
-    later = np.floor(places + 0.5 + 1e-9).astype("int64")
+    earlier = np.ceil(places - 0.5 - _HALFWAY_TOLERANCE).astype("int64")
+    later = np.floor(places + 0.5 + _HALFWAY_TOLERANCE).astype("int64")
     nearest = np.concatenate([earlier, later])
+    # `nearest` lists each sample twice, so a count above 2 means more than one sample.
     is_dense = np.bincount(nearest, minlength=length)[:length] > 2
     result = np.empty((length, values.shape[1]))
     for channel, samples in enumerate(values.T):
@@ -64,7 +67,7 @@ def resample(values: np.ndarray, places: np.ndarray, length: int) -> np.ndarray:
 
 
 def stretched(values: np.ndarray, ratio: float) -> np.ndarray:
-    """Evenly spaced `(samples, channels)` values at another rate, with `ratio` new steps to each old one."""
+    """Resamples evenly spaced `(samples, channels)` values, with `ratio` new steps to each old one."""
     if ratio == 1 or not len(values):
         return values
     length = max(1, round(len(values) * ratio))

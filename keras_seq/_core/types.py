@@ -1,4 +1,4 @@
-"""The kinds of thing that flow through the package."""
+"""Type aliases for the annotations of the whole package."""
 
 import os
 from collections.abc import Callable, Iterable

@@ -8,8 +8,14 @@ from keras_seq._core import files
 
 
 def test_the_file_is_synced_before_its_rename_and_the_folder_after(tmp_path, monkeypatch):
-    synced, target = [], tmp_path / "model"
-    monkeypatch.setattr(os, "fsync", lambda it: synced.append((stat.S_ISDIR(os.fstat(it).st_mode), target.exists())))
+    synced = []
+    target = tmp_path / "model"
+
+    def fsync(descriptor):
+        is_folder = stat.S_ISDIR(os.fstat(descriptor).st_mode)
+        synced.append((is_folder, target.exists()))
+
+    monkeypatch.setattr(os, "fsync", fsync)
     with files.written_aside(target) as partial:
         partial.write_bytes(b"1")
     assert synced == [(False, False), (True, True)]

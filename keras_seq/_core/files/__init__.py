@@ -1,6 +1,6 @@
 """Files, local and remote."""
 
-from keras_seq._core.files._reading import check_archive, existing_file, find_files, natural_key, readable
+from keras_seq._core.files._reading import check_archive, existing_file, find_files, natural_key, path_list, readable
 from keras_seq._core.files._remote import is_copy, is_url, shown_name, without_secrets
 from keras_seq._core.files._writing import (
     PARTIAL_PREFIX,
@@ -25,6 +25,7 @@ __all__ = [
     "local_path",
     "natural_key",
     "partial_path",
+    "path_list",
     "readable",
     "shown_name",
     "without_secrets",

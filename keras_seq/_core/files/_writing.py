@@ -11,10 +11,12 @@ from keras_seq._core.files._remote import is_url, without_secrets
 from keras_seq._core.types import PathLike
 
 PARTIAL_PREFIX = ".keras_seq-partial-"
+# A spreadsheet runs a cell that starts with one of these.
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
 def local_path(argument: str, path: PathLike) -> Path:
-    """Refuses a URL, of which `Path` would make a local folder such as `s3:`."""
+    """Returns `path` as a `Path`, or raises if it is a URL, of which `Path` would make a local folder such as `s3:`."""
     if is_url(path):
         shown = without_secrets(os.fspath(path))
         raise ValueError(
@@ -59,7 +61,8 @@ def folder_written_aside(path: PathLike) -> Iterator[Path]:
             _sync(file)
         names = sorted(os.listdir(new))
         leaving = [(path / name, old / name) for name in names if os.path.lexists(path / name)]
-        _rename_all([*leaving, *((new / name, path / name) for name in names)])
+        arriving = [(new / name, path / name) for name in names]
+        _rename_all(leaving + arriving)
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
         if is_new and not os.listdir(path):
@@ -99,4 +102,6 @@ def commit(partial: Path, path: Path) -> None:
 
 def as_cell(value: object) -> object:
     """Quotes text that a spreadsheet would run as a formula."""
-    return f"'{value}" if isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r")) else value
+    if isinstance(value, str) and value.startswith(_FORMULA_STARTS):
+        return f"'{value}"
+    return value
