@@ -64,13 +64,19 @@ def test_fit_sees_consecutive_passes():
 
 
 def test_seeking_does_not_read_what_it_skips(monkeypatch):
-    read = []
+    starts = []
     block = loading._Readers.block
-    monkeypatch.setattr(loading._Readers, "block", lambda self, at: read.append(at[2]) or block(self, at))
+
+    def spy(self, position):
+        _, _, start = position
+        starts.append(start)
+        return block(self, position)
+
+    monkeypatch.setattr(loading._Readers, "block", spy)
     dataset = array_dataset(np.arange(100_000), batch_size=2)
     loader_of(dataset).position.seek(0, 49_999)
     assert batches(dataset) == [[99_998, 99_999]]
-    assert read == [99_998]
+    assert starts == [99_998]
 
 
 def test_nests_strings_frames_and_memory_maps(tmp_path):

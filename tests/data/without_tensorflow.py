@@ -16,7 +16,7 @@ NUMBERS = np.arange(22, dtype="float32")
 
 
 def batches_in_fit(options, **fit_options):
-    """The examples that a stock model's `fit` gets, and with its default of shuffle=True."""
+    """The batches that a stock model's `fit` gets, with its default of shuffle=True."""
     seen = []
 
     class Listener(keras.Model):
@@ -26,7 +26,10 @@ def batches_in_fit(options, **fit_options):
         def train_step(self, *state_and_data):
             seen.append(keras.ops.convert_to_numpy(state_and_data[-1][0]).tolist())
             logs = {"loss": 0.0}
-            return (logs, state_and_data[0]) if len(state_and_data) == 2 else logs
+            is_stateless = len(state_and_data) == 2  # JAX passes the state in, and takes it back.
+            if is_stateless:
+                return logs, state_and_data[0]
+            return logs
 
     model = Listener()
     model.compile("sgd", "mse", run_eagerly=True)
@@ -36,12 +39,16 @@ def batches_in_fit(options, **fit_options):
 
 
 def trained(folder, repeat, steps, stop=None):
+    """A model's weights and history after a run. It checkpoints to `folder` and crashes at step `stop`, if given."""
     keras.utils.set_random_seed(0)
     model = ks.models.DelayedLSTM(1, 1, 2, delay=1)
     model.compile()
     data = ks.data.window_dataset(NUMBERS, NUMBERS, 3, lookahead=1, batch_size=3, shuffle=True, repeat=repeat)
-    callbacks = [ks.callbacks.Checkpoint(folder, every_steps=1)] if folder else []
-    callbacks += [Stop("crash", "train_batch_end", stop)] if stop else []
+    callbacks = []
+    if folder:
+        callbacks.append(ks.callbacks.Checkpoint(folder, every_steps=1))
+    if stop:
+        callbacks.append(Stop("crash", "train_batch_end", stop))
     validation = ks.data.window_dataset(NUMBERS, NUMBERS, 22)
     model.fit(data, validation_data=validation, epochs=4, steps_per_epoch=steps, verbose=0, callbacks=callbacks)
     return weights_digest(model.weights), model.history.history

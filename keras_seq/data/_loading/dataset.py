@@ -1,11 +1,9 @@
 """Turns a source of examples into a batched `tf.data.Dataset` that can start at any batch of any pass."""
 
-import collections
 import functools
 import math
 import threading
 from collections.abc import Callable, Iterator
-from typing import Any
 
 import numpy as np
 
@@ -21,32 +19,53 @@ from keras_seq.data._loading.source import Source
 _BLOCK_BYTES = 1 << 21
 _MAX_BLOCK_BATCHES = 256
 _MAX_OPEN_READERS = 3
+# A guess at the size of a string.
+_STRING_BYTES = 64
+# `pass_generator` takes 32 bits of a pass's number.
+_MAX_PASSES = 2**32
 
 
 class _Readers:
     """Serves blocks by position, keeping a few of the source's generators open for whoever asks for the next block.
 
     `Dataset.from_generator` would do, but it costs more per element and logs errors for unfinished iterators at exit.
+
+    Args:
+        source: The examples.
+        shuffle: Whether each pass has a random order.
+        step: The number of examples in a block.
+        stop: The number of examples to use of each pass.
     """
 
     def __init__(self, source: Source, shuffle: bool, step: int, stop: int) -> None:
-        self.source, self.shuffle, self.step, self.stop = source, shuffle, step, stop
-        self.open: collections.OrderedDict[tuple[int, int, int], Iterator[list[np.ndarray]]] = collections.OrderedDict()
-        self.lock = threading.Lock()
+        self._source = source
+        self._shuffle = shuffle
+        self._step = step
+        self._stop = stop
+        #: The open generators by the position of their next block, the oldest first.
+        self._open: dict[tuple[int, int, int], Iterator[list[np.ndarray]]] = {}
+        self._lock = threading.Lock()
 
     def block(self, position: np.ndarray) -> list[np.ndarray]:
+        """The block at a position: a seed, the number of a pass, and the number of the block's first example."""
         seed, pass_number, start = position.tolist()
-        with self.lock:
-            reader = self.open.pop((seed, pass_number, start), None)
+        with self._lock:
+            reader = self._open.pop((seed, pass_number, start), None)
         if reader is None:
-            reader = self.source.read(pass_generator(seed, pass_number) if self.shuffle else None, start, self.step)
+            rng = pass_generator(seed, pass_number) if self._shuffle else None
+            reader = self._source.read(rng, start, self._step)
         block = next(reader)
-        if start + self.step < self.stop:
-            with self.lock:
-                self.open[seed, pass_number, start + self.step] = reader
-                if len(self.open) > _MAX_OPEN_READERS:
-                    self.open.popitem(last=False)
-        return [column[: self.stop - start] for column in block]
+        next_start = start + self._step
+        if next_start < self._stop:
+            self._keep_open((seed, pass_number, next_start), reader)
+        return [column[: self._stop - start] for column in block]
+
+    def _keep_open(self, position: tuple[int, int, int], reader: Iterator[list[np.ndarray]]) -> None:
+        with self._lock:
+            self._open[position] = reader
+            if len(self._open) > _MAX_OPEN_READERS:
+                oldest = next(iter(self._open))
+                del self._open[oldest]
 
 
 def make_dataset(
@@ -56,14 +75,16 @@ def make_dataset(
     batch_size = checks.integer("batch_size", batch_size)
     for name, flag in {"shuffle": shuffle, "drop_remainder": drop_remainder, "repeat": repeat}.items():
         checks.choice(name, flag, [True, False])
-    stop = source.size - source.size % batch_size if drop_remainder else source.size
-    if stop == 0:
+    batches, remainder = divmod(source.size, batch_size)
+    if remainder and not drop_remainder:
+        batches += 1
+    if batches == 0:
         raise ValueError(
             f"There is no batch to yield. Received: {source.size} examples, batch_size={batch_size}, "
             f"drop_remainder={drop_remainder}"
         )
-    batches = math.ceil(stop / batch_size)
     position = Position(choose_seed(seed), batches)
+    has_chosen_order = shuffle and seed is not None
 
     @functools.cache
     def variant(shuffled: bool, lookahead: int) -> Dataset | None:
@@ -77,7 +98,7 @@ def make_dataset(
         batch_size=batch_size,
         batches=batches,
         shuffle=bool(shuffle),
-        seed=position.seed if shuffle and seed is not None else None,
+        seed=position.seed if has_chosen_order else None,
         digest=source.digest,
         check_labels=source.check_labels,
         field_sizes=source.field_sizes,
@@ -95,55 +116,91 @@ def make_dataset(
 def _pipeline(
     source: Source, description: Description, position: Position, drop_remainder: bool, repeat: bool
 ) -> Dataset:
-    batch_size = description.batch_size
-    stop = min(source.size, description.batches * batch_size)
-    step = batch_size * _batches_per_block(source, batch_size)
-    readers = _Readers(source, description.shuffle, step, stop)
-    dtypes = [tf.as_dtype(dtype) for dtype, _ in source.columns]
-    rows = batch_size if drop_remainder and step == batch_size else None
+    """The `tf.data` pipeline: each iterator claims a pass from `position`, and reads and decodes its batches."""
+    read_pass = _pass_reader(source, description, drop_remainder)
 
-    def read_block(place: Tensor) -> Nest:
-        block = tf.numpy_function(readers.block, [place], dtypes)
-        return tuple(tf.ensure_shape(x, (rows, *shape)) for x, (_, shape) in zip(block, source.columns, strict=True))
+    def claim() -> np.ndarray:
+        return np.array(position.claim(), np.int64)
 
-    def one_pass(seed: Tensor, pass_number: Tensor, batch: Tensor) -> Dataset:
-        starts = tf.data.Dataset.range(batch * batch_size, stop, step)
-        blocks = _apply(starts.map, lambda start: read_block(tf.stack([seed, pass_number, start])))
-        return blocks if step == batch_size else blocks.rebatch(batch_size, drop_remainder=bool(drop_remainder))
+    def claim_and_read(_: Tensor) -> Dataset:
+        seed, first_pass, first_batch = tf.unstack(tf.numpy_function(claim, [], tf.int64), 3)
 
-    def passes(_: Tensor) -> Dataset:
-        claimed = tf.numpy_function(lambda: np.array(position.claim(), np.int64), [], tf.int64)
-        seed, first, batch = tf.unstack(claimed, 3)
-        numbers = tf.data.Dataset.range(first, 2**32 if repeat else first + 1)
-        return _apply(numbers.flat_map, lambda n: one_pass(seed, n, tf.where(n == first, batch, 0)))
+        def read_numbered_pass(number: Tensor) -> Dataset:
+            return read_pass(seed, number, tf.where(number == first_pass, first_batch, 0))
+
+        end = _MAX_PASSES if repeat else first_pass + 1
+        return tf.data.Dataset.range(first_pass, end).flat_map(_without_autograph(read_numbered_pass))
 
     once = tf.data.Dataset.range(1)
+    batches = once.flat_map(_without_autograph(claim_and_read))
+
     # A resumed pass is shorter than the length that we declare, which `assert_cardinality` would refuse. Repeating
     # nothing counts as infinite but ends at once, and `take` of something infinite has a known length.
-    nothing = _apply(_apply(once.filter, lambda n: n < 0).flat_map, passes).repeat()
-    dataset = _apply(once.flat_map, passes).concatenate(nothing)
+    never = once.filter(_without_autograph(lambda n: n < 0))
+    no_batches = never.flat_map(_without_autograph(claim_and_read))
+    batches = batches.concatenate(no_batches.repeat())
     if not repeat:
-        dataset = dataset.take(description.batches)
+        batches = batches.take(description.batches)
 
+    decoded = batches.map(_without_autograph(source.decode), num_parallel_calls=2, deterministic=True)
+    return decoded.prefetch(2).with_options(_pipeline_options())
+
+
+def _pass_reader(
+    source: Source, description: Description, drop_remainder: bool
+) -> Callable[[Tensor, Tensor, Tensor], Dataset]:
+    """Returns a function from a seed, a pass's number and a first batch to the rest of that pass, not yet decoded."""
+    batch_size = description.batch_size
+    block_size = batch_size * _batches_per_block(source, batch_size)
+    stop = min(source.size, description.batches * batch_size)
+    readers = _Readers(source, description.shuffle, block_size, stop)
+
+    block_is_batch = block_size == batch_size
+    static_size = batch_size if drop_remainder and block_is_batch else None
+    dtypes = [tf.as_dtype(dtype) for dtype, _ in source.columns]
+    shapes = [(static_size, *shape) for _, shape in source.columns]
+
+    def read_pass(seed: Tensor, pass_number: Tensor, first_batch: Tensor) -> Dataset:
+        def read_block(start: Tensor) -> Nest:
+            columns = tf.numpy_function(readers.block, [tf.stack([seed, pass_number, start])], dtypes)
+            return tuple(tf.ensure_shape(column, shape) for column, shape in zip(columns, shapes, strict=True))
+
+        starts = tf.data.Dataset.range(first_batch * batch_size, stop, block_size)
+        blocks = starts.map(_without_autograph(read_block))
+        if block_is_batch:
+            return blocks
+        return blocks.rebatch(batch_size, drop_remainder=bool(drop_remainder))
+
+    return read_pass
+
+
+def _pipeline_options() -> object:
     options = tf.data.Options()
     options.experimental_warm_start = False  # It would claim a pass for an iterator that is never read.
     # Closing an iterator often waits for the autotuner's thread to wake, which can take as long as the epoch did.
     options.autotune.enabled = False
     options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.DATA
-    dataset = _apply(dataset.map, source.decode, num_parallel_calls=2, deterministic=True)
-    return dataset.prefetch(2).with_options(options)
+    return options
 
 
-def _apply(transformation: Callable[..., Any], function: Callable[..., Any], **options: object) -> Dataset:
-    """Traces `function` as it is: AutoGraph is slow, and warns about lambdas."""
-    return transformation(tf.autograph.experimental.do_not_convert(function), **options)
+def _without_autograph(function: Callable[..., Nest]) -> Callable[..., Nest]:
+    """Has `function` traced as it is: AutoGraph is slow, and warns about lambdas."""
+    return tf.autograph.experimental.do_not_convert(function)
 
 
 def _batches_per_block(source: Source, batch_size: int) -> int:
     if any(None in shape for _, shape in source.columns):
         return 1  # Each batch is padded to its own longest example.
-    example_bytes = source.example_bytes or sum(
-        math.prod(n or 1 for n in shape) * (64 if dtype == "string" else np.dtype(dtype).itemsize)
-        for dtype, shape in source.columns
-    )
-    return max(1, min(_MAX_BLOCK_BATCHES, _BLOCK_BYTES // max(1, example_bytes * batch_size)))
+    batch_bytes = max(1, _example_bytes(source) * batch_size)
+    return max(1, min(_MAX_BLOCK_BATCHES, _BLOCK_BYTES // batch_bytes))
+
+
+def _example_bytes(source: Source) -> int:
+    """Roughly the size of one example."""
+    if source.example_bytes:
+        return source.example_bytes
+    total = 0
+    for dtype, shape in source.columns:
+        item_bytes = _STRING_BYTES if dtype == "string" else np.dtype(dtype).itemsize
+        total += item_bytes * math.prod(size or 1 for size in shape)
+    return total

@@ -22,10 +22,11 @@ class SourceBatches(keras.utils.PyDataset):
         self._description = description
         self._position = position
         self._repeat = repeat
-        #: The seed, pass and batch at which the current reading began, its batches, and how many it has given.
+        #: The seed, pass and batch that index 0 stands for.
         self._start: tuple[int, int, int] | None = None
         self._reader: Iterator[Nest] = iter(())
-        self._count = 0
+        #: The index of the batch that `_reader` yields next.
+        self._next_index = 0
         self._is_in_epoch = False
         self._is_first_of_epoch = False
         self._was_asked_in_order = False
@@ -64,24 +65,29 @@ class SourceBatches(keras.utils.PyDataset):
         self._is_first_of_epoch = False
         if index == 0 or self._start is None:
             self._start = self._position.claim()
-            self._count = -1
-        if index != self._count:
+            must_seek = True
+        else:
+            must_seek = index != self._next_index
+        if must_seek:
             seed, pass_number, batch = self._start
             self._reader = self._read(seed, pass_number, batch + index)
-        self._count = index + 1
+        self._next_index = index + 1
         return next(self._reader)
 
     def _next_in_epoch(self, asked: int) -> int:
-        """The batch whose turn it is. With `steps_per_epoch`, an epoch asks on from where the last one stopped."""
-        follows = self._was_asked_in_order and asked == self._count
-        if self._is_first_of_epoch and not follows:
+        """The index to serve in place of the one that Keras `asked` for, so that the batches keep the loader's order.
+
+        An epoch starts again from 0, unless Keras goes on in order from the last epoch, as with `steps_per_epoch`.
+        """
+        continues_in_order = self._was_asked_in_order and asked == self._next_index
+        if self._is_first_of_epoch and not continues_in_order:
             self._was_asked_in_order = asked == 0
             return 0
-        self._was_asked_in_order = follows
-        return self._count
+        self._was_asked_in_order = continues_in_order
+        return self._next_index
 
     def _read(self, seed: int, pass_number: int, batch: int) -> Iterator[Nest]:
-        """Pass after pass, from so many batches after the start of one."""
+        """Yields batches without end, beginning `batch` batches after the start of a pass."""
         description = self._description
         passes, batch = divmod(batch, description.batches)
         for number in itertools.count(pass_number + passes):

@@ -1,4 +1,4 @@
-"""What a file format provides to become a loader."""
+"""The interface that a file format implements to become a loader."""
 
 import contextlib
 from collections.abc import Iterator
@@ -33,7 +33,9 @@ class Source:
 
     def decode(self, *columns: Tensor) -> Nest:
         """Makes the dataset's element from one batch of the columns, with TensorFlow ops."""
-        return columns if len(columns) > 1 else columns[0]
+        if len(columns) == 1:
+            return columns[0]
+        return columns
 
     def digest(self) -> int:
         """A number that changes with any value of any example."""
@@ -41,12 +43,18 @@ class Source:
         return digests.of_arrays(column for block in blocks for column in block)
 
     def laid_out_for(self, lookahead: int) -> "Source":
-        """A source of windows returns one whose windows overlap enough to score every frame with this look-ahead."""
+        """The source to use for a model that looks so many frames ahead.
+
+        A source of windows returns one whose windows overlap enough to score every frame. Others return themselves.
+        """
         return self
 
     @contextlib.contextmanager
     def looking_ahead(self, frames: int) -> Iterator[None]:
-        """A context in which a source of windows gives no weight to a frame whose look-ahead its window lacks."""
+        """A context for a model that looks so many frames ahead.
+
+        In it, a source of windows gives no weight to a frame whose look-ahead lies outside its window.
+        """
         yield
 
     def check_labels(self, num_classes: int) -> None:
@@ -54,7 +62,22 @@ class Source:
 
 
 def index_blocks(size: int, rng: np.random.RandomState | None, start: int, step: int) -> Iterator[np.ndarray]:
-    """Example numbers for `Source.read`, in a full shuffle or in order."""
-    order = None if rng is None else rng.permutation(size)
+    """Yields the example numbers of each block of `Source.read`, fully shuffled or in order."""
+    if rng is None:
+        for first in range(start, size, step):
+            yield np.arange(first, min(first + step, size))
+        return
+    order = rng.permutation(size)
     for first in range(start, size, step):
-        yield np.arange(first, min(first + step, size)) if order is None else order[first : first + step]
+        yield order[first : first + step]
+
+
+def locate(firsts: np.ndarray, numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For items that are numbered across several files or sequences: the one that holds each, and its number there.
+
+    Args:
+        firsts: The number of the first item of each file or sequence.
+        numbers: The items to find.
+    """
+    holders = np.searchsorted(firsts, numbers, side="right") - 1
+    return holders, numbers - firsts[holders]
