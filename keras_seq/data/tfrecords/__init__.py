@@ -1,4 +1,4 @@
-"""TFRecord files, ours and anybody's."""
+"""Reads and writes TFRecord files, including those that other programs wrote."""
 
 from keras_seq.data.tfrecords._api import describe_tfrecords, tfrecord_dataset, write_tfrecords
 

@@ -1,4 +1,4 @@
-"""TFRecord files, ours and anybody's."""
+"""The public functions that write, read and describe TFRecord files."""
 
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -9,10 +9,11 @@ from keras_seq._core import checks
 from keras_seq._core.files import local_path
 from keras_seq._core.types import ArrayLike, Dataset, PathLike, Paths
 from keras_seq.data._loading.dataset import make_dataset
-from keras_seq.data.tfrecords import _schema as schema
-from keras_seq.data.tfrecords._index import Index
+from keras_seq.data.tfrecords._index import RecordIndex
+from keras_seq.data.tfrecords._requests import checked_requests
+from keras_seq.data.tfrecords._schema import check_label_is_present, require_feature, resolve_features
 from keras_seq.data.tfrecords._source import RecordSource
-from keras_seq.data.tfrecords._writer import write
+from keras_seq.data.tfrecords._writer import write_shards
 
 
 def write_tfrecords(
@@ -46,7 +47,7 @@ def write_tfrecords(
         raise ValueError(
             f"`examples` must be an iterable of dicts, one for each example. Received: a {type(examples).__name__}"
         )
-    return write(local_path("directory", directory), examples, shard_size, compression is not None)
+    return write_shards(local_path("directory", directory), examples, shard_size, gzip=compression == "gzip")
 
 
 def tfrecord_dataset(
@@ -95,18 +96,23 @@ def tfrecord_dataset(
     checks.integer("batch_size", batch_size)  # A long scan should not end in this error.
     if not isinstance(label, str | None):
         raise ValueError(f"`label` must be the name of a feature, or None. Received: label={label!r}")
-    asked = schema.requests(features)
-    if asked and label is not None:
-        asked.setdefault(label, None)
-    index = Index(paths, asked, on_corrupt)
+    requests = checked_requests(features)
+    if requests and label is not None:
+        requests.setdefault(label, None)
+
+    index = RecordIndex(paths, requests, on_corrupt)
     if label is not None:
-        schema.require_feature("label", label, sorted({*index.declared, *index.survey.names}))
-    fields = schema.resolve(index, asked, pad_value)
-    if label is not None and len(fields) == 1:
-        raise ValueError(f"`label` must leave a feature for `x`. Received: label={label!r}, the only one read")
-    if label is not None and not (isinstance(pad_value, Mapping) and label in pad_value):
-        schema.require_label(next(field for field in fields if field.name == label), index.size)
-    return make_dataset(RecordSource(index, fields, label), batch_size, shuffle, seed, drop_remainder, repeat)
+        require_feature("label", label, sorted(index.feature_names))
+    resolved = resolve_features(index, requests, pad_value)
+    if label is not None:
+        if len(resolved) == 1:
+            raise ValueError(f"`label` must leave a feature for `x`. Received: label={label!r}, the only one read")
+        has_own_pad_value = isinstance(pad_value, Mapping) and label in pad_value
+        if not has_own_pad_value:
+            check_label_is_present(resolved[label], index.size)
+
+    source = RecordSource(index, resolved, label)
+    return make_dataset(source, batch_size, shuffle, seed, drop_remainder, repeat)
 
 
 def describe_tfrecords(paths: Paths, *, on_corrupt: str = "error") -> pd.DataFrame:
@@ -128,10 +134,14 @@ def describe_tfrecords(paths: Paths, *, on_corrupt: str = "error") -> pd.DataFra
     ...     describe_tfrecords(folder).loc["topic", ["dtype", "shape", "missing"]].to_dict()
     {'dtype': 'int64', 'shape': (), 'missing': 1}
     """
-    index, rows = Index(paths, None, on_corrupt), []
-    for field in schema.resolve(index, None, None):
-        records, sizes = field.seen.records, field.seen.byte_sizes
-        size = max(sizes) if field.dtype == "string" and len(sizes) == 1 else None
-        rows.append((field.name, field.dtype, field.shape, records, index.size - records, size))
+    index = RecordIndex(paths, None, on_corrupt)
+    rows = []
+    for feature in resolve_features(index, None, None).values():
+        stats = feature.stats
+        string_bytes = None
+        if feature.dtype == "string" and len(stats.byte_sizes) == 1:
+            (string_bytes,) = stats.byte_sizes
+        missing = index.size - stats.records
+        rows.append((feature.name, feature.dtype, feature.shape, stats.records, missing, string_bytes))
     table = pd.DataFrame(rows, columns=["feature", "dtype", "shape", "records", "missing", "bytes"])
     return table.astype({"bytes": "Int64"}).set_index("feature")

@@ -1,4 +1,4 @@
-"""Folders of shards as other programs leave them."""
+"""Finds the shards in a folder or glob, and notices gaps in their numbering."""
 
 import glob
 import os
@@ -6,73 +6,117 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
-from keras_seq._core.files import find_files, is_copy, readable, shown_name
+from keras_seq._core.files import find_files, is_copy, path_list, readable, shown_name
 from keras_seq._core.types import Paths
 from keras_seq.data.tfrecords import _frames as frames
-from keras_seq.data.tfrecords._manifest import NAME
+from keras_seq.data.tfrecords import _manifest as manifest
 
-_DESCRIPTION = re.compile(
+# The files that other programs leave beside their shards.
+_SIDECAR_NAME = re.compile(
     r"(?i).*\.(json|txt|md|csv|ya?ml|pbtxt|index|idx|crc)|_SUCCESS|LICENSE|README|thumbs\.db|desktop\.ini"
 )
-_NUMBERED = re.compile(r"(.*\D|)(\d+)-of-(\d+)(.*)")
+_NUMBERED_NAME = re.compile(r"(?P<prefix>.*\D|)(?P<number>\d+)-of-(?P<total>\d+)(?P<suffix>.*)")
 # A larger number in a name is no count of shards, and may be a date.
 _MAX_SHARDS = 1_000_000
 
 
 class Shards(NamedTuple):
-    #: With our manifest, but without what else describes the records.
+    """The files that the argument `paths` names."""
+
+    #: The shards and our manifests, without the sidecar files of other programs.
     files: list[Path]
-    #: A sentence for each set of shards that has gaps.
+    #: A message for each numbered set of shards that is incomplete.
     gaps: list[str]
-    #: The globs that were given, with a folder as a glob of all in it.
+    #: The globs that were given. A folder is the glob of all its files.
     patterns: list[str]
 
     def is_missing(self, path: Path) -> bool:
         """Whether a shard that should exist does not. A copy of remote files holds only those that were asked for."""
         if os.path.isfile(path):
             return False
-        return not is_copy(path) or any(path.match(pattern) for pattern in self.patterns)
+        if is_copy(path):
+            return any(path.match(pattern) for pattern in self.patterns)
+        return True
+
+
+class _NumberedSet(NamedTuple):
+    """What the shards with names such as `train-00001-of-00003.gz` have in common."""
+
+    folder: Path
+    prefix: str
+    total: str
+    suffix: str
+
+    @classmethod
+    def of(cls, folder: Path, match: re.Match[str]) -> "_NumberedSet":
+        return cls(folder, match["prefix"], match["total"], match["suffix"])
+
+    def numbers_on_disk(self) -> set[int]:
+        numbers = set()
+        for name in os.listdir(self.folder):
+            match = _NUMBERED_NAME.fullmatch(name)
+            if match and self.of(self.folder, match) == self:
+                numbers.add(int(match["number"]))
+        return numbers
+
+    def path(self, number: int, digits: int) -> Path:
+        return self.folder / f"{self.prefix}{number:0{digits}}-of-{self.total}{self.suffix}"
 
 
 def shards_in(paths: Paths) -> Shards:
-    """A file that is named on its own is always read, and is never part of a set."""
-    shards = Shards([], [], [])
-    for given in ([paths] if isinstance(paths, str | os.PathLike) else list(paths)) or find_files([]):
-        path = readable(given, beside=NAME)
+    """Lists the shards. A file that is named on its own is always read, and its set is not checked for gaps."""
+    shards = Shards(files=[], gaps=[], patterns=[])
+    for given in path_list(paths):
+        path = readable(given, beside=manifest.NAME)
         if path.is_file():
             shards.files.append(path)
             continue
-        files = [file for file in find_files(path) if file.name == NAME or not _is_description(file)]
+        files = [file for file in find_files(path) if not _is_sidecar(file)]
         if not files:
             raise FileNotFoundError(f"{shown_name(path)} holds only descriptions, such as JSON, and no records.")
         shards.files.extend(files)
-        shards.patterns.append(os.path.join(glob.escape(str(path)), "*") if path.is_dir() else str(path))
-        shards.gaps.extend(_gaps(files, shards))
+        shards.patterns.append(_as_glob(path))
+        shards.gaps.extend(_find_gaps(files, shards))
     return shards
 
 
-def _is_description(path: Path) -> bool:
-    return _DESCRIPTION.fullmatch(path.name) is not None and not frames.starts_with_record(path)
+def _as_glob(path: Path) -> str:
+    if path.is_dir():
+        return os.path.join(glob.escape(str(path)), "*")
+    return str(path)
 
 
-def _gaps(files: list[Path], shards: Shards) -> list[str]:
-    """Names such as `train-00001-of-00003` say how many there are. Those that a glob leaves out are not missing."""
-    gaps = []
-    matches = [(file.parent, match) for file in files if (match := _NUMBERED.fullmatch(file.name))]
-    sets = {(folder, match[1], match[3], match[4]): len(match[2]) for folder, match in matches}
-    for (folder, start, total, end), digits in sets.items():
-        count = int(total)
-        siblings = filter(None, map(_NUMBERED.fullmatch, os.listdir(folder)))
-        numbers = {int(match[2]) for match in siblings if (match[1], match[3], match[4]) == (start, total, end)}
-        if len(numbers) >= count or count > _MAX_SHARDS:
+def _is_sidecar(path: Path) -> bool:
+    """Whether a file is another program's note about the records. The content decides, if the name suggests it."""
+    if path.name == manifest.NAME or not _SIDECAR_NAME.fullmatch(path.name):
+        return False
+    return not frames.starts_with_record(path)
+
+
+def _find_gaps(files: list[Path], shards: Shards) -> list[str]:
+    """A message for each numbered set among `files` that lacks a shard."""
+    digits_by_set = {}
+    for file in files:
+        if match := _NUMBERED_NAME.fullmatch(file.name):
+            digits_by_set[_NumberedSet.of(file.parent, match)] = len(match["number"])
+    messages = [_describe_gap(numbered, digits, shards) for numbered, digits in digits_by_set.items()]
+    return [message for message in messages if message]
+
+
+def _describe_gap(numbered: _NumberedSet, digits: int, shards: Shards) -> str | None:
+    """Names the first missing shard of a set, if any. One that a glob only leaves out is not missing."""
+    total = int(numbered.total)
+    present = numbered.numbers_on_disk()
+    if len(present) >= total or total > _MAX_SHARDS:
+        return None
+    first = 1 if total in present else 0  # Some programs count from 1.
+    for number in range(first, first + total):
+        if number in present:
             continue
-        first = int(count in numbers)  # Some programs count from 1.
-        absent = (number for number in range(first, first + count) if number not in numbers)
-        names = (f"{start}{number:0{digits}}-of-{total}{end}" for number in absent)
-        missing = next((name for name in names if shards.is_missing(folder / name)), None)
-        if missing is not None:
-            gaps.append(
-                f"{shown_name(folder)} has {len(numbers)} of the {count} shards that their names count. The first "
-                f"that is missing is {missing}."
+        path = numbered.path(number, digits)
+        if shards.is_missing(path):
+            return (
+                f"{shown_name(numbered.folder)} has {len(present)} of the {total} shards that their names count. The "
+                f"first that is missing is {path.name}."
             )
-    return gaps
+    return None

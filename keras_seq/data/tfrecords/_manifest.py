@@ -4,6 +4,7 @@ import dataclasses
 import json
 import zlib
 from pathlib import Path
+from typing import NamedTuple
 
 from keras_seq._core import checks
 from keras_seq._core.types import Config, Json, Shape
@@ -20,14 +21,30 @@ STORAGE = {
     **dict.fromkeys(["float64", "complex64", "complex128"], "raw"),
     "string": "string",
 }
+_ENTRIES = ("version", "features", "shards", "checksum")
+_AXIS_LIMIT = 2**31
+
+
+class FeatureType(NamedTuple):
+    """The dtype of a feature, and its shape in one example."""
+
+    dtype: str
+    shape: Shape
+
+
+class ShardSize(NamedTuple):
+    """How much a shard holds."""
+
+    records: int
+    payload_bytes: int
 
 
 @dataclasses.dataclass
 class Manifest:
-    #: Each feature's dtype and shape.
-    features: dict[str, tuple[str, Shape]]
-    #: Each file's number of records, and the sum of their lengths.
-    shards: dict[str, tuple[int, int]]
+    """The features by name, and the shards by file name."""
+
+    features: dict[str, FeatureType]
+    shards: dict[str, ShardSize]
 
     def to_bytes(self) -> bytes:
         content = {
@@ -42,52 +59,76 @@ class Manifest:
 
 
 def read_manifest(path: Path) -> Manifest:
-    def refusal(problem: object) -> ValueError:
-        return ValueError(
-            f"{path} is damaged or unfinished: {problem}. Write the data set again, or move the manifest away to "
-            "read the shards with an inferred schema."
-        )
-
-    if (size := path.stat().st_size) > MAX_BYTES:
-        raise refusal(f"it has {size} bytes, and the limit is {MAX_BYTES}")
-    try:
-        content = json.loads(path.read_text("utf-8"))
-    except (ValueError, RecursionError) as error:
-        raise refusal(f"it is not JSON ({error})") from None
-    if not isinstance(content, dict):
-        raise refusal("it is not a JSON object")
+    """Reads a manifest, and raises if it is damaged or from a later release."""
+    content = _read_json(path)
     checks.format_version(path, content.get("version"), VERSION)
-    features, shards = content.get("features"), content.get("shards")
-    if not isinstance(features, dict) or not isinstance(shards, dict) or len(content) != 4:
-        raise refusal("expected the entries version, features, shards and checksum")
-    for name, entry in features.items():
-        if not (_has(entry, dtype=str, shape=list) and entry["dtype"] in STORAGE and _is_shape(entry["shape"])):
-            raise refusal(f"feature {name!r} has no valid dtype and shape")
-    for name, entry in shards.items():
-        if not _has(entry, records=int, bytes=int) or Path(name).name != name:
-            raise refusal(f"shard {name!r} has no valid file name and counts")
-    if content.pop("checksum", None) != _checksum(content):
-        raise refusal("its content does not match its checksum")
-    return Manifest(
-        {name: (entry["dtype"], tuple(entry["shape"])) for name, entry in features.items()},
-        {name: (entry["records"], entry["bytes"]) for name, entry in shards.items()},
-    )
+    has_both_tables = isinstance(content.get("features"), dict) and isinstance(content.get("shards"), dict)
+    if not has_both_tables or len(content) != len(_ENTRIES):
+        raise _damaged(path, "expected the entries version, features, shards and checksum")
+
+    features = {}
+    for name, entry in content["features"].items():
+        if not _is_feature_entry(entry):
+            raise _damaged(path, f"feature {name!r} has no valid dtype and shape")
+        features[name] = FeatureType(entry["dtype"], tuple(entry["shape"]))
+
+    shards = {}
+    for name, entry in content["shards"].items():
+        if not _has_exactly(entry, records=int, bytes=int) or Path(name).name != name:
+            raise _damaged(path, f"shard {name!r} has no valid file name and counts")
+        shards[name] = ShardSize(entry["records"], entry["bytes"])
+
+    stored_checksum = content.pop("checksum", None)
+    if stored_checksum != _checksum(content):
+        raise _damaged(path, "its content does not match its checksum")
+    return Manifest(features, shards)
 
 
 def joint_shape(first: Shape, second: Shape) -> Shape | None:
     """The shape that covers both, or None if they differ in more than the length of the first axis."""
     if len(first) != len(second) or first[1:] != second[1:]:
         return None
-    return first if first == second else (None, *first[1:])
+    if first == second:
+        return first
+    return (None, *first[1:])
 
 
-def _has(entry: Json, **types: type) -> bool:
-    return isinstance(entry, dict) and {key: type(value) for key, value in entry.items()} == types
+def _read_json(path: Path) -> Config:
+    size = path.stat().st_size
+    if size > MAX_BYTES:
+        raise _damaged(path, f"it has {size} bytes, and the limit is {MAX_BYTES}")
+    try:
+        content = json.loads(path.read_text("utf-8"))
+    except (ValueError, RecursionError) as error:
+        raise _damaged(path, f"it is not JSON ({error})") from None
+    if not isinstance(content, dict):
+        raise _damaged(path, "it is not a JSON object")
+    return content
 
 
-def _is_shape(shape: list[Json]) -> bool:
-    sizes = shape[1:] if shape[:1] == [None] else shape
-    return len(shape) <= MAX_RANK and all(type(size) is int and 0 <= size < 2**31 for size in sizes)
+def _damaged(path: Path, problem: str) -> ValueError:
+    return ValueError(
+        f"{path} is damaged or unfinished: {problem}. Write the data set again, or move the manifest away to "
+        "read the shards with an inferred schema."
+    )
+
+
+def _has_exactly(entry: Json, **types: type) -> bool:
+    """Whether `entry` is a dict with just these keys, whose values have just these types."""
+    if not isinstance(entry, dict):
+        return False
+    return {key: type(value) for key, value in entry.items()} == types
+
+
+def _is_feature_entry(entry: Json) -> bool:
+    if not _has_exactly(entry, dtype=str, shape=list):
+        return False
+    sizes = entry["shape"]
+    if entry["dtype"] not in STORAGE or len(sizes) > MAX_RANK:
+        return False
+    if sizes[:1] == [None]:  # Only the first axis may vary.
+        sizes = sizes[1:]
+    return all(type(size) is int and 0 <= size < _AXIS_LIMIT for size in sizes)
 
 
 def _checksum(content: Config) -> int:

@@ -1,269 +1,181 @@
-"""Settles each feature's dtype and shape, checks them against the records, and decodes batches."""
+"""Settles each feature's dtype, shape and pad value, and checks them against the records."""
 
-import dataclasses
-import math
 import numbers
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 
 import numpy as np
 
-from keras_seq._backend.tensorflow import tf
 from keras_seq._core import checks
-from keras_seq._core.types import ArrayLike, Shape, Tensor
-from keras_seq.data.tfrecords._index import Index
-from keras_seq.data.tfrecords._manifest import MAX_RANK, NAME, STORAGE
-from keras_seq.data.tfrecords._survey import Seen, Specs, parse
+from keras_seq._core.types import ArrayLike, Shape
+from keras_seq.data.tfrecords import _manifest as manifest
+from keras_seq.data.tfrecords._feature import Feature
+from keras_seq.data.tfrecords._index import RecordIndex
+from keras_seq.data.tfrecords._manifest import STORAGE, FeatureType
+from keras_seq.data.tfrecords._requests import Requests
+from keras_seq.data.tfrecords._shapes import check_shape, fills_shape
+from keras_seq.data.tfrecords._stats import FeatureStats, Places
 
-Request = tuple[str, Shape] | None
-
-
-@dataclasses.dataclass
-class Field:
-    """A feature as the dataset yields it."""
-
-    name: str
-    dtype: str
-    shape: Shape
-    seen: Seen
-    #: Whether every record fills the shape, so that nothing is padded.
-    full: bool = False
-    fill: ArrayLike = None
-
-    @property
-    def raw(self) -> bool:
-        return self.seen.stored == "string" and self.dtype != "string"
-
-    @property
-    def row(self) -> int | None:
-        """Values in one step of the first axis. None if they vary, as they may in a sequence."""
-        return None if None in self.shape[1:] else math.prod(n or 0 for n in self.shape[1:])
+# A manifest may always declare a shape of so many values, however small the files are.
+_SMALL_SHAPE_VALUES = 1 << 16
 
 
-def requests(features: object) -> dict[str, Request] | None:
-    """Checks the `features` argument."""
-    if features is None:
-        return None
-    names = list(features) if isinstance(features, Iterable) and not isinstance(features, str | bytes) else []
-    if not names or not all(isinstance(name, str) for name in names):
-        raise ValueError(
-            f"`features` must be a list of names, or a dict of names to (dtype, shape). Received: features={features!r}"
-        )
-    return {name: _request(name, features[name]) if isinstance(features, Mapping) else None for name in names}
-
-
-def _request(name: str, value: object) -> Request:
-    if value is None:
-        return None
-    argument = f"features[{name!r}]"
-    if not (isinstance(value, tuple | list) and len(value) == 2 and isinstance(value[1], tuple | list)):
-        raise ValueError(f'`{argument}` must be (dtype, shape), such as ("float32", (2,)). Received: {value!r}')
-    dtype, shape = value
-    if isinstance(dtype, tf.DType) or (isinstance(dtype, np.dtype) and dtype.isnative):
-        dtype = dtype.name
-    elif isinstance(dtype, type) and issubclass(dtype, np.generic):
-        dtype = np.dtype(dtype).name
-    if not isinstance(dtype, str) or dtype not in STORAGE:
-        raise ValueError(f"The dtype in `{argument}` must be one of {list(STORAGE)}. Received: {dtype!r}")
-    if len(shape) > MAX_RANK:
-        raise ValueError(f"The shape in `{argument}` may have up to {MAX_RANK} axes. Received: {len(shape)}")
-    return dtype, tuple(n if n is None else checks.integer(f"{argument} shape", n, 0) for n in shape)
-
-
-def resolve(index: Index, asked: dict[str, Request] | None, pad_value: object) -> list[Field]:
-    """The fields to yield: as asked, or else as a manifest declares, or else as inferred."""
-    known = list(dict.fromkeys([*index.declared, *sorted(index.survey.names)]))
+def resolve_features(index: RecordIndex, requests: Requests | None, pad_value: object) -> dict[str, Feature]:
+    """The features to yield, by name. Each has the requested type, or else the manifest's, or else an inferred one."""
+    known = index.feature_names
     if not known:
-        raise ValueError(f"The records in {index.files[0]} have no features.")
-    asked = asked or dict.fromkeys(known)
-    for name in asked:
+        raise ValueError(f"The records in {index.shards[0].path} have no features.")
+    requests = requests or dict.fromkeys(known)
+    for name in requests:
         require_feature("features", name, known)
-    for name in pad_value if isinstance(pad_value, Mapping) else ():
-        require_feature("pad_value", name, list(asked))
-    fields = []
-    for name, request in asked.items():
-        seen, declared = index.survey.features.get(name) or Seen(None, False, ""), index.declared.get(name)
-        field = Field(name, *(request or declared or _infer(seen)), seen)
-        if declared and not request and (field.row or 0) * _first(field) > max(1 << 16, index.lengths.sum(dtype="i8")):
-            raise ValueError(f"{NAME} gives {name!r} the shape {field.shape}, which is more than these files hold.")
-        pad = pad_value.get(name) if isinstance(pad_value, Mapping) else pad_value
-        _check_type(field, declared[0] if declared else None)
-        _check_shape(field, index.size, pad is not None)
-        field.fill = _fill(field, pad, named=isinstance(pad_value, Mapping))
-        fields.append(field)
-    return fields
+    if isinstance(pad_value, Mapping):
+        for name in pad_value:
+            require_feature("pad_value", name, list(requests))
+    return {name: _resolve(index, name, requested, pad_value) for name, requested in requests.items()}
 
 
 def require_feature(argument: str, name: object, known: list[str]) -> None:
+    """Raises unless the `name` that an argument gives is among the `known` features."""
     if name not in known:
         raise ValueError(f"`{argument}` names {name!r}, which is not among {known}.{checks.suggestion(name, known)}")
 
 
-def require_label(field: Field, records: int) -> None:
-    """Raises unless each of so many records has the label. A list of varying length may be empty."""
-    absent = records - field.seen.records
-    may_be_empty = field.shape[:1] == (None,)
-    if absent and not may_be_empty:
+def check_label_is_present(label: Feature, num_records: int) -> None:
+    """Raises unless every record has the label. A list of varying length may be empty."""
+    absent = num_records - label.stats.records
+    if absent and not label.has_varying_length:
         raise ValueError(
-            f"Every record must have the label {field.name!r}, and {absent} of {records} lack it. Leave those out, or "
-            f"say what stands for none with pad_value={{{field.name!r}: ...}}, and give that no weight in a `map`."
+            f"Every record must have the label {label.name!r}, and {absent} of {num_records} lack it. Leave those out, "
+            f"or say what stands for none with pad_value={{{label.name!r}: ...}}, and give that no weight in a `map`."
         )
 
 
-def _first(field: Field) -> int:
-    return (field.shape[0] or 0) if field.shape else 1
+def _resolve(index: RecordIndex, name: str, requested: FeatureType | None, pad_value: object) -> Feature:
+    stats = index.survey.features.get(name, FeatureStats())
+    declared = index.declared.get(name)
+    dtype, shape = requested or declared or _infer_type(stats)
+    feature = Feature(name, dtype, shape, stats)
+    if declared and not requested:
+        _check_files_could_hold(feature, index)
+    _check_dtype(feature, declared.dtype if declared else None)
+
+    pad = pad_value
+    if isinstance(pad_value, Mapping):
+        pad = pad_value.get(name)
+    check_shape(feature, may_pad=pad is not None)
+    feature.is_full = fills_shape(feature, index.size)
+    feature.fill = _choose_fill(feature, pad, is_for_all=not isinstance(pad_value, Mapping))
+    return feature
 
 
-def _infer(seen: Seen) -> tuple[str, Shape]:
-    def axis(sizes: Mapping[int, str]) -> int | None:
-        return None if len(sizes) > 1 else max(sizes, default=0)
+def _infer_type(stats: FeatureStats) -> FeatureType:
+    shape: Shape = (_axis_size(stats.value_counts),)
+    if shape == (1,):
+        shape = ()
+    if stats.is_sequence:
+        shape = (_axis_size(stats.step_counts), *shape)
+    return FeatureType(stats.parsed_dtype, shape)
 
-    values = () if axis(seen.counts) == 1 else (axis(seen.counts),)
-    return seen.stored or "float32", (axis(seen.steps), *values) if seen.sequence else values
+
+def _axis_size(sizes: Places) -> int | None:
+    """The one size that an axis has in all records, or None if it varies."""
+    if len(sizes) > 1:
+        return None
+    return max(sizes, default=0)
 
 
-def _check_type(field: Field, declared: str | None) -> None:
-    seen, dtype = field.seen, field.dtype
-    if declared and dtype != declared and (declared == "uint64" or STORAGE[declared] == "raw"):
-        raise ValueError(f"Feature {field.name!r} was written as {declared}, and cannot be read as {dtype}.")
-    if dtype == declared:
-        allowed = seen.stored in (None, STORAGE[dtype].replace("raw", "string"))
-    elif seen.stored == "int64":
-        allowed = STORAGE[dtype] == "int64" or dtype in ("float32", "float64")
-    else:
-        allowed = seen.stored != "float32" or dtype in ("float32", "float64")
-    if not allowed:
-        raise ValueError(f"Feature {field.name!r} is {seen.describe()}, and cannot be read as {dtype}.")
-    if seen.stored != "int64" or declared == "uint64":
+def _check_files_could_hold(feature: Feature, index: RecordIndex) -> None:
+    """Refuses a manifest whose shape would pad each record to more than all the data."""
+    if feature.num_values > max(_SMALL_SHAPE_VALUES, index.lengths.sum(dtype="int64")):
+        raise ValueError(
+            f"{manifest.NAME} gives {feature.name!r} the shape {feature.shape}, which is more than these files hold."
+        )
+
+
+def _check_dtype(feature: Feature, declared_dtype: str | None) -> None:
+    """Raises unless the stored values can be read as the feature's dtype without loss."""
+    dtype = feature.dtype
+    if declared_dtype is not None and dtype != declared_dtype:
+        is_stored_as_bits = declared_dtype == "uint64" or STORAGE[declared_dtype] == "raw"
+        if is_stored_as_bits:
+            raise ValueError(
+                f"Feature {feature.name!r} was written as {declared_dtype}, and cannot be read as {dtype}."
+            )
+    if not _can_read_as(feature.stats.stored_dtype, dtype, is_declared=dtype == declared_dtype):
+        raise ValueError(f"Feature {feature.name!r} is {feature.stats.describe()}, and cannot be read as {dtype}.")
+
+    # The upper half of uint64 is stored as negative numbers.
+    if feature.stats.stored_dtype != "int64" or declared_dtype == "uint64":
         return
-    if dtype.startswith("float"):
-        high = 2 ** (np.finfo(dtype).nmant + 1)
-        low = -high
-    else:
-        low, high = (0, 1) if dtype == "bool" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
-    for value, place in seen.extremes.items():
+    low, high = _exact_integer_range(dtype)
+    for value, place in feature.stats.extremes.items():
         if not low <= value <= high:
-            raise ValueError(f"Feature {field.name!r} has the value {value} in {place}, which does not fit {dtype}.")
+            raise ValueError(f"Feature {feature.name!r} has the value {value} in {place}, which does not fit {dtype}.")
 
 
-def _check_shape(field: Field, records: int, may_pad: bool) -> None:
-    seen, shape, row = field.seen, field.shape, field.row
-
-    def misfit(found: str, place: str, remedy: str = "") -> ValueError:
-        return ValueError(f"Feature {field.name!r} does not fit {field.dtype} {shape}: {found} in {place}.{remedy}")
-
-    if (seen.sequence and not shape) or (row is None and not (seen.sequence and len(shape) == 2)):
-        raise ValueError(
-            f"The shape of {field.name!r} may have None only as its first axis, and for a feature list it must start "
-            f"with the steps. Received: {shape}"
-        )
-    if field.raw and max(seen.counts, default=0) > 1:
-        raise misfit(f"raw bytes must be one string, but there are {max(seen.counts)}", seen.counts[max(seen.counts)])
-    sizes, unit, item = seen.counts, "values", 1
-    if field.raw:
-        sizes, unit, item = {n: at for n, at in seen.byte_sizes.items() if n}, "bytes", np.dtype(field.dtype).itemsize
-    step, varying = (1 if row is None else row) * item, shape[:1] == (None,)
-    whole = step * _first(field)
-    for size, place in sizes.items():
-        if seen.sequence:
-            fits = row is None or size == step
-        elif varying:
-            fits = True
-        else:
-            # The size of raw bytes is the only check on their dtype, so they are never taken for a short value.
-            fits = size == whole if field.raw else size <= whole
-        if not fits or not step or size % step:
-            of_a_record = f"a multiple of {step} {unit}" if varying else f"{whole} {unit}"
-            need = f"{step} {unit} a step" if seen.sequence else of_a_record
-            remedy = "" if varying or seen.sequence else " If its length varies, make the first axis None."
-            raise misfit(f"expected {need}, found {size}", place, remedy)
-    lengths = seen.steps if seen.sequence else {size // step: place for size, place in sizes.items()}
-    if lengths and not varying:
-        longest = max(lengths)
-        if longest > _first(field):
-            raise misfit(f"it has {longest} steps", lengths[longest])
-        if len(lengths) == 1 and longest < _first(field) and not may_pad:
-            remedy = " So has every other record. If padding is meant, give `pad_value`."
-            raise misfit(f"its first axis has length {longest}", lengths[longest], remedy)
-    gaps = seen.records < records or seen.empty_steps or (field.raw and 0 in seen.byte_sizes)
-    field.full = not gaps and len(sizes) == len(lengths) == 1 and (varying or _first(field) in lengths)
+def _can_read_as(stored_dtype: str | None, dtype: str, is_declared: bool) -> bool:
+    if stored_dtype is None:
+        return True
+    if is_declared:
+        written_as = "string" if STORAGE[dtype] == "raw" else STORAGE[dtype]
+        return stored_dtype == written_as
+    is_wide_float = dtype in ("float32", "float64")
+    if stored_dtype == "int64":
+        return is_wide_float or STORAGE[dtype] == "int64"
+    if stored_dtype == "float32":
+        return is_wide_float
+    return True  # A string may be the raw bytes of any dtype.
 
 
-def _fill(field: Field, pad: object, named: bool) -> ArrayLike:
-    text = field.dtype == "string"
-    if pad is not None and not isinstance(pad, numbers.Number | np.bool_ | str | bytes):
+def _exact_integer_range(dtype: str) -> tuple[int, int]:
+    """The range within which `dtype` holds every integer."""
+    if dtype == "bool":
+        return 0, 1
+    if dtype.startswith("float"):
+        limit = 2 ** (np.finfo(dtype).nmant + 1)
+        return -limit, limit
+    return np.iinfo(dtype).min, np.iinfo(dtype).max
+
+
+def _choose_fill(feature: Feature, pad: object, is_for_all: bool) -> ArrayLike:
+    """What to pad a feature with. One value for all features applies only to those of its kind that need padding."""
+    if pad is None:
+        return _default_fill(feature.dtype)
+    if not isinstance(pad, numbers.Number | np.bool_ | str | bytes):
         raise ValueError(f"`pad_value` must be a number, a string, or a dict of them by name. Received: {pad!r}")
-    if pad is None or (not named and (field.full or isinstance(pad, str | bytes) != text)):
-        default = 0 if field.dtype == "bool" else -1 if STORAGE[field.dtype] == "int64" else np.nan
-        return b"" if text else np.array(default).astype(field.dtype)
-    if isinstance(pad, str | bytes) == text:
-        if text:
-            return pad
-        value = np.array(pad)
-        if value.dtype.kind in ("biufc" if "complex" in field.dtype else "biuf"):
-            with np.errstate(all="ignore"):
-                fill = value.astype(field.dtype)
-            if fill.item() == pad if STORAGE[field.dtype] == "int64" else np.isinf(fill) == np.isinf(value):
-                return fill
-    raise ValueError(
-        f"`pad_value` must fit {field.name!r}, which is {field.dtype}. Received: {pad!r}. "
-        "A dict gives each feature its own."
-    )
+    is_text = feature.dtype == "string"
+    is_of_same_kind = isinstance(pad, str | bytes) == is_text
+    if is_for_all and (feature.is_full or not is_of_same_kind):
+        return _default_fill(feature.dtype)
+    fill: ArrayLike = None
+    if is_of_same_kind:
+        fill = pad if is_text else _cast_if_it_fits(pad, feature.dtype)
+    if fill is None:
+        raise ValueError(
+            f"`pad_value` must fit {feature.name!r}, which is {feature.dtype}. Received: {pad!r}. "
+            "A dict gives each feature its own."
+        )
+    return fill
 
 
-def decode(fields: list[Field], serialized: Tensor) -> dict[str, Tensor]:
-    """Parses a batch of records with TensorFlow ops."""
-    specs: list[Specs] = [{}, {}]
-    for field in fields:
-        stored = tf.as_dtype(field.seen.stored or "float32")
-        if field.seen.sequence or not field.full:
-            spec = tf.io.RaggedFeature(stored, row_splits_dtype=tf.int64)
-        else:
-            spec = tf.io.FixedLenFeature(() if field.raw else _full_shape(field), stored)
-        specs[field.seen.sequence][field.name] = spec
-    parsed, batch = parse(serialized, *specs), {}
-    for field in fields:
-        values = parsed[field.name]
-        if isinstance(values, tf.RaggedTensor):
-            values = _padded(field, values)
-        elif field.raw:
-            values = tf.reshape(_from_bytes(values, field.dtype), (-1, *_full_shape(field)))
-        elif field.dtype != field.seen.stored:
-            values = tf.cast(values, field.dtype)
-        shape = tf.TensorShape((serialized.shape[0], *field.shape))
-        batch[field.name] = values if values.shape.is_subtype_of(shape) else tf.ensure_shape(values, shape)
-    return batch
+def _default_fill(dtype: str) -> ArrayLike:
+    if dtype == "string":
+        return b""
+    if dtype == "bool":
+        return np.array(False)
+    if STORAGE[dtype] == "int64":
+        return np.array(-1).astype(dtype)
+    return np.array(np.nan).astype(dtype)
 
 
-def _full_shape(field: Field) -> Shape:
-    if field.shape[:1] != (None,):
-        return field.shape
-    size = max(field.seen.byte_sizes) // np.dtype(field.dtype).itemsize if field.raw else max(field.seen.counts)
-    return size // (field.row or 1), *field.shape[1:]
-
-
-def _from_bytes(strings: Tensor, dtype: str) -> Tensor:
-    # `decode_raw` lacks the wide unsigned types, and would make invalid booleans of bytes above 1.
-    carrier = {"uint32": "int32", "uint64": "int64", "bool": "uint8"}.get(dtype, dtype)
-    return tf.cast(tf.io.decode_raw(strings, tf.as_dtype(carrier)), dtype)
-
-
-def _padded(field: Field, ragged: Tensor) -> Tensor:
-    flat, splits = ragged.flat_values, list(ragged.nested_row_splits)
-    if field.raw:
-        starts = tf.pad(tf.cumsum(tf.cast(tf.strings.length(flat), tf.int64)), [[1, 0]])
-        splits[-1] = tf.gather(starts, splits[-1]) // np.dtype(field.dtype).itemsize
-        flat = _from_bytes(tf.strings.reduce_join(flat), field.dtype)
-    elif field.seen.stored is None:
-        flat = tf.zeros([0], field.dtype)
-    elif field.dtype != field.seen.stored:
-        flat = tf.cast(flat, field.dtype)
-    ragged = tf.RaggedTensor.from_nested_row_splits(flat, splits, validate=False)
-    fill, row, inner = tf.constant(field.fill, field.dtype), field.row, field.shape[1:]
-    if field.seen.sequence:
-        dense = ragged.to_tensor(fill, shape=[None, field.shape[0], row])
-        return dense if row is None else tf.reshape(dense, [tf.shape(dense)[0], tf.shape(dense)[1], *inner])
-    if field.shape[:1] == (None,):
-        dense = ragged.to_tensor(fill)
-        return tf.reshape(dense, [tf.shape(dense)[0], tf.shape(dense)[1] // (row or 1), *inner])
-    dense = ragged.to_tensor(fill, shape=[None, (row or 0) * _first(field)])
-    return tf.reshape(dense, [tf.shape(dense)[0], *field.shape])
+def _cast_if_it_fits(number: object, dtype: str) -> np.ndarray | None:
+    """`number` in `dtype`, or None if an integer would change or a float would overflow."""
+    value = np.array(number)
+    allowed_kinds = "biufc" if "complex" in dtype else "biuf"
+    if value.dtype.kind not in allowed_kinds:
+        return None
+    with np.errstate(all="ignore"):
+        cast = value.astype(dtype)
+    if STORAGE[dtype] == "int64":
+        return cast if cast.item() == number else None
+    has_overflowed = np.isinf(cast) != np.isinf(value)
+    return None if has_overflowed else cast

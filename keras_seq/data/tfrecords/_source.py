@@ -1,9 +1,7 @@
 """Reads indexed TFRecords in the order of a pass."""
 
-import contextlib
 import functools
 import itertools
-import os
 import zlib
 from collections.abc import Callable, Iterator
 from typing import BinaryIO
@@ -11,115 +9,151 @@ from typing import BinaryIO
 import numpy as np
 
 from keras_seq._core.types import Nest, Tensor
-from keras_seq.data._loading.source import Source, index_blocks
-from keras_seq.data.tfrecords._frames import HEADER, Stream
-from keras_seq.data.tfrecords._index import Index, stamp
-from keras_seq.data.tfrecords._schema import Field, decode
+from keras_seq.data._loading.source import Source, index_blocks, locate
+from keras_seq.data.tfrecords._decoding import decode_batch
+from keras_seq.data.tfrecords._feature import Feature
+from keras_seq.data.tfrecords._frames import HEADER_BYTES
+from keras_seq.data.tfrecords._index import RecordIndex
+from keras_seq.data.tfrecords._stream import ByteStream
 
 # Changing any of these changes the shuffled order of gzip files, and so the course of a resumed run.
 _BUFFER_RECORDS = 10_000
 _BUFFER_BYTES = 1 << 27
 _INTERLEAVED_FILES = 16
-_RUN_RECORDS = 64
+_CHUNK_RECORDS = 64
+_RECORD_OVERHEAD_BYTES = 64
+
+# One long read beats many short ones, unless it takes in over so many times their bytes, at this cost for each call.
+_MAX_SPAN_RATIO = 4
+_READ_COST_BYTES = 256
 
 
 class RecordSource(Source):
-    def __init__(self, index: Index, fields: list[Field], label: str | None) -> None:
-        self.index, self.fields, self.label = index, fields, label
+    """Yields serialized records, and decodes them in the `tf.data` pipeline.
+
+    Plain files are read at any offset. Gzip files can only be read forwards, so they are shuffled through a buffer.
+    """
+
+    example_bytes: int
+
+    def __init__(self, index: RecordIndex, features: dict[str, Feature], label: str | None) -> None:
+        self._index = index
+        self._features = features
+        self._label = label
         self.size = index.size
         self.columns = [("string", ())]
-        self.example_bytes = int(index.lengths.mean()) + 64
+        self.example_bytes = int(index.lengths.mean()) + _RECORD_OVERHEAD_BYTES
 
     def read(self, rng: np.random.RandomState | None, start: int, step: int) -> Iterator[list[np.ndarray]]:
-        if not any(self.index.gzip):
-            for rows in index_blocks(self.size, rng, start, step):
-                yield [self._gather(rows)]
+        can_seek = not any(shard.is_gzip for shard in self._index.shards)
+        if can_seek:
+            for numbers in index_blocks(self.size, rng, start, step):
+                yield [self._gather(numbers)]
             return
-        records = self._in_order(start) if rng is None else itertools.islice(self._shuffled(rng), start, None)
+        if rng is None:
+            records = self._stream_in_order(start)
+        else:
+            records = itertools.islice(self._stream_shuffled(rng), start, None)
         while block := list(itertools.islice(records, step)):
             yield [np.array(block, object)]
 
     def decode(self, *columns: Tensor) -> Nest:
-        batch = decode(self.fields, columns[0])
-        if self.label is None:
+        batch = decode_batch(self._features.values(), columns[0])
+        if self._label is None:
             return batch
-        y = batch.pop(self.label)
-        return (next(iter(batch.values())) if len(batch) == 1 else batch), y
+        y = batch.pop(self._label)
+        if len(batch) == 1:
+            (x,) = batch.values()
+            return x, y
+        return batch, y
 
     def digest(self) -> int:
-        """Of the records, which the scan has read already, and of what is decoded from them."""
-        fields = [(field.name, field.dtype, field.shape, str(field.fill)) for field in self.fields]
-        return zlib.crc32(repr([self.label, fields]).encode(), self.index.digest)
+        """Combines the digest of the records, which the scan has made already, with how they are decoded."""
+        decoding = [(each.name, each.dtype, each.shape, str(each.fill)) for each in self._features.values()]
+        return zlib.crc32(repr([self._label, decoding]).encode(), self._index.digest)
 
     def check_labels(self, num_classes: int) -> None:
-        field = next((field for field in self.fields if field.name == self.label), None)
-        if field is None or field.shape not in [(), (1,)] or field.seen.stored != "int64":
+        if self._label is None:
             return
-        found = dict(field.seen.extremes)
-        if not field.full:
-            found[field.fill.item()] = f"the {self.size - field.seen.records} records that have no {field.name!r}"
-        for value, place in found.items():
+        label = self._features[self._label]
+        is_one_integer = label.shape in [(), (1,)] and label.stats.stored_dtype == "int64"
+        if not is_one_integer:
+            return
+        places = dict(label.stats.extremes)
+        if not label.is_full:
+            places[label.fill.item()] = f"the {self.size - label.stats.records} records that have no {label.name!r}"
+        for value, place in places.items():
             if not 0 <= value < num_classes:
                 raise ValueError(
                     f"Labels must be whole numbers from 0 to {num_classes - 1} for a model with {num_classes} classes. "
                     f"The label is {value} in {place}."
                 )
 
-    @contextlib.contextmanager
-    def _open(self, i: int) -> Iterator[BinaryIO]:
-        path = self.index.files[i]
-        with path.open("rb", buffering=0) as file:
-            # The checksums were verified by the scan, so they hold only for the file as it was then.
-            if stamp(os.fstat(file.fileno())) != self.index.stamps[i]:
-                raise ValueError(f"{path} has changed since it was indexed. Call `tfrecord_dataset` again.")
-            yield file
+    def _gather(self, numbers: np.ndarray) -> np.ndarray:
+        """The records with these numbers. Each shard is opened once, and read from front to back."""
+        order = np.argsort(numbers)
+        rising = numbers[order]
+        starts, lengths = self._payload_spans(rising)
+        shard_numbers, _ = locate(self._index.firsts, rising)
+        shard_changes = np.flatnonzero(np.diff(shard_numbers)) + 1
 
-    def _gather(self, rows: np.ndarray) -> np.ndarray:
-        index, records = self.index, np.empty(len(rows), object)
-        order = np.argsort(rows)
-        rows = rows[order]
-        owners = np.searchsorted(index.firsts, rows, side="right") - 1
-        starts, lengths = (index.offsets[rows] + HEADER).tolist(), index.lengths[rows].tolist()
-        found: list[bytes] = []
-        for a, b in itertools.pairwise([0, *(np.flatnonzero(np.diff(owners)) + 1).tolist(), len(rows)]):
-            with self._open(owners[a]) as file:
-                found += _cut(functools.partial(_read_at, file), starts[a:b], lengths[a:b])
-        records[order] = np.array(found, object)
+        payloads: list[bytes] = []
+        for first, end in itertools.pairwise([0, *shard_changes.tolist(), len(rising)]):
+            with self._index.shards[shard_numbers[first]].open() as file:
+                payloads += _read_payloads(functools.partial(_read_at, file), starts[first:end], lengths[first:end])
+        records = np.empty(len(numbers), object)
+        records[order] = np.array(payloads, object)
         return records
 
-    def _runs(self, i: int, start: int = 0) -> Iterator[list[bytes]]:
-        """One file's records, a few at a time, leaving out those numbered below `start`."""
-        index, stop = self.index, self.index.firsts[i + 1]
-        with self._open(i) as file:
-            stream = Stream(file, index.gzip[i])
-            for first in range(max(start, index.firsts[i]), stop, _RUN_RECORDS):
-                rows = slice(first, min(first + _RUN_RECORDS, stop))
-                yield _cut(stream.skip_and_read, (index.offsets[rows] + HEADER).tolist(), index.lengths[rows].tolist())
+    def _payload_spans(self, records: np.ndarray | slice) -> tuple[list[int], list[int]]:
+        """The offsets at which the payloads of these records start, and their lengths."""
+        starts = self._index.offsets[records] + HEADER_BYTES
+        return starts.tolist(), self._index.lengths[records].tolist()
 
-    def _in_order(self, start: int) -> Iterator[bytes]:
-        first = int(np.searchsorted(self.index.firsts, start, side="right")) - 1
-        for i in range(first, len(self.index.files)):
-            for run in self._runs(i, start):
-                yield from run
+    def _stream_shard(self, shard_number: int, start: int = 0) -> Iterator[list[bytes]]:
+        """Yields a shard's records in chunks, leaving out those numbered below `start`."""
+        shard = self._index.shards[shard_number]
+        start = max(start, self._index.firsts[shard_number])
+        stop = self._index.firsts[shard_number + 1]
+        with shard.open() as file:
+            stream = ByteStream(file, shard.is_gzip)
+            for first in range(start, stop, _CHUNK_RECORDS):
+                starts, lengths = self._payload_spans(slice(first, min(first + _CHUNK_RECORDS, stop)))
+                yield _read_payloads(stream.skip_and_read, starts, lengths)
 
-    def _shuffled(self, rng: np.random.RandomState) -> Iterator[bytes]:
-        """Mixes several files through a buffer, in which each new record displaces a random one."""
-        capacity = max(2, min(_BUFFER_RECORDS, _BUFFER_BYTES // (self.example_bytes or 1)))
-        run_counts = -(-np.diff(self.index.firsts) // _RUN_RECORDS)
-        files = rng.permutation(len(run_counts))
+    def _stream_in_order(self, start: int) -> Iterator[bytes]:
+        first_shard = int(np.searchsorted(self._index.firsts, start, side="right")) - 1
+        for shard_number in range(first_shard, len(self._index.shards)):
+            for chunk in self._stream_shard(shard_number, start):
+                yield from chunk
+
+    def _stream_shuffled(self, rng: np.random.RandomState) -> Iterator[bytes]:
+        """Shuffles through a buffer, in which each new record displaces a random one."""
+        capacity = max(2, min(_BUFFER_RECORDS, _BUFFER_BYTES // self.example_bytes))
         buffer: list[bytes] = []
-        for first in range(0, len(files), _INTERLEAVED_FILES):
-            group = files[first : first + _INTERLEAVED_FILES]
-            readers = {i: self._runs(i) for i in group.tolist()}
-            for i in rng.permutation(np.repeat(group, run_counts[group])).tolist():
-                run, room = next(readers[i]), capacity - len(buffer)
-                buffer += run[:room]
-                if run := run[room:]:
-                    for record, slot in zip(run, rng.randint(capacity, size=len(run)).tolist(), strict=True):
-                        yield buffer[slot]
-                        buffer[slot] = record
+        for chunk in self._interleaved_chunks(rng):
+            room = capacity - len(buffer)
+            buffer += chunk[:room]
+            overflow = chunk[room:]
+            if not overflow:
+                continue
+            slots = rng.randint(capacity, size=len(overflow))
+            for record, slot in zip(overflow, slots.tolist(), strict=True):
+                yield buffer[slot]
+                buffer[slot] = record
         for slot in rng.permutation(len(buffer)).tolist():
             yield buffer[slot]
+
+    def _interleaved_chunks(self, rng: np.random.RandomState) -> Iterator[list[bytes]]:
+        """Opens the shards in random groups, and yields the chunks of each group's shards in random turns."""
+        chunk_counts = (np.diff(self._index.firsts) + _CHUNK_RECORDS - 1) // _CHUNK_RECORDS
+        shard_order = rng.permutation(len(chunk_counts))
+        for first in range(0, len(shard_order), _INTERLEAVED_FILES):
+            group = shard_order[first : first + _INTERLEAVED_FILES]
+            readers = {number: self._stream_shard(number) for number in group.tolist()}
+            turns = rng.permutation(np.repeat(group, chunk_counts[group]))
+            for number in turns.tolist():
+                yield next(readers[number])
 
 
 def _read_at(file: BinaryIO, offset: int, size: int) -> bytes:
@@ -127,10 +161,12 @@ def _read_at(file: BinaryIO, offset: int, size: int) -> bytes:
     return file.read(size)
 
 
-def _cut(read: Callable[[int, int], bytes], starts: list[int], lengths: list[int]) -> list[bytes]:
-    """The payloads at rising offsets. Where they lie close together, one long read beats many short ones."""
-    base, span = starts[0], starts[-1] + lengths[-1] - starts[0]
-    if span > 4 * (sum(lengths) + 256 * len(lengths)):
+def _read_payloads(read: Callable[[int, int], bytes], starts: list[int], lengths: list[int]) -> list[bytes]:
+    """Reads the payloads at rising offsets, in one call if they lie close together."""
+    base = starts[0]
+    span = starts[-1] + lengths[-1] - base
+    cost_of_single_reads = sum(lengths) + _READ_COST_BYTES * len(lengths)
+    if span > _MAX_SPAN_RATIO * cost_of_single_reads:
         return list(map(read, starts, lengths))
     data = read(base, span)
     return [data[start - base : start - base + length] for start, length in zip(starts, lengths, strict=True)]

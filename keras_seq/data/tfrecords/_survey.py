@@ -1,168 +1,148 @@
-"""Learns what features a run of serialized records holds, a block at a time."""
+"""Learns which features the records hold, a block of records at a time."""
 
-import dataclasses
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from keras_seq._backend.tensorflow import tf
 from keras_seq._core.types import Tensor
+from keras_seq.data.tfrecords._parsing import BatchParser
+from keras_seq.data.tfrecords._stats import FeatureStats
 
 MAX_FEATURES = 4096
-_DTYPES = {"float_list": "float32", "int64_list": "int64", "bytes_list": "string"}
+_LIST_DTYPES = {"float_list": "float32", "int64_list": "int64", "bytes_list": "string"}
 
-#: How TensorFlow is to parse each feature, by name.
-Specs = dict[str, object]
-#: A `tf.train.SequenceExample`.
+#: A protobuf message, such as a `tf.train.SequenceExample` or a `tf.train.Feature`.
 Message: TypeAlias = Any
 
 
-@dataclasses.dataclass
-class Seen:
-    """What was found of one feature. Each dict maps a size or a value to the first place where it occurs."""
-
-    #: "float32", "int64" or "string"; None while no record has said.
-    stored: str | None
-    #: Whether it is a feature list of a `SequenceExample`.
-    sequence: bool
-    place: str
-    #: Records with at least one value.
-    records: int = 0
-    #: Values in a record, or in a step of a sequence. Zero is left out, here and in `steps`.
-    counts: dict[int, str] = dataclasses.field(default_factory=dict)
-    steps: dict[int, str] = dataclasses.field(default_factory=dict)
-    empty_steps: bool = False
-    byte_sizes: dict[int, str] = dataclasses.field(default_factory=dict)
-    #: The least and the greatest integer.
-    extremes: dict[int, str] = dataclasses.field(default_factory=dict)
-
-    def describe(self) -> str:
-        return f"{'a sequence of ' if self.sequence else ''}{self.stored or 'empty values'} in {self.place}"
-
-
-def parse(serialized: Tensor, plain: Specs, sequences: Specs) -> dict[str, Tensor]:
-    """Runs TensorFlow's parsers. A `SequenceExample`'s context is stored just like an `Example`."""
-    parsed = tf.io.parse_example(serialized, plain) if plain else {}
-    return parsed | (tf.io.parse_sequence_example(serialized, None, sequences)[1] if sequences else {})
-
-
 class Survey:
-    """Runs every record through the parser that will later read it, so that no surprise is left for training."""
+    """Runs every record through the parser that will later read it, so that a bad one is found before training.
 
-    def __init__(self, wanted: Collection[str] | None, place: Callable[[int], str]) -> None:
-        self.wanted, self.place = wanted, place
+    Args:
+        wanted: The names of the features to survey, or None for all.
+        describe_place: Gives the file and offset of the record with some number.
+
+    Attributes:
+        names: The names of all features, wanted or not.
+        features: The statistics of the wanted ones.
+    """
+
+    def __init__(self, wanted: Collection[str] | None, describe_place: Callable[[int], str]) -> None:
+        self._wanted = wanted
+        self._describe_place = describe_place
         self.names: set[str] = set()
-        self.features: dict[str, Seen] = {}
+        self.features: dict[str, FeatureStats] = {}
 
     def add(self, numbers: Sequence[int], records: Sequence[bytes]) -> list[int]:
-        """Takes in some records, and returns the numbers of those that are not examples."""
+        """Takes in a block of records, and returns the numbers of those that are not examples.
+
+        A block is handled as a whole, which is fast. If that fails, it is split until the record at fault is found.
+        """
         merged = _merge(records)
         if merged is None:
-            good = [i for i, record in enumerate(records) if _merge([record]) is not None]
-            if len(good) == len(records):
-                return self._add_halves(numbers, records)
-            numbers_left, records_left = [numbers[i] for i in good], [records[i] for i in good]
-            return sorted({*numbers} - {*numbers_left} | {*(self.add(numbers_left, records_left) if good else ())})
+            return self._add_those_that_decode(numbers, records)
+
         found = self._find_features(merged, numbers, records)
-        if conflicts := [name for name, seen in found.items() if _conflict(self.features.get(name), seen)]:
-            if len(records) > 1:
-                return self._add_halves(numbers, records)
-            raise self._type_change(conflicts[0], self.features[conflicts[0]], found[conflicts[0]])
-        specs: list[Specs] = [{}, {}]
-        for name, seen in found.items():
-            specs[seen.sequence][name] = tf.io.RaggedFeature(tf.as_dtype(seen.stored or "float32"))
+        changed = [name for name, stats in found.items() if self._changes_type(name, stats)]
+        if changed:
+            if len(records) == 1:
+                raise self._type_change_error(changed[0], found[changed[0]])
+            return self._add_halves(numbers, records)
+
         try:
-            parsed = parse(tf.constant(np.array(records, object)), *specs)
+            parsed = _parse_ragged(records, found)
         except tf.errors.InvalidArgumentError:
-            return self._add_halves(numbers, records) if len(records) > 1 else list(numbers)
+            if len(records) == 1:
+                return list(numbers)
+            return self._add_halves(numbers, records)
+
         for name, ragged in parsed.items():
-            if name not in self.features or self.features[name].stored is None:
+            known = self.features.get(name)
+            if known is None or known.stored_dtype is None:
                 self.features[name] = found[name]
-            self._measure(self.features[name], ragged, numbers)
+            self.features[name].update(ragged, lambda i: self._describe_place(numbers[i]))
         return []
 
     def _add_halves(self, numbers: Sequence[int], records: Sequence[bytes]) -> list[int]:
         half = len(records) // 2
         return self.add(numbers[:half], records[:half]) + self.add(numbers[half:], records[half:])
 
-    def _find_features(self, merged: Message, numbers: Sequence[int], records: Sequence[bytes]) -> dict[str, Seen]:
-        place, found = self.place(numbers[0]), dict[str, Seen]()
-        for sequence, entries in enumerate([merged.context.feature, merged.feature_lists.feature_list]):
-            self.names.update(entries)
-            if len(self.names) > MAX_FEATURES:
-                raise ValueError(
-                    f"A data set may have up to {MAX_FEATURES} features. There are {len(self.names)} by "
-                    f"{self.place(numbers[-1])}."
-                )
-            for name in entries if self.wanted is None else filter(entries.__contains__, self.wanted):
-                seen = Seen(None, bool(sequence), place)
+    def _add_those_that_decode(self, numbers: Sequence[int], records: Sequence[bytes]) -> list[int]:
+        """As `add`, for a block that protobuf cannot decode as a whole."""
+        good = {}
+        invalid = []
+        for number, record in zip(numbers, records, strict=True):
+            if _merge([record]) is None:
+                invalid.append(number)
+            else:
+                good[number] = record
+        if not invalid:
+            return self._add_halves(numbers, records)
+        if good:
+            invalid += self.add(list(good), list(good.values()))
+        return sorted(invalid)
+
+    def _find_features(
+        self, merged: Message, numbers: Sequence[int], records: Sequence[bytes]
+    ) -> dict[str, FeatureStats]:
+        """The wanted features of a block, with their types but no sizes yet."""
+        place = self._describe_place(numbers[0])
+        found: dict[str, FeatureStats] = {}
+        for is_sequence in (False, True):
+            entries = _entries(merged, is_sequence)
+            self._add_names(entries, numbers[-1])
+            for name in self._wanted_among(entries):
                 if name in found:
                     raise ValueError(
                         f"The name {name!r} is both a feature and a feature list, in or after {place}. "
                         "Leave it out with `features`."
                     )
-                seen.stored = self._stored(merged, name, seen)
-                if seen.stored is None and (known := self.features.get(name)):
-                    seen.stored = known.stored
-                if seen.stored is None:  # Merging keeps only the last record's value, which may be empty.
-                    kinds = (self._stored(_merge([record]), name, seen) for record in records)
-                    seen.stored = next(filter(None, kinds), None)
-                found[name] = seen
+                stats = FeatureStats(is_sequence=is_sequence, place=place)
+                stats.stored_dtype = self._find_dtype(name, stats, merged, records)
+                found[name] = stats
         return found
 
-    def _stored(self, message: Message, name: str, seen: Seen) -> str | None:
-        entry = (message.feature_lists.feature_list if seen.sequence else message.context.feature).get(name)
-        values = [] if entry is None else entry.feature if seen.sequence else [entry]
-        kinds = sorted({_DTYPES[kind] for value in values if (kind := value.WhichOneof("kind"))})
-        if len(kinds) > 1:
+    def _add_names(self, names: Iterable[str], last_record: int) -> None:
+        self.names.update(names)
+        if len(self.names) > MAX_FEATURES:
             raise ValueError(
-                f"The steps of feature {name!r} must have one type. Found {' and '.join(kinds)} in or after "
-                f"{seen.place}. Leave it out with `features`."
+                f"A data set may have up to {MAX_FEATURES} features. There are {len(self.names)} by "
+                f"{self._describe_place(last_record)}."
             )
-        return kinds[0] if kinds else None
 
-    def _type_change(self, name: str, before: Seen, after: Seen) -> ValueError:
+    def _wanted_among(self, names: Collection[str]) -> list[str]:
+        if self._wanted is None:
+            return list(names)
+        return [name for name in self._wanted if name in names]
+
+    def _find_dtype(self, name: str, stats: FeatureStats, merged: Message, records: Sequence[bytes]) -> str | None:
+        """The dtype that a feature is stored as, or None if no record so far has said."""
+        dtype = _dtype_in(merged, name, stats)
+        if dtype is None and name in self.features:
+            dtype = self.features[name].stored_dtype
+        if dtype is not None:
+            return dtype
+        # Merging keeps only the last record's value, which may be empty.
+        for record in records:
+            dtype = _dtype_in(_merge([record]), name, stats)
+            if dtype is not None:
+                return dtype
+        return None
+
+    def _changes_type(self, name: str, stats: FeatureStats) -> bool:
+        known = self.features.get(name)
+        if known is None:
+            return False
+        has_other_dtype = known.stored_dtype not in (None, stats.stored_dtype)
+        return has_other_dtype or known.is_sequence != stats.is_sequence
+
+    def _type_change_error(self, name: str, stats: FeatureStats) -> ValueError:
         return ValueError(
-            f"Feature {name!r} changes type: it is {before.describe()}, and {after.describe()}. "
+            f"Feature {name!r} changes type: it is {self.features[name].describe()}, and {stats.describe()}. "
             f"Leave it out by picking `features` from {sorted(self.names - {name})}."
         )
-
-    def _measure(self, seen: Seen, ragged: Tensor, numbers: Sequence[int]) -> None:
-        splits = [split.numpy() for split in ragged.nested_row_splits]
-        by_record = splits[1][splits[0]] if seen.sequence else splits[0]
-
-        def place(i: int | np.integer, starts: np.ndarray) -> str:
-            return self.place(numbers[int(np.searchsorted(starts, i, side="right")) - 1])
-
-        def note(sizes: np.ndarray, known: dict[int, str], starts: np.ndarray) -> None:
-            for size, i in zip(*np.unique(sizes, return_index=True), strict=True):
-                if size and size not in known:
-                    known[int(size)] = place(i, starts)
-
-        each, counts = np.arange(len(numbers)), np.diff(splits[-1])
-        note(counts, seen.counts, splits[0] if seen.sequence else each)
-        if seen.sequence:
-            note(np.diff(splits[0]), seen.steps, each)
-            seen.empty_steps |= not counts.all()
-        if not by_record[-1]:
-            return
-        if not seen.records:
-            seen.place = place(0, by_record)
-        seen.records += int(np.count_nonzero(np.diff(by_record)))
-        if seen.stored == "string":
-            sizes = tf.strings.length(ragged.flat_values).numpy()
-            note(sizes, seen.byte_sizes, by_record)
-            if not sizes.all():
-                seen.byte_sizes.setdefault(0, place(sizes.argmin(), by_record))
-        elif seen.stored == "int64":
-            values = ragged.flat_values.numpy()
-            both = {int(values[i]): place(i, by_record) for i in (values.argmin(), values.argmax())} | seen.extremes
-            seen.extremes = {value: both[value] for value in (min(both), max(both))}
-
-
-def _conflict(before: Seen | None, after: Seen) -> bool:
-    return before is not None and (before.sequence != after.sequence or before.stored not in (None, after.stored))
 
 
 def _merge(records: Sequence[bytes]) -> Message | None:
@@ -177,4 +157,37 @@ def _merge(records: Sequence[bytes]) -> Message | None:
         return None
     size = merged.ByteSize()
     merged.DiscardUnknownFields()
-    return merged if merged.ByteSize() == size else None
+    has_unknown_fields = merged.ByteSize() != size
+    if has_unknown_fields:
+        return None
+    return merged
+
+
+def _entries(message: Message, is_sequence: bool) -> Mapping[str, Message]:
+    """A message's feature lists, or else its plain features."""
+    if is_sequence:
+        return message.feature_lists.feature_list
+    return message.context.feature
+
+
+def _dtype_in(message: Message, name: str, stats: FeatureStats) -> str | None:
+    """The dtype of a feature in one message, or None if it is absent or has no list."""
+    entry = _entries(message, stats.is_sequence).get(name)
+    if entry is None:
+        return None
+    steps = entry.feature if stats.is_sequence else [entry]
+    kinds = {step.WhichOneof("kind") for step in steps}
+    dtypes = sorted(_LIST_DTYPES[kind] for kind in kinds if kind)
+    if len(dtypes) > 1:
+        raise ValueError(
+            f"The steps of feature {name!r} must have one type. Found {' and '.join(dtypes)} in or after "
+            f"{stats.place}. Leave it out with `features`."
+        )
+    return dtypes[0] if dtypes else None
+
+
+def _parse_ragged(records: Sequence[bytes], features: dict[str, FeatureStats]) -> dict[str, Tensor]:
+    parser = BatchParser()
+    for name, stats in features.items():
+        parser.add(name, tf.io.RaggedFeature(tf.as_dtype(stats.parsed_dtype)), stats.is_sequence)
+    return parser.parse(tf.constant(np.array(records, object)))

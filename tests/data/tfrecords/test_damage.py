@@ -22,6 +22,7 @@ def header(length):
 
 
 def frame(payload):
+    """A whole record, as it lies in a file."""
     return header(len(payload)) + payload + checksum(payload)
 
 
@@ -31,6 +32,7 @@ def example(n, text=b""):
 
 
 def flipped(data, *positions):
+    """The data with one bit changed at each position."""
     data = bytearray(data)
     for position in positions:
         data[position] ^= 0x20
@@ -38,10 +40,12 @@ def flipped(data, *positions):
 
 
 def numbers(path, **kwargs):
+    """The feature "n" of every record that is read."""
     return next(tfrecord_dataset(path, batch_size=10_000, **kwargs).as_numpy_iterator())["n"].tolist()
 
 
 def scanned(path):
+    """A file's intact payloads, and its damage."""
     parts = list(frames.scan(path, frames.is_gzip(path)))
     payloads = [part[1] for part in parts if not isinstance(part, frames.Damage)]
     return payloads, [part for part in parts if isinstance(part, frames.Damage)]
@@ -157,6 +161,7 @@ def test_a_claimed_length_is_not_allocated(tmp_path, compress, length):
 
 @st.composite
 def mutations(draw, data):
+    """The data with up to three stretches of it replaced, removed or inserted."""
     for _ in range(draw(st.integers(1, 3))):
         start = draw(st.integers(0, len(data)))
         replaced = draw(st.sampled_from([0, 1, 1, 4, 30, len(data)]))
@@ -168,7 +173,8 @@ def mutations(draw, data):
 @given(st.data(), st.sampled_from([WHOLE, gzip.compress(WHOLE, mtime=0)]))
 def test_fuzzed_frames(tmp_path_factory, data, original):
     path = tmp_path_factory.getbasetemp() / "fuzzed"
-    path.write_bytes(mutated := data.draw(mutations(original)))
+    mutated = data.draw(mutations(original))
+    path.write_bytes(mutated)
     found, damage = scanned(path)
     assert set(found) <= set(PAYLOADS)
     assert damage or found == PAYLOADS[: len(found)]
@@ -189,7 +195,8 @@ def test_fuzzed_data_sets(tmp_path_factory, data, compression, in_manifest, on_c
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         try:
-            dataset, refusal = tfrecord_dataset(folder, on_corrupt=on_corrupt), None
+            dataset = tfrecord_dataset(folder, on_corrupt=on_corrupt)
+            refusal = None
         except ValueError as error:
             refusal = str(error)
     if refusal:
@@ -208,7 +215,8 @@ def test_fuzzed_payloads_with_right_checksums(tmp_path_factory, payload):
     path = tmp_path_factory.getbasetemp() / "payloads"
     path.write_bytes(frame(PAYLOADS[0]) + frame(payload))
     try:
-        dataset, refusal = tfrecord_dataset(path, features=["n"]), None
+        dataset = tfrecord_dataset(path, features=["n"])
+        refusal = None
     except ValueError as error:
         refusal = str(error)
     if refusal:

@@ -21,6 +21,7 @@ def feature(values):
 
 
 def example(lists=None, **features):
+    """A serialized `Example`, or with feature `lists` a `SequenceExample`."""
     context = {"feature": {name: feature(values) for name, values in features.items()}}
     if lists is None:
         return tf.train.Example(features=context).SerializeToString()
@@ -36,6 +37,7 @@ def write(path, *records):
 
 
 def read(paths, *args, **kwargs):
+    """All records as one batch."""
     return next(tfrecord_dataset(paths, *args, **{"batch_size": 100_000, **kwargs}).as_numpy_iterator())
 
 
@@ -50,7 +52,8 @@ def assert_same(found, expected):
 def test_real_files_equal_tensorflows_parsers(real_data, tmp_path, name, compressed):
     path = real_data / "tfrecords" / name
     records = list(tf.data.TFRecordDataset(str(path)).as_numpy_iterator())
-    number, real = tf.io.FixedLenFeature((), tf.int64), tf.io.FixedLenFeature((), tf.float32)
+    number = tf.io.FixedLenFeature((), tf.int64)
+    real = tf.io.FixedLenFeature((), tf.float32)
     if name.startswith("mnist"):
         spec = {"image_floats": tf.io.FixedLenFeature((784,), tf.float32), "image_class": number}
         expected = tf.io.parse_example(records, spec)
@@ -200,10 +203,10 @@ def test_too_many_features(tmp_path):
 
 def test_labels_are_checked_without_reading(tmp_path):
     path = write(tmp_path / "a", example(x=[1.0], y=[0]), example(x=[1.0], y=[2]))
-    order = loader_of(tfrecord_dataset(path, "y")).description
-    order.check_labels(3)
+    description = loader_of(tfrecord_dataset(path, "y")).description
+    description.check_labels(3)
     with pytest.raises(ValueError, match=r"The label is 2 in \S+ at offset [1-9]"):
-        order.check_labels(2)
+        description.check_labels(2)
 
 
 def test_a_record_gets_no_label_that_it_lacks(tmp_path):
@@ -220,8 +223,8 @@ def test_a_record_gets_no_label_that_it_lacks(tmp_path):
 @pytest.mark.parametrize("shuffle", [False, True])
 @pytest.mark.parametrize("compression", [None, "gzip"])
 def test_passes_resume_exactly(tmp_path, monkeypatch, compression, shuffle):
-    for name, value in {"_BUFFER_RECORDS": 50, "_INTERLEAVED_FILES": 2}.items():
-        monkeypatch.setattr(_source, name, value)
+    monkeypatch.setattr(_source, "_BUFFER_RECORDS", 50)
+    monkeypatch.setattr(_source, "_INTERLEAVED_FILES", 2)
     # Records this long make a pass several blocks, and a shuffled block sparse in its files.
     write_tfrecords(tmp_path, ({"n": n, "text": bytes(30_000)} for n in range(300)), 90, compression)
 
@@ -231,14 +234,19 @@ def test_passes_resume_exactly(tmp_path, monkeypatch, compression, shuffle):
     def batches(dataset):
         return [batch["n"].tolist() for batch in dataset.as_numpy_iterator()]
 
-    dataset, resumed = make(), make()
+    dataset = make()
+    resumed = make()
     passes = [batches(dataset) for _ in range(3)]
     assert len(dataset) == 19
     assert all(np.sort(np.concatenate(one)).tolist() == list(range(300)) for one in passes)
-    assert (passes[0] != passes[1]) == (passes[0][0] != list(range(16))) == shuffle
+    passes_differ = passes[0] != passes[1]
+    starts_out_of_order = passes[0][0] != list(range(16))
+    assert passes_differ == shuffle
+    assert starts_out_of_order == shuffle
     for batch in [0, 7, 18]:
         loader_of(resumed).position.seek(1, batch)
-        assert (batches(resumed), batches(resumed)) == (passes[1][batch:], passes[2])
+        assert batches(resumed) == passes[1][batch:]
+        assert batches(resumed) == passes[2]
 
 
 def test_plain_and_gzip_files_together(tmp_path):

@@ -22,6 +22,7 @@ def read(paths, **kwargs):
 
 
 def arrays(dtype, shape):
+    """A Hypothesis strategy for arrays of any dtype that can be written."""
     if dtype == "string":
         return hnp.arrays(object, shape, elements=st.text(max_size=4) | st.binary(max_size=4))
     if dtype == "bfloat16":
@@ -30,6 +31,7 @@ def arrays(dtype, shape):
 
 
 def as_read(array):
+    """An array as it is read back, with its strings as bytes."""
     if array.dtype != object:
         return array
     return np.array([v.encode() if isinstance(v, str) else v for v in array.flat], object).reshape(array.shape)
@@ -137,7 +139,8 @@ def test_a_data_set_is_never_replaced(tmp_path):
 
 
 def test_no_moment_of_publishing_looks_whole(tmp_path, monkeypatch):
-    commit, moved = files.commit, []
+    commit = files.commit
+    moved = []
 
     def watched(partial, path):
         for paths in [tmp_path, tmp_path / "*.tfrecord"]:
