@@ -2,61 +2,119 @@
 
 import re
 from pathlib import Path
+from typing import NamedTuple
 
-from keras_seq.data.ucr._cells import UNLABELLED, Contents, Lines, Row, check_has_values, label_of, values_of
+from keras_seq.data.ucr._cells import UNLABELLED_HINT, Contents, Label, Lines, parse_label, parse_signal
 
-_NUMERIC = ("numeric", "real", "integer")
-_ATTRIBUTE = re.compile(r"""\s*@attribute\s+('[^']*'|"[^"]*"|[^\s{]+)\s*(.*)""", re.IGNORECASE)
-_NAME = re.compile(r"""'[^']*'|"[^"]*"|[^\s,{}][^,{}]*""")
+_ATTRIBUTE = re.compile(r"""\s*@attribute\s+(?P<name>'[^']*'|"[^"]*"|[^\s{]+)\s*(?P<type>.*)""", re.IGNORECASE)
+_CLASS_NAME = re.compile(r"""'[^']*'|"[^"]*"|[^\s,{}][^,{}]*""")
 # The channels of a relational attribute are in one pair of quotes, with a backslash and an n between them.
-_RELATIONAL = re.compile(r"""\s*(['"])([^'"]*)\1\s*,?(.*)""")
+_RELATIONAL_LINE = re.compile(r"""\s*(['"])(?P<channels>[^'"]*)\1\s*,?(?P<label>.*)""")
 
 
-def arff_rows(path: Path, header: Lines, lines: Lines, labelled: bool) -> Contents:
-    attributes = [(number, match[1], match[2].strip()) for number, line in header if (match := _ATTRIBUTE.match(line))]
-    relational = bool(attributes) and attributes[0][2].lower() == "relational"
-    steps = attributes[relational : len(attributes) - labelled]
-    for number, name, kind in steps:
-        if kind.lower() not in _NUMERIC:
+class _Attribute(NamedTuple):
+    line_number: int
+    name: str
+    type: str
+
+    @property
+    def is_numeric(self) -> bool:
+        return self.type.lower() in ("numeric", "real", "integer")
+
+
+def read_arff(path: Path, header: Lines, lines: Lines, labelled: bool) -> Contents:
+    """Reads the signals, and checks each against the header."""
+    attributes = _attributes_in(header)
+    is_relational = bool(attributes) and attributes[0].type.lower() == "relational"
+    steps = _step_attributes(path, attributes, is_relational, labelled)
+    last = attributes[-1]
+    has_targets = labelled and last.is_numeric
+    if has_targets and _without_digits(last.name) == _without_digits(steps[-1].name):
+        raise ValueError(
+            f"{path}, line {last.line_number}: the last ARFF attribute, {last.name}, is named like a step."
+            f"{UNLABELLED_HINT}"
+        )
+    classes = _declared_classes(last)
+
+    signals = []
+    for number, line in lines:
+        channels, label = _split_line(path, number, line, len(steps), is_relational)
+        _check_cell_counts(path, number, channels, label, len(steps), labelled)
+        if classes is not None and parse_label(label) not in classes:
             raise ValueError(
-                f"{path}, line {number}: expected a numeric ARFF attribute for each step"
-                f"{', and the label last' if labelled else ', and no label'}. Found {name} of type {kind[:30]}."
+                f"{path}, line {number}: expected {len(steps)} values and a label from the ARFF header's "
+                f"{last.type[:60]}, found the label {label[:30]!r}."
             )
+        signals.append(parse_signal(path, number, label, channels))
+    return Contents(signals, has_targets, tuple(classes or ()))
+
+
+def _attributes_in(header: Lines) -> list[_Attribute]:
+    attributes = []
+    for number, line in header:
+        if match := _ATTRIBUTE.match(line):
+            attributes.append(_Attribute(number, match["name"], match["type"].strip()))
+    return attributes
+
+
+def _step_attributes(path: Path, attributes: list[_Attribute], is_relational: bool, labelled: bool) -> list[_Attribute]:
+    """The attributes that stand for time steps, which must be numeric."""
+    steps = attributes
+    if is_relational:
+        steps = steps[1:]
+    if labelled:
+        steps = steps[:-1]
     if not steps:
         raise ValueError(f"{path}: expected an ARFF `@attribute` line for each step, found none.")
-    number, name, kind = attributes[-1]
-    has_targets = labelled and kind.lower() in _NUMERIC
-    if has_targets and re.sub(r"\d", "", name) == re.sub(r"\d", "", steps[-1][1]):
-        raise ValueError(f"{path}, line {number}: the last ARFF attribute, {name}, is named like a step.{UNLABELLED}")
-    declared = {label_of(_unquoted(each)) for each in _NAME.findall(kind)} if kind.startswith("{") else None
-    rows = []
-    for number, line in lines:
-        channels, label = _cells(path, number, line, len(steps), relational)
-        if bool(label) != labelled or any(len(cells) != len(steps) for cells in channels):
-            found = " and ".join(sorted({str(len(cells)) for cells in channels}))
+    for step in steps:
+        if not step.is_numeric:
+            ending = "the label last" if labelled else "no label"
             raise ValueError(
-                f"{path}, line {number}: expected {len(steps)} values{' and a label' * labelled} as the ARFF header "
-                f"says, found {found} values and then {label[:30]!r}."
+                f"{path}, line {step.line_number}: expected a numeric ARFF attribute for each step, and {ending}. "
+                f"Found {step.name} of type {step.type[:30]}."
             )
-        if declared is not None and label_of(label) not in declared:
-            raise ValueError(
-                f"{path}, line {number}: expected {len(steps)} values and a label from the ARFF header's {kind[:60]}, "
-                f"found the label {label[:30]!r}."
-            )
-        rows.append(check_has_values(path, Row(number, label, [values_of(path, number, each) for each in channels])))
-    return Contents(rows, has_targets, tuple(declared or ()))
+    return steps
 
 
-def _cells(path: Path, number: int, line: str, steps: int, relational: bool) -> tuple[list[list[str]], str]:
-    """The cells of each channel, and what follows them."""
+def _declared_classes(attribute: _Attribute) -> set[Label] | None:
+    """The classes of a nominal attribute such as `{a,b}`. None for any other type."""
+    if not attribute.type.startswith("{"):
+        return None
+    return {parse_label(_unquoted(name)) for name in _CLASS_NAME.findall(attribute.type)}
+
+
+def _split_line(path: Path, number: int, line: str, steps: int, is_relational: bool) -> tuple[list[list[str]], str]:
+    """The cells of each channel, and the label that follows them, which may be empty."""
     if line.lstrip().startswith("{"):
         raise ValueError(f"{path}, line {number}: sparse ARFF is not read. Save it with every value.")
-    if not relational:
+    if not is_relational:
         cells = line.split(",", steps)
         return [cells[:steps]], _unquoted("".join(cells[steps:]))
-    if not (match := _RELATIONAL.match(line)):
+    match = _RELATIONAL_LINE.match(line)
+    if not match:
         raise ValueError(f"{path}, line {number}: expected the channels in quotes, as in relational ARFF.")
-    return [channel.split(",") for channel in match[2].split("\\n")], _unquoted(match[3])
+    channels = [channel.split(",") for channel in match["channels"].split("\\n")]
+    return channels, _unquoted(match["label"])
+
+
+def _check_cell_counts(
+    path: Path, number: int, channels: list[list[str]], label: str, steps: int, labelled: bool
+) -> None:
+    counts = {len(cells) for cells in channels}
+    if counts == {steps} and bool(label) == labelled:
+        return
+    expected = f"{steps} values"
+    if labelled:
+        expected += " and a label"
+    found = " and ".join(sorted(map(str, counts)))
+    raise ValueError(
+        f"{path}, line {number}: expected {expected} as the ARFF header says, found {found} values and then "
+        f"{label[:30]!r}."
+    )
+
+
+def _without_digits(name: str) -> str:
+    return re.sub(r"\d", "", name)
 
 
 def _unquoted(text: str) -> str:

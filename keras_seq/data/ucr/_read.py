@@ -1,30 +1,37 @@
-"""Tells the archives' formats apart, and turns their rows into arrays."""
+"""Tells the archives' formats apart, and turns their signals into arrays."""
 
 import re
-import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from keras_seq._core import checks, missing
+from keras_seq._core import checks
 from keras_seq._core.files import existing_file
 from keras_seq._core.signals import MAX_PADDING, is_too_ragged
 from keras_seq._core.types import PathLike
-from keras_seq.data.ucr._arff import arff_rows
-from keras_seq.data.ucr._cells import UNLABELLED, Contents, Label, Lines, Row, label_of
-from keras_seq.data.ucr._text import text_rows
-from keras_seq.data.ucr._ts import ts_rows
+from keras_seq.data.ucr._arff import read_arff
+from keras_seq.data.ucr._cells import Contents, Label, Lines, SignalLine
+from keras_seq.data.ucr._labels import class_numbers, numeric_targets
+from keras_seq.data.ucr._text import read_text
+from keras_seq.data.ucr._ts import read_ts
+
+# A spreadsheet writes an empty row as nothing but these.
+_FILLER = ' \t,;"'
+# A comment sign with no space after it, and later a separator and a number.
+_COMMENT_OR_SIGNAL = re.compile(r'[#%](?! ).*[\t,;: ]"?[-+]?\.?\d')
 
 
-class Signals(NamedTuple):
+class UcrSignals(NamedTuple):
+    """What `read_ucr` returns."""
+
     x: np.ndarray
     y: np.ndarray
     classes: list[Label] | None
 
 
-def read_ucr(path: PathLike, classes: Sequence[Label] | None = None, *, labelled: bool = True) -> Signals:
+def read_ucr(path: PathLike, classes: Sequence[Label] | None = None, *, labelled: bool = True) -> UcrSignals:
     """Reads signals from UCR text, a `.ts` file or an ARFF file, and checks them against any header.
 
     UCR text has one signal a line, label first, separated by tabs, commas, semicolons or spaces. Time stamps in a `.ts`
@@ -44,35 +51,49 @@ def read_ucr(path: PathLike, classes: Sequence[Label] | None = None, *, labelled
     """
     path = existing_file(path)
     checks.choice("labelled", labelled, [True, False])
-    try:
-        text = path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise ValueError(f"{path} is not UTF-8 text: byte {error.start} is invalid. Save it as UTF-8.") from None
-    lines = _without_comments(path, [(n, line) for n, line in enumerate(text.split("\n"), 1) if line.strip(' \t,;"')])
+    contents = _read_contents(path, labelled, knows_classes=classes is not None)
+    x = _padded(path, contents.signals)
+    if not labelled:
+        y = np.full(len(x), -1, "int32")
+        return UcrSignals(x, y, [] if classes is None else list(classes))
+    if contents.has_targets:
+        if classes is not None:
+            raise ValueError(f"{path} declares numeric targets, but classes were expected: {list(classes)[:20]}.")
+        return UcrSignals(x, numeric_targets(path, contents.signals), None)
+    y, classes = class_numbers(path, contents, classes)
+    return UcrSignals(x, y, classes)
+
+
+def _read_contents(path: Path, labelled: bool, knows_classes: bool) -> Contents:
+    """Parses the file in the format that its header shows."""
+    lines = _without_comments(path, _read_lines(path))
     header, lines = _header_and_data(path, lines)
     if not lines:
         raise ValueError(f"{path} is empty: it holds no signals.")
     if not header:
-        contents = Contents(text_rows(path, lines, labelled, knows_classes=classes is not None))
-    elif any(line.split()[0].lower() in ("@relation", "@attribute") for _, line in header):
-        contents = arff_rows(path, header, lines, labelled)
-    else:
-        contents = ts_rows(path, header, lines, labelled)
-    x = _padded(path, contents.rows)
-    if not labelled:
-        return Signals(x, np.full(len(x), -1, "int32"), [] if classes is None else list(classes))
-    if not contents.has_targets:
-        return Signals(x, *_class_numbers(path, contents, classes))
-    if classes is not None:
-        raise ValueError(f"{path} declares numeric targets, but classes were expected: {list(classes)[:20]}.")
-    return Signals(x, _targets(path, contents.rows), None)
+        return read_text(path, lines, labelled, knows_classes)
+    if any(_keyword(line) in ("@relation", "@attribute") for _, line in header):
+        return read_arff(path, header, lines, labelled)
+    return read_ts(path, header, lines, labelled)
+
+
+def _read_lines(path: Path) -> Lines:
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise ValueError(f"{path} is not UTF-8 text: byte {error.start} is invalid. Save it as UTF-8.") from None
+    return [(number, line) for number, line in enumerate(text.split("\n"), 1) if line.strip(_FILLER)]
+
+
+def _keyword(line: str) -> str:
+    return line.split()[0].lower()
 
 
 def _without_comments(path: Path, lines: Lines) -> Lines:
-    """Refuses a line such as `#N/A,1,2`, which may be a signal. Above a `.ts` file's `@data` none can be."""
-    start = next((number for number, line in lines if line.lstrip()[:5].lower() == "@data"), 0)
+    """Drops the comments, but refuses a line such as `#N/A,1,2` among the signals, since it may be one."""
+    header_end = next((number for number, line in lines if line.lstrip()[:5].lower() == "@data"), 0)
     for number, line in lines:
-        if number > start and re.match(r'[#%](?! ).*[\t,;: ]"?[-+]?\.?\d', line):
+        if number > header_end and _COMMENT_OR_SIGNAL.match(line):
             raise ValueError(
                 f"{path}, line {number}: {line[:20]!r} may be a comment or a signal. Mend its first cell, or put a "
                 f"space after the {line[0]} to make it a comment."
@@ -81,87 +102,35 @@ def _without_comments(path: Path, lines: Lines) -> Lines:
 
 
 def _header_and_data(path: Path, lines: Lines) -> tuple[Lines, Lines]:
-    """The `@` lines up to `@data`, which UCR text has none of, and the rest."""
+    """Splits the lines after `@data`. UCR text has no header."""
     for i, (number, line) in enumerate(lines):
         if not line.lstrip().startswith("@"):
-            if i:
+            if i > 0:
                 raise ValueError(f"{path}, line {number}: expected `@data` before the first signal.")
             return [], lines
-        if line.split()[0].lower() == "@data":
+        if _keyword(line) == "@data":
             return lines[: i + 1], lines[i + 1 :]
     return lines, []
 
 
-def _targets(path: Path, rows: list[Row]) -> np.ndarray:
-    targets = [label_of(row.label) for row in rows]
-    for row, target in zip(rows, targets, strict=True):
-        if isinstance(target, str):
-            raise ValueError(f"{path}, line {row.number}: expected a number as the target, found {target[:30]!r}.")
-    return np.array(targets, "float64")
-
-
-def _class_numbers(path: Path, contents: Contents, classes: Sequence[Label] | None) -> tuple[np.ndarray, list[Label]]:
-    rows = contents.rows
-    labels = [_as_declared(label_of(row.label), contents.declared) for row in rows]
-    spellings: dict[str, Label] = {}
-    for (number, _, _), label in zip(rows, labels, strict=True):
-        if str(label).lower() in missing.WORDS and (label == "" or label not in contents.declared):
-            raise ValueError(f"{path}, line {number}: the label is missing.{UNLABELLED}")
-        # "a" and "A" may be two letters.
-        if spellings.setdefault(str(label).lower(), label) != label and len(str(label)) > 1:
+def _padded(path: Path, signals: list[SignalLine]) -> np.ndarray:
+    """`(signals, time, channels)`, with NaN after the end of a shorter signal."""
+    num_channels = len(signals[0].channels)
+    for signal in signals:
+        if len(signal.channels) != num_channels:
             raise ValueError(
-                f"{path}, line {number}: the label {label!r} differs only in case from "
-                f"{spellings[str(label).lower()]!r}. Spell each class one way."
+                f"{path}, line {signal.number}: expected {num_channels} channels as on the first, found "
+                f"{len(signal.channels)}."
             )
-    if classes is None:
-        _check_lookalikes(path, set(labels) - set(contents.declared))
-        found = {*labels, *contents.declared}
-        classes = sorted(map(str, found)) if any(isinstance(label, str) for label in found) else sorted(found)
-    positions = {label_of(label): i for i, label in enumerate(classes)}
-    if len(positions) != len(classes):
-        raise ValueError(f"`classes` must not repeat a label. Received: classes={classes}")
-    for (number, _, _), label in zip(rows, labels, strict=True):
-        if label not in positions:
-            raise ValueError(
-                f"{path}, line {number}: the label {label!r} is not one of the classes {list(classes)}.{UNLABELLED}"
-            )
-    return np.array([positions[label] for label in labels], "int32"), list(classes)
-
-
-def _as_declared(label: Label, declared: tuple[Label, ...]) -> Label:
-    """The header's spelling of a label that a row has in another letter case."""
-    if label in declared:
-        return label
-    return next((each for each in declared if str(each).lower() == str(label).lower()), label)
-
-
-def _check_lookalikes(path: Path, labels: set[Label]) -> None:
-    seen: dict[str, str] = {}
-    for label in sorted(map(str, labels)):
-        other = seen.setdefault(unicodedata.normalize("NFKC", label).rstrip(".\0"), label)
-        if other != label:
-            raise ValueError(
-                f"{path}: the labels {other!r} and {label!r} look alike. Spell each class one way, or list both in "
-                "`classes` if they are two."
-            )
-
-
-def _padded(path: Path, rows: list[Row]) -> np.ndarray:
-    channels = len(rows[0].channels)
-    for number, _, signal in rows:
-        if len(signal) != channels:
-            raise ValueError(
-                f"{path}, line {number}: expected {channels} channels as on the first, found {len(signal)}."
-            )
-    lengths = [len(values) for _, _, signal in rows for values in signal]
+    lengths = [len(values) for signal in signals for values in signal.channels]
     if is_too_ragged(lengths):
-        number = rows[int(np.argmax(lengths)) // channels].number
+        longest = signals[int(np.argmax(lengths)) // num_channels]
         raise ValueError(
-            f"{path}, line {number} has {max(lengths)} values, and padding every signal to that length would make the "
-            f"data over {MAX_PADDING} times as large. Check the line, or split the file by length."
+            f"{path}, line {longest.number} has {max(lengths)} values, and padding every signal to that length would "
+            f"make the data over {MAX_PADDING} times as large. Check the line, or split the file by length."
         )
-    x = np.full((len(rows), max(lengths), channels), np.nan, "float32")
-    for i, (_, _, signal) in enumerate(rows):
-        for channel, values in enumerate(signal):
+    x = np.full((len(signals), max(lengths), num_channels), np.nan, "float32")
+    for i, signal in enumerate(signals):
+        for channel, values in enumerate(signal.channels):
             x[i, : len(values), channel] = values
     return x

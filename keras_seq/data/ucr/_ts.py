@@ -4,124 +4,136 @@ import re
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 
-from keras_seq._core.signals import MAX_PADDING
-from keras_seq.data.ucr._cells import UNLABELLED, Contents, Lines, Row, check_has_values, label_of, values_of
+from keras_seq.data.ucr import _stamps
+from keras_seq.data.ucr._cells import UNLABELLED_HINT, Contents, Lines, SignalLine, parse_label, parse_signal
 
-_PAIR = re.compile(r"\(([^(),]*),([^(),]*)\)")
-# A colon inside brackets belongs to a time of day.
-_COLON = re.compile(r"\([^()]*\)|(:)")
-_JITTER = 0.3
+_LIST_OF_NUMBERS = re.compile(r"\d\s*,\s*[-+.\d]")
+_COUNT = re.compile(r"[0-9]{1,18}")
 
 
-def ts_rows(path: Path, header: Lines, lines: Lines, labelled: bool) -> Contents:
-    settings = {key.lower().replace("_", ""): words for key, *words in (line.split() for _, line in header)}
+class _Header:
+    """The `@` lines. Their keys count without letter case and underscores."""
 
-    def says(key: str, word: str) -> bool:
-        return [each.lower() for each in settings.get(key, [])[:1]] == [word]
+    def __init__(self, lines: Lines) -> None:
+        self._words: dict[str, list[str]] = {}
+        for _, line in lines:
+            key, *words = line.split()
+            self._words[key.lower().replace("_", "")] = words
+        self.has_targets = self.says("@targetlabel", "true")
+        self.has_labels = self.has_targets or self.says("@classlabel", "true")
+        self.class_names: list[str] = []
+        if not self.has_targets:
+            self.class_names = self._words.get("@classlabel", [])[1:]
+        self._lower_case_classes = {parse_label(name.lower()) for name in self.class_names}
 
-    has_targets = says("@targetlabel", "true")
-    has_labels = has_targets or says("@classlabel", "true")
-    if labelled and not has_labels and (says("@classlabel", "false") or says("@targetlabel", "false")):
-        raise ValueError(f"{path}: expected a .ts file with class labels or targets, but it declares none.{UNLABELLED}")
-    if has_labels and not labelled:
+    def says(self, key: str, word: str) -> bool:
+        words = self._words.get(key)
+        if not words:
+            return False
+        return words[0].lower() == word
+
+    def may_be_label(self, text: str) -> bool:
+        """Whether the end of a line is a declared class or, if none are declared, at least no channel."""
+        if self._lower_case_classes:
+            return parse_label(text.lower()) in self._lower_case_classes
+        return not _LIST_OF_NUMBERS.search(text)
+
+    def num_channels(self) -> int | None:
+        if self.says("@univariate", "true"):
+            return 1
+        if self._words.get("@dimensions"):
+            return self._count("@dimensions")
+        return self._count("@dimension")
+
+    def length(self, first: SignalLine) -> int | None:
+        """The length that every channel must have, if any. Without a number, the first signal sets it."""
+        if self.says("@equallength", "false"):
+            return None
+        length = self._count("@serieslength")
+        if length is None and self.says("@equallength", "true"):
+            return max(map(len, first.channels))
+        return length
+
+    def _count(self, key: str) -> int | None:
+        """The positive number that follows `key`, if there is one."""
+        words = self._words.get(key)
+        if not words or not _COUNT.fullmatch(words[0]):
+            return None
+        return int(words[0]) or None
+
+
+def read_ts(path: Path, header_lines: Lines, lines: Lines, labelled: bool) -> Contents:
+    """Reads the signals, and checks each against the header."""
+    header = _Header(header_lines)
+    _check_labelling(path, header, labelled)
+    if header.says("@timestamps", "true"):
+        signals = _read_stamped(path, header, lines, labelled)
+    else:
+        signals = _read_plain(path, header, lines, labelled)
+    num_channels = header.num_channels()
+    length = header.length(signals[0])
+    for signal in signals:
+        _check_size(path, signal, num_channels, length)
+    return Contents(signals, header.has_targets, tuple(map(parse_label, header.class_names)))
+
+
+def _check_labelling(path: Path, header: _Header, labelled: bool) -> None:
+    """Raises if the header contradicts the argument `labelled`."""
+    denies_labels = header.says("@classlabel", "false") or header.says("@targetlabel", "false")
+    if labelled and denies_labels and not header.has_labels:
+        raise ValueError(
+            f"{path}: expected a .ts file with class labels or targets, but it declares none.{UNLABELLED_HINT}"
+        )
+    if header.has_labels and not labelled:
         raise ValueError(f"{path}: expected a .ts file without class labels or targets, but it declares them.")
-    names = settings.get("@classlabel", [])[1:] if not has_targets else []
-    declared = {label_of(name.lower()) for name in names}
-    stamped = says("@timestamps", "true")
-    rows = []
+
+
+def _read_plain(path: Path, header: _Header, lines: Lines, labelled: bool) -> list[SignalLine]:
+    signals = []
+    for number, line in lines:
+        channels, label = _take_label(path, number, header, line.split(":"), labelled)
+        signals.append(parse_signal(path, number, label, [channel.split(",") for channel in channels]))
+    return signals
+
+
+def _read_stamped(path: Path, header: _Header, lines: Lines, labelled: bool) -> list[SignalLine]:
+    signals = []
     stamps = []
     for number, line in lines:
-        channels = _split_stamped(line) if stamped else line.split(":")
-        label = channels.pop() if labelled else ""
-        is_label = label_of(label.lower()) in declared if declared else not re.search(r"\d\s*,\s*[-+.\d]", label)
-        if labelled and not (channels and is_label):
-            raise ValueError(
-                f"{path}, line {number}: expected the line to end in a colon and a label {names[:20] or ''}, "
-                f"found {label.strip()[-30:]!r}.{UNLABELLED * (not has_labels)}"
-            )
-        if stamped:
-            times, cells = zip(*(_pairs(path, number, channel) for channel in channels), strict=True)
-            stamps.append(times)
-        else:
-            cells = tuple(channel.split(",") for channel in channels)
-        rows.append(check_has_values(path, Row(number, label, [values_of(path, number, each) for each in cells])))
-    rows = _on_grid(path, rows, stamps) if stamps else rows
-    channels_said = 1 if says("@univariate", "true") else _count(settings, "@dimensions", "@dimension")
-    length = None if says("@equallength", "false") else _count(settings, "@serieslength")
-    if length is None and says("@equallength", "true") and rows:
-        length = max(map(len, rows[0].channels))
-    for row in rows:
-        _check_size(path, row, channels_said, length)
-    return Contents(rows, has_targets, tuple(map(label_of, names)))
+        channels, label = _take_label(path, number, header, _stamps.split_at_colons(line), labelled)
+        pairs = [_stamps.stamps_and_cells(path, number, channel) for channel in channels]
+        stamps.append([channel_stamps for channel_stamps, _ in pairs])
+        signals.append(parse_signal(path, number, label, [cells for _, cells in pairs]))
+    return _stamps.put_on_grid(path, signals, stamps)
 
 
-def _count(settings: dict[str, list[str]], *keys: str) -> int | None:
-    words = [word for key in keys for word in settings.get(key, [])[:1]]
-    return int(words[0]) or None if words and re.fullmatch(r"[0-9]{1,18}", words[0]) else None
-
-
-def _check_size(path: Path, row: Row, channels: int | None, length: int | None) -> None:
-    if channels is not None and len(row.channels) != channels:
+def _take_label(path: Path, number: int, header: _Header, parts: list[str], labelled: bool) -> tuple[list[str], str]:
+    """Divides the parts of a line into its channels and its label."""
+    if not labelled:
+        return parts, ""
+    *channels, label = parts
+    if not channels or not header.may_be_label(label):
+        classes = header.class_names[:20] or ""
+        hint = "" if header.has_labels else UNLABELLED_HINT
         raise ValueError(
-            f"{path}, line {row.number}: expected {channels} channels as the header says, found {len(row.channels)}."
+            f"{path}, line {number}: expected the line to end in a colon and a label {classes}, "
+            f"found {label.strip()[-30:]!r}.{hint}"
         )
-    for values in row.channels:
-        if length is not None and len(values) != length and not np.isnan(values).all():
-            raise ValueError(
-                f"{path}, line {row.number}: expected {length} values in each channel, found {len(values)}. The line "
-                "is damaged, or the header should say `@equalLength false`."
-            )
+    return channels, label
 
 
-def _split_stamped(line: str) -> list[str]:
-    cuts = [-1, *(match.start() for match in _COLON.finditer(line) if match[1]), len(line)]
-    return [line[cuts[i] + 1 : cuts[i + 1]] for i in range(len(cuts) - 1)]
-
-
-def _pairs(path: Path, number: int, channel: str) -> tuple[list[str], list[str]]:
-    """A channel's time stamps, and its values."""
-    if rest := _PAIR.sub("", channel).strip(", \t?"):
-        raise ValueError(f"{path}, line {number}: expected pairs such as (time,value), found {rest[:30]!r}.")
-    pairs = _PAIR.findall(channel)
-    return [stamp.strip() for stamp, _ in pairs], [value.strip() or "?" for _, value in pairs]
-
-
-def _on_grid(path: Path, rows: list[Row], stamps: list[tuple[list[str], ...]]) -> list[Row]:
-    """Puts each value at its number of steps from its signal's first stamp, with NaN where a stamp is left out."""
-    times = [_times(path, row.number, channels) for row, channels in zip(rows, stamps, strict=True)]
-    distinct = [np.unique(np.concatenate(channels)) for channels in times]
-    gaps = np.concatenate([np.diff(each) for each in distinct])
-    step = np.median(gaps[gaps < 1.5 * gaps.min()]) if len(gaps) else 1.0
-    placed = []
-    for row, channels, ticks in zip(rows, times, distinct, strict=True):
-        steps = np.diff(ticks) / step
-        if (np.abs(steps - steps.round()) > _JITTER).any() or steps.sum() > MAX_PADDING * len(ticks):
-            raise ValueError(
-                f"{path}, line {row.number}: the time stamps are not evenly spaced, with few left out. They lie "
-                f"{steps.min():.3g} to {steps.max():.3g} of the file's shortest step apart. Resample the signals."
-            )
-        places = np.append(0, steps.round().cumsum()).astype(int)
-        signal = np.full((len(channels), places[-1] + 1), np.nan, "float32")
-        for i, (own, values) in enumerate(zip(channels, row.channels, strict=True)):
-            if len(np.unique(own)) < len(own):
-                raise ValueError(f"{path}, line {row.number}: channel {i + 1} repeats a time stamp.")
-            signal[i, places[np.searchsorted(ticks, own)]] = values
-        placed.append(row._replace(channels=list(signal)))
-    return placed
-
-
-def _times(path: Path, number: int, channels: tuple[list[str], ...]) -> list[np.ndarray]:
-    """Each channel's stamps, as numbers from the signal's first."""
-    text = pd.Series([stamp for channel in channels for stamp in channel])
-    times = pd.to_numeric(text, errors="coerce")
-    if pd.isna(times[0]):
-        dates = pd.to_datetime(text, errors="coerce", format="ISO8601", utc=True)
-        times = (dates - dates.min()).dt.total_seconds()
-    if not (valid := np.isfinite(times)).all():
+def _check_size(path: Path, signal: SignalLine, num_channels: int | None, length: int | None) -> None:
+    if num_channels is not None and len(signal.channels) != num_channels:
         raise ValueError(
-            f"{path}, line {number}: expected a time stamp that is a number or like 2020-05-01 08:00:00, found "
-            f"{text[~valid].iloc[0][:30]!r}."
+            f"{path}, line {signal.number}: expected {num_channels} channels as the header says, found "
+            f"{len(signal.channels)}."
         )
-    return np.split((times - times.min()).to_numpy("float64"), np.cumsum([len(each) for each in channels])[:-1])
+    if length is None:
+        return
+    for values in signal.channels:
+        if len(values) != length and not np.isnan(values).all():
+            raise ValueError(
+                f"{path}, line {signal.number}: expected {length} values in each channel, found {len(values)}. The "
+                "line is damaged, or the header should say `@equalLength false`."
+            )
