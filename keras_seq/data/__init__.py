@@ -1,4 +1,4 @@
-"""Files and arrays to `tf.data`."""
+"""Turns files and arrays into the datasets that `fit` takes."""
 
 from keras_seq.data.arrays import array_dataset
 from keras_seq.data.field_encoder import FieldEncoder

@@ -1,4 +1,4 @@
-"""Many series in one array, and the windows around cut-offs in them."""
+"""Holds many series in one array, and cuts windows around cut-offs in them."""
 
 import dataclasses
 from collections.abc import Iterator
@@ -18,8 +18,9 @@ class Panel:
 
     Attributes:
         values: `(rows, channels)`: the targets, the covariates known only for the past, and those known ahead.
-        starts, ends: The first row of each series, and the first after those whose targets may be used.
-        targets, past: The number of channels of these two kinds.
+        starts: The first row of each series.
+        ends: For each series, the row after the last whose targets may be used.
+        targets, past: The number of targets, and of covariates known only for the past.
     """
 
     values: np.ndarray
@@ -33,20 +34,22 @@ class Panel:
         return np.searchsorted(self.starts, cutoffs) - 1
 
     def windows(self, cutoffs: np.ndarray, lookback: int, horizon: int) -> np.ndarray:
-        """`(cutoffs, lookback + horizon, channels)`, with NaN for all that is not known at the cut-off."""
+        """The model's inputs, `(cutoffs, lookback + horizon, channels)`, with NaN for all not known at the cut-off."""
         owners = self.owners(cutoffs)
         next_starts = np.append(self.starts[1:], len(self.values))
         rows = cutoffs[:, None] + np.arange(-lookback, horizon)
         windows = self.values.take(rows, axis=0, mode="clip")
-        windows[(rows < self.starts[owners, None]) | (rows >= next_starts[owners, None])] = np.nan
+        is_outside_series = (rows < self.starts[owners, None]) | (rows >= next_starts[owners, None])
+        windows[is_outside_series] = np.nan
         windows[:, lookback:, : self.targets + self.past] = np.nan
         return windows
 
     def outcomes(self, cutoffs: np.ndarray, horizon: int) -> np.ndarray:
-        """`(cutoffs, horizon, targets)`, with NaN from each series' end on."""
+        """The targets after each cut-off, `(cutoffs, horizon, targets)`, with NaN from each series' end on."""
         rows = cutoffs[:, None] + np.arange(horizon)
         outcomes = self.values[np.minimum(rows, len(self.values) - 1), : self.targets]
-        outcomes[rows >= self.ends[self.owners(cutoffs), None]] = np.nan
+        ends = self.ends[self.owners(cutoffs), None]
+        outcomes[rows >= ends] = np.nan
         return outcomes
 
     def scales(self, lag: int) -> np.ndarray:
@@ -56,23 +59,24 @@ class Panel:
         is_used = rows < self.ends[owners]
         has_earlier = rows - lag >= self.starts[owners]
 
-        def means(values: np.ndarray, mask: np.ndarray) -> np.ndarray:
+        def mean_by_series(values: np.ndarray, mask: np.ndarray) -> np.ndarray:
             mask = mask & ~np.isnan(values)
             counts = np.bincount(owners[mask], minlength=len(self.starts))
             return np.bincount(owners[mask], values[mask], len(self.starts)) / np.maximum(counts, 1)
 
         scales = []
         for values in self.values[:, : self.targets].T:
-            level = means(values, is_used)
-            deviation = means(np.abs(values - level[owners]), is_used)
-            change = means(np.abs(values - np.roll(values, lag)), is_used & has_earlier)
+            level = mean_by_series(values, is_used)
+            deviation = mean_by_series(np.abs(values - level[owners]), is_used)
+            change = mean_by_series(np.abs(values - np.roll(values, lag)), is_used & has_earlier)
             scale = np.where(change > 0, np.maximum(change, _LEAST_SCALE_SHARE * deviation), deviation)
-            scales.append(np.where(scale > 0, scale, np.maximum(np.abs(level), 1)))
+            scale_if_constant = np.maximum(np.abs(level), 1)
+            scales.append(np.where(scale > 0, scale, scale_if_constant))
         return np.column_stack(scales)
 
 
 class PanelWindows(Source):
-    """The windows at some cut-offs, with their outcomes, and the `(series, targets)` weights of those."""
+    """Yields the window, the outcome and the outcome's weights for each cut-off. `weights` is `(series, targets)`."""
 
     def __init__(self, panel: Panel, cutoffs: np.ndarray, lookback: int, horizon: int, weights: np.ndarray) -> None:
         self._panel = panel
@@ -81,8 +85,9 @@ class PanelWindows(Source):
         self._horizon = horizon
         self._weights = weights.astype("float32")
         self.size = len(cutoffs)
-        outcome = np.dtype("float32"), (horizon, panel.targets)
-        self.columns = [(np.dtype("float32"), (lookback + horizon, panel.values.shape[1])), outcome, outcome]
+        window_shape = (lookback + horizon, panel.values.shape[1])
+        outcome_shape = (horizon, panel.targets)
+        self.columns = [("float32", window_shape), ("float32", outcome_shape), ("float32", outcome_shape)]
 
     def read(self, rng: np.random.RandomState | None, start: int, step: int) -> Iterator[list[np.ndarray]]:
         panel = self._panel
@@ -91,7 +96,8 @@ class PanelWindows(Source):
             windows = panel.windows(cutoffs, self._lookback, self._horizon).astype("float32", copy=False)
             outcomes = panel.outcomes(cutoffs, self._horizon).astype("float32", copy=False)
             has_history = ~np.isnan(windows[:, :, : panel.targets]).all(axis=1, keepdims=True)
-            weights = self._weights[panel.owners(cutoffs), None] * (has_history & ~np.isnan(outcomes))
+            is_scored = has_history & ~np.isnan(outcomes)
+            weights = self._weights[panel.owners(cutoffs), None] * is_scored
             yield [windows, np.nan_to_num(outcomes), weights]
 
     def digest(self) -> int:

@@ -47,55 +47,82 @@ def array_dataset(
     """
     if y is None and sample_weight is not None:
         raise ValueError("`sample_weight` needs `y`. Received: y=None")
-    parts = {"x": x, "y": y, "sample_weight": sample_weight}
-    source = _Arrays({name: _as_nest(name, part) for name, part in parts.items() if name == "x" or part is not None})
-    return make_dataset(source, batch_size, shuffle, seed, drop_remainder, repeat)
+    parts = {"x": _as_nest("x", x)}
+    if y is not None:
+        parts["y"] = _as_nest("y", y)
+    if sample_weight is not None:
+        parts["sample_weight"] = _as_nest("sample_weight", sample_weight)
+    _check_same_length(parts)
+    return make_dataset(_ArraySource(parts), batch_size, shuffle, seed, drop_remainder, repeat)
 
 
 def _as_nest(name: str, value: Nest) -> Nest:
+    """Checks an argument, and returns it as NumPy arrays in dicts and tuples."""
     if isinstance(value, dict):
         return {key: _as_nest(f"{name}[{key!r}]", part) for key, part in value.items()}
-    if isinstance(value, tuple | list) and value and (isinstance(value[0], dict) or getattr(value[0], "ndim", 0) > 0):
+    if _is_list_of_inputs(value):
         return tuple(_as_nest(f"{name}[{i}]", part) for i, part in enumerate(value))
     array = as_array(value)
     if array.ndim == 0:
         raise ValueError(f"`{name}` must be an array with examples on its first axis. Received: {name}={value!r}")
-    if array.dtype.kind not in "biufcSU" and not all(isinstance(item, str | bytes) for item in array.flat):
+    has_plain_dtype = array.dtype.kind in "biufcSU"
+    if not has_plain_dtype and not all(isinstance(item, str | bytes) for item in array.flat):
         raise ValueError(f"`{name}` must hold only numbers or only strings. Received: dtype {array.dtype}")
     return array
 
 
-class _Arrays(Source):
+def _is_list_of_inputs(value: Nest) -> bool:
+    """Whether a value lists several arrays or dicts, as opposed to the rows of one array."""
+    if not isinstance(value, tuple | list) or not value:
+        return False
+    return isinstance(value[0], dict) or getattr(value[0], "ndim", 0) > 0
+
+
+def _check_same_length(parts: dict[str, Nest]) -> None:
+    lengths = {name: [len(array) for array in keras.tree.flatten(part)] for name, part in parts.items()}
+    distinct = {length for part in lengths.values() for length in part}
+    if len(distinct) == 1:
+        return
+    message = f"All arrays must hold the same number of examples. Received lengths: {str(lengths)[:200]}."
+    if isinstance(parts["x"], tuple):
+        message += " A list of arrays is several inputs: stack signals into one array, padded with NaN to one length."
+    raise ValueError(message)
+
+
+class _ArraySource(Source):
+    """Reads rows of the nests `x`, `y` and `sample_weight`, of which only the first is required."""
+
     def __init__(self, parts: dict[str, Nest]) -> None:
-        lengths = {name: [len(array) for array in keras.tree.flatten(part)] for name, part in parts.items()}
-        if len({length for part in lengths.values() for length in part}) != 1:
-            hint = " A list of arrays is several inputs: stack signals into one array, padded with NaN to one length."
-            raise ValueError(
-                f"All arrays must hold the same number of examples. Received lengths: {str(lengths)[:200]}."
-                + (hint if isinstance(parts["x"], tuple) else "")
-            )
-        self.labels = parts.get("y")
-        self.structure = tuple(parts.values()) if len(parts) > 1 else parts["x"]
-        self.arrays = keras.tree.flatten(self.structure)
-        self.size = len(self.arrays[0])
-        self.columns = [
-            ("string" if array.dtype.kind in "OSU" else array.dtype.newbyteorder("="), array.shape[1:])
-            for array in self.arrays
-        ]
+        self._labels = parts.get("y")
+        self._structure = parts["x"]
+        if len(parts) > 1:
+            self._structure = tuple(parts.values())
+        self._arrays = keras.tree.flatten(self._structure)
+        self.size = len(self._arrays[0])
+        self.columns = []
+        self._numpy_dtypes = []
+        for array in self._arrays:
+            if array.dtype.kind in "OSU":
+                self.columns.append(("string", array.shape[1:]))
+                self._numpy_dtypes.append(np.dtype(object))
+            else:
+                native = array.dtype.newbyteorder("=")
+                self.columns.append((native, array.shape[1:]))
+                self._numpy_dtypes.append(native)
 
     def read(self, rng: np.random.RandomState | None, start: int, step: int) -> Iterator[list[np.ndarray]]:
         for rows in index_blocks(self.size, rng, start, step):
             yield [
-                array[rows].astype(object if dtype == "string" else dtype, copy=False)
-                for array, (dtype, _) in zip(self.arrays, self.columns, strict=True)
+                array[rows].astype(dtype, copy=False)
+                for array, dtype in zip(self._arrays, self._numpy_dtypes, strict=True)
             ]
 
     def decode(self, *columns: Tensor) -> Nest:
-        return keras.tree.pack_sequence_as(self.structure, columns)
+        return keras.tree.pack_sequence_as(self._structure, columns)
 
     def digest(self) -> int:
-        return digests.of_arrays(self.arrays)
+        return digests.of_arrays(self._arrays)
 
     def check_labels(self, num_classes: int) -> None:
-        if is_flat(self.labels):
-            check_class_labels(self.labels, num_classes)
+        if is_flat(self._labels):
+            check_class_labels(self._labels, num_classes)

@@ -3,6 +3,7 @@
 import numpy as np
 
 from keras_seq._core import checks
+from keras_seq._core.arrays import with_feature_axis
 from keras_seq._core.types import ArrayLike, Dataset
 from keras_seq.data._loading.dataset import make_dataset
 from keras_seq.data._panel import Panel, PanelWindows
@@ -44,31 +45,51 @@ def forecast_dataset(
     lookback = checks.integer("lookback", lookback)
     horizon = checks.integer("horizon", horizon)
     stride = checks.integer("stride", stride)
-    kinds = {"series": _as_list("series", series)}
-    lengths = [len(each) for each in kinds["series"]]
-    for name, given in {"past": past, "known": known}.items():
-        kinds[name] = [np.empty((n, 0)) for n in lengths] if given is None else _as_list(name, given)
-        if [len(each) for each in kinds[name]] != lengths:
-            raise ValueError(f"`{name}` must have a row for each step of each of the `series`.")
+    all_series = _as_series_list("series", series)
+    lengths = [len(each) for each in all_series]
+    target_values = np.concatenate(all_series)
+    past_values = _joined_covariates("past", past, lengths)
+    known_values = _joined_covariates("known", known, lengths)
     if max(lengths) <= horizon:
         raise ValueError(
             f"A series must be longer than the horizon of {horizon}. The longest has {max(lengths)} steps."
         )
 
-    values = np.concatenate([np.concatenate(each) for each in kinds.values()], axis=1, dtype="float32")
+    values = np.concatenate([target_values, past_values, known_values], axis=1, dtype="float32")
     ends = np.cumsum(lengths)
-    panel = Panel(values, ends - lengths, ends, kinds["series"][0].shape[1], kinds["past"][0].shape[1])
-    cutoffs = [np.arange(end - horizon, start, -stride)[::-1] for start, end in zip(panel.starts, ends, strict=True)]
-    source = PanelWindows(panel, np.concatenate(cutoffs), lookback, horizon, 1 / panel.scales(1))
+    panel = Panel(values, ends - lengths, ends, targets=target_values.shape[1], past=past_values.shape[1])
+    weights = 1 / panel.scales(lag=1)
+    source = PanelWindows(panel, _cutoffs(panel, horizon, stride), lookback, horizon, weights)
     return make_dataset(source, batch_size, shuffle, seed, drop_remainder, repeat)
 
 
-def _as_list(name: str, given: ArrayLike) -> list[np.ndarray]:
-    """`(time, channels)` arrays."""
+def _cutoffs(panel: Panel, horizon: int, stride: int) -> np.ndarray:
+    """Rising cut-offs. They are counted back from each series' end, so that its latest values are always used."""
+    cutoffs = []
+    for start, end in zip(panel.starts, panel.ends, strict=True):
+        latest_first = np.arange(end - horizon, start, -stride)
+        cutoffs.append(latest_first[::-1])
+    return np.concatenate(cutoffs)
+
+
+def _joined_covariates(name: str, given: ArrayLike, lengths: list[int]) -> np.ndarray:
+    """The covariates of series of these lengths, end to end. None gives an array of no channels."""
+    if given is None:
+        return np.empty((sum(lengths), 0))
+    covariates = _as_series_list(name, given)
+    if [len(each) for each in covariates] != lengths:
+        raise ValueError(f"`{name}` must have a row for each step of each of the `series`.")
+    return np.concatenate(covariates)
+
+
+def _as_series_list(name: str, given: ArrayLike) -> list[np.ndarray]:
+    """Checks one series or a list of them, and returns float32 `(time, channels)` arrays."""
     is_several = isinstance(given, list | tuple) and len(given) > 0 and np.ndim(given[0]) > 0
-    arrays = [np.asarray(each, "float32") for each in (given if is_several else [given])]
-    arrays = [each[:, None] if each.ndim == 1 else each for each in arrays]
-    if any(each.ndim != 2 or each.shape[1] != arrays[0].shape[1] or not len(each) for each in arrays):
+    if not is_several:
+        given = [given]
+    arrays = [with_feature_axis(np.asarray(each, "float32")) for each in given]
+    are_valid = all(each.ndim == 2 and len(each) > 0 and each.shape[1] == arrays[0].shape[1] for each in arrays)
+    if not are_valid:
         raise ValueError(
             f"`{name}` must be `(time,)` or `(time, channels)`, or a list of such arrays with the same channels. "
             f"Received: shapes {[each.shape for each in arrays[:5]]}"

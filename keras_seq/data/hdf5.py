@@ -17,6 +17,8 @@ from keras_seq.data.tables._format import BLOCK_ROWS, open_table
 # The shuffled order depends on these, so changing them breaks the exact resume of saved runs.
 _WINDOW_BLOCKS = 512
 _WINDOW_BYTES = 1 << 26
+# Ids are int32 or float32.
+_VALUE_BYTES = 4
 
 
 def hdf5_dataset(
@@ -49,6 +51,11 @@ def hdf5_dataset(
 
 
 class EncodedTable(Source):
+    """Reads the ids of an encoded table, and its labels and weights if it has any.
+
+    A shuffled pass loads one window of blocks at a time, and yields that window's rows in a random order.
+    """
+
     def __init__(self, path: Path, sample_weight: ArrayLike = None) -> None:
         self.path = path
         self.arrays, fields = open_table(path)
@@ -63,46 +70,61 @@ class EncodedTable(Source):
                     f"labels. Received: shape {weights.shape}"
                 )
             self.arrays = [*self.arrays[:2], weights]
-        self.columns = [(_dtype(array), array.shape[1:]) for array in self.arrays]
-        self.window_blocks = max(1, min(_WINDOW_BLOCKS, _WINDOW_BYTES // (4 * width * BLOCK_ROWS)))
+        self.columns = [(_yielded_dtype(array), array.shape[1:]) for array in self.arrays]
+        block_bytes = _VALUE_BYTES * width * BLOCK_ROWS
+        self.window_blocks = max(1, min(_WINDOW_BLOCKS, _WINDOW_BYTES // block_bytes))
 
     def read(self, rng: np.random.RandomState | None, start: int, step: int) -> Iterator[list[np.ndarray]]:
         if rng is None:
-            for first in range(start, self.size, step):
-                yield self._load([first], step)
-            return
+            return (self._load([first], step) for first in range(start, self.size, step))
+        return self._read_shuffled(rng, start, step)
+
+    def _read_shuffled(self, rng: np.random.RandomState, start: int, step: int) -> Iterator[list[np.ndarray]]:
+        # A step's rows may come from the end of one window and the start of the next.
         parts: list[list[np.ndarray]] = []
         needed = step
         for window, order in self._windows(rng, start):
             while len(order):
-                rows, order = order[:needed], order[needed:]
+                rows = order[:needed]
+                order = order[needed:]
                 parts.append([array.take(rows, axis=0) for array in window])
                 needed -= len(rows)
-                if not needed:
+                if needed == 0:
                     yield _joined(parts)
-                    parts, needed = [], step
+                    parts = []
+                    needed = step
         if parts:
             yield _joined(parts)
 
     def _windows(self, rng: np.random.RandomState, start: int) -> Iterator[tuple[list[np.ndarray], np.ndarray]]:
-        """Each window's arrays, and the order of its rows from example `start` on. Earlier windows are not read."""
-        blocks = math.ceil(self.size / BLOCK_ROWS)
-        count = math.ceil(blocks / self.window_blocks)
-        # Row i deals the blocks of the i-th part of the file to the windows, which are the columns.
-        parts = math.ceil(blocks / count)
-        firsts = BLOCK_ROWS * np.stack([i * count + rng.permutation(count) for i in range(parts)])
-        sizes = np.clip(self.size - firsts, 0, BLOCK_ROWS).sum(axis=0).tolist()
-        seeds = rng.randint(2**32, size=count, dtype=np.uint32)
-        for window, size, seed in zip(firsts.T, sizes, seeds, strict=True):
-            if start < size:
+        """Yields each window's arrays, and the order of its rows. It skips `start` rows, without reading them."""
+        firsts_by_window = self._deal_blocks(rng)
+        seeds = rng.randint(2**32, size=len(firsts_by_window), dtype=np.uint32)
+        to_skip = start
+        for firsts, seed in zip(firsts_by_window, seeds, strict=True):
+            firsts = firsts[firsts < self.size]
+            size = int(np.minimum(self.size - firsts, BLOCK_ROWS).sum())
+            if to_skip < size:
                 order = np.random.RandomState(seed).permutation(size)
-                yield self._load(window[window < self.size].tolist(), BLOCK_ROWS), order[start:]
-            start = max(0, start - size)
+                yield self._load(firsts.tolist(), BLOCK_ROWS), order[to_skip:]
+            to_skip = max(0, to_skip - size)
+
+    def _deal_blocks(self, rng: np.random.RandomState) -> np.ndarray:
+        """Gives each window one random block from each part of the file.
+
+        Returns:
+            `(windows, parts)`: the first row of each block. Those of the last part may lie beyond the end.
+        """
+        num_blocks = math.ceil(self.size / BLOCK_ROWS)
+        num_windows = math.ceil(num_blocks / self.window_blocks)
+        num_parts = math.ceil(num_blocks / num_windows)
+        blocks = [part * num_windows + rng.permutation(num_windows) for part in range(num_parts)]
+        return BLOCK_ROWS * np.stack(blocks, axis=1)
 
     def _load(self, firsts: list[int], length: int) -> list[np.ndarray]:
-        """`length` rows from each of the rising `firsts`, or as many as the file has left."""
+        """Reads `length` rows from each of the rising `firsts`, or as many as the file has left."""
         size = sum(min(length, self.size - first) for first in firsts)
-        loaded = [np.empty((size, *array.shape[1:]), _dtype(array)) for array in self.arrays]
+        loaded = [np.empty((size, *array.shape[1:]), _yielded_dtype(array)) for array in self.arrays]
         for i, first in enumerate(firsts):
             try:
                 for out, array in zip(loaded, self.arrays, strict=True):
@@ -113,9 +135,11 @@ class EncodedTable(Source):
         return loaded
 
 
-def _dtype(array: np.ndarray) -> str:
+def _yielded_dtype(array: np.ndarray) -> str:
     return "float32" if array.dtype.kind == "f" else "int32"
 
 
 def _joined(parts: list[list[np.ndarray]]) -> list[np.ndarray]:
-    return parts[0] if len(parts) == 1 else [np.concatenate(arrays) for arrays in zip(*parts, strict=True)]
+    if len(parts) == 1:
+        return parts[0]
+    return [np.concatenate(arrays) for arrays in zip(*parts, strict=True)]

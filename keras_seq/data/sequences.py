@@ -15,7 +15,8 @@ from keras_seq._core.moments import Moments
 from keras_seq._core.sequences import as_sequences
 from keras_seq._core.types import ArrayLike, PathLike
 
-_FORMAT, _VERSION = "keras_seq.sequences", 1
+_FORMAT = "keras_seq.sequences"
+_VERSION = 1
 
 
 def save_sequences(path: PathLike, /, **named: ArrayLike) -> None:
@@ -31,23 +32,41 @@ def save_sequences(path: PathLike, /, **named: ArrayLike) -> None:
     with written_aside(path) as partial, h5py.File(partial, "w") as file:
         file.attrs.update(format=_FORMAT, version=_VERSION)
         for number, (name, value) in enumerate(named.items()):
-            several = isinstance(value, list | tuple) or np.ndim(value) > 2
-            arrays = [np.asarray(each) for each in (value if several else [value])]
-            for i, array in enumerate(arrays):
-                if array.ndim == 0 or array.dtype.kind not in "biuf" or array.shape[1:] != arrays[0].shape[1:]:
-                    raise ValueError(
-                        f"Sequence {i} of `{name}` must be an array of numbers, shaped like sequence 0 after its first "
-                        f"axis. Received: shape {array.shape} and dtype {array.dtype}, after shape {arrays[0].shape}"
-                    )
-            ends = np.cumsum([0, *map(len, arrays)], dtype="int64")
-            dtype = np.result_type(*({array.dtype for array in arrays} or ["float32"]))
-            group = file.create_group(str(number))
-            group.attrs["name"] = np.bytes_(name.encode())
-            group["lengths"] = np.diff(ends)
-            values = group.create_dataset("values", (ends[-1], *(arrays[0].shape[1:] if arrays else ())), dtype)
-            for array, start in zip(arrays, ends, strict=False):
-                if array.size:
-                    values[start : start + len(array)] = array
+            arrays = _checked_arrays(name, value)
+            _write_list(file.create_group(str(number)), name, arrays)
+
+
+def _checked_arrays(name: str, value: ArrayLike) -> list[np.ndarray]:
+    is_several = isinstance(value, list | tuple) or np.ndim(value) > 2
+    if not is_several:
+        value = [value]
+    arrays = [np.asarray(each) for each in value]
+    for i, array in enumerate(arrays):
+        is_numeric_array = array.ndim > 0 and array.dtype.kind in "biuf"
+        if not is_numeric_array or array.shape[1:] != arrays[0].shape[1:]:
+            raise ValueError(
+                f"Sequence {i} of `{name}` must be an array of numbers, shaped like sequence 0 after its first "
+                f"axis. Received: shape {array.shape} and dtype {array.dtype}, after shape {arrays[0].shape}"
+            )
+    return arrays
+
+
+def _write_list(group: h5py.Group, name: str, arrays: list[np.ndarray]) -> None:
+    """Stores the arrays end to end, with their lengths."""
+    dtype = np.dtype("float32")
+    frame_shape: tuple[int, ...] = ()
+    if arrays:
+        dtype = np.result_type(*{array.dtype for array in arrays})
+        frame_shape = arrays[0].shape[1:]
+    lengths = np.array([len(array) for array in arrays], "int64")
+    group.attrs["name"] = np.bytes_(name.encode())
+    group["lengths"] = lengths
+    values = group.create_dataset("values", (lengths.sum(), *frame_shape), dtype)
+    start = 0
+    for array in arrays:
+        if array.size:
+            values[start : start + len(array)] = array
+        start += len(array)
 
 
 def load_sequences(path: PathLike) -> dict[str, list[np.ndarray]]:
@@ -66,24 +85,33 @@ def load_sequences(path: PathLike) -> dict[str, list[np.ndarray]]:
                     raise OSError("it is an HDF5 file of another kind")
                 checks.format_version(path, version, _VERSION)
                 groups = [file[str(number)] for number in range(len(file))]
-                return {group.attrs["name"].decode(): _mapped(handle, group) for group in groups}
+                return {group.attrs["name"].decode(): _map_list(handle, group) for group in groups}
         except (OSError, KeyError, RuntimeError) as error:
             raise ValueError(f"{path} is not a whole file from save_sequences: {error}") from None
 
 
-def _mapped(handle: IO[bytes], group: h5py.Group) -> list[np.ndarray]:
-    values, size = group["values"], os.fstat(handle.fileno()).st_size
-    offset = values.id.get_offset()
-    if values.dtype.kind not in "biuf" or group["lengths"].nbytes > size or (offset or 0) + values.nbytes > size:
+def _map_list(handle: IO[bytes], group: h5py.Group) -> list[np.ndarray]:
+    """The arrays of one list, as views of a memory map. Raises `OSError` if the group does not add up."""
+    values = group["values"]
+    file_size = os.fstat(handle.fileno()).st_size
+    offset = values.id.get_offset()  # None if the values are empty, or are not stored in one piece.
+    values_end = (offset or 0) + values.nbytes
+    fits_file = group["lengths"].nbytes <= file_size and values_end <= file_size
+    if values.dtype.kind not in "biuf" or not fits_file:
         raise OSError("its arrays are larger than the file, or are not numbers")
+
     lengths = group["lengths"][:]
-    if (lengths < 0).any() or lengths.sum() != len(values) or (offset is None and values.size):
+    lengths_add_up = not (lengths < 0).any() and lengths.sum() == len(values)
+    is_repacked = offset is None and values.size > 0
+    if not lengths_add_up or is_repacked:
         raise OSError("its lengths do not match its values, or it has been repacked")
-    if math.prod(values.shape) == 0:
+
+    if math.prod(values.shape) == 0:  # An empty range cannot be mapped.
         mapped = np.empty(values.shape, values.dtype)
     else:
         mapped = np.asarray(np.memmap(handle, values.dtype, "r", offset, values.shape))
-    return [mapped[start:end] for start, end in itertools.pairwise(np.cumsum([0, *lengths]))]
+    bounds = np.cumsum([0, *lengths])
+    return [mapped[start:end] for start, end in itertools.pairwise(bounds)]
 
 
 def describe_sequences(sequences: ArrayLike) -> pd.DataFrame:

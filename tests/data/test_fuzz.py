@@ -1,4 +1,4 @@
-"""A damaged binary file gives an error that names it, or what its bytes say. TFRecords have their own file of these."""
+"""A damaged binary file is read as its bytes say, or is named in an error. TFRecords have tests of their own."""
 
 import numpy as np
 import pytest

@@ -1,3 +1,5 @@
+from unittest import mock
+
 import h5py
 import numpy as np
 import pytest
@@ -14,14 +16,20 @@ from keras_seq.data.tables import _format
 def write(path, rows, labelled=True):
     """A table whose ids are the row's number and its double. The last quarter of the labels are 1."""
     n = np.arange(rows, dtype=np.int32)
+    arrays = {"ids": np.stack([n, 2 * n], 1)}
+    target_dtypes = {}
+    if labelled:
+        arrays["labels"] = n >= 0.75 * rows
+        target_dtypes["labels"] = "u1"
     with h5py.File(path, "w") as file:
-        _format.create(file, {"n": Field(rows), "double": Field(2 * rows)}, {"labels": "u1"} if labelled else {})
-        _format.append(file, {"ids": np.stack([n, 2 * n], 1), **({"labels": n >= 0.75 * rows} if labelled else {})})
+        _format.create(file, {"n": Field(rows), "double": Field(2 * rows)}, target_dtypes)
+        _format.append(file, arrays)
         _format.finish(file)
     return path
 
 
 def numbers(dataset):
+    """The row numbers in each batch."""
     return [ids[:, 0].tolist() for ids, _ in dataset.as_numpy_iterator()]
 
 
@@ -71,19 +79,19 @@ def test_resumes_exactly(table, shuffle):
 @given(st.integers(1, 6000), st.integers(1, 5), st.floats(0, 0.999), st.integers(50, 3000))
 def test_any_start_and_step_give_the_same_order(tmp_path_factory, rows, window_blocks, share, step):
     source = hdf5.EncodedTable(write(tmp_path_factory.mktemp("table") / "t.h5", rows))
-    source.window_blocks, start = window_blocks, int(share * rows)
+    source.window_blocks = window_blocks
+    start = int(share * rows)
     (whole,) = [ids[:, 0].tolist() for ids, _ in source.read(np.random.RandomState(0), 0, rows)]
     assert sorted(whole) == list(range(rows))
     rest = [ids[:, 0].tolist() for ids, _ in source.read(np.random.RandomState(0), start, step)]
     assert rest == [whole[first : first + step] for first in range(start, rows, step)]
 
 
-def test_a_late_start_reads_one_window(table, monkeypatch):
-    source, loads = hdf5.EncodedTable(table), []
-    load = source._load
-    monkeypatch.setattr(source, "_load", lambda firsts, length: loads.append(firsts) or load(firsts, length))
-    assert len(list(source.read(np.random.RandomState(0), 4990, 10))) == 1
-    assert len(loads) == 1
+def test_a_late_start_reads_one_window(table):
+    source = hdf5.EncodedTable(table)
+    with mock.patch.object(source, "_load", wraps=source._load) as load:
+        assert len(list(source.read(np.random.RandomState(0), 4990, 10))) == 1
+    assert load.call_count == 1
 
 
 def test_batches_of_a_sorted_file_are_as_mixed_as_a_full_shuffle(tmp_path):

@@ -13,6 +13,7 @@ def counting(*lengths):
 
 
 def one_pass(dataset):
+    """All windows of a pass: the first feature of the inputs and of the targets, and the weights."""
     x, y, weights = (np.concatenate(part) for part in zip(*dataset.as_numpy_iterator(), strict=True))
     return x[..., 0], y[..., 0], weights
 
@@ -32,10 +33,12 @@ def test_every_start_is_drawn_about_equally_often_and_no_window_crosses():
 @settings(max_examples=12)
 @given(lengths=st.lists(st.integers(4, 30), min_size=1, max_size=3), warmup=st.integers(0, 3), data=st.data())
 def test_fixed_windows_score_every_frame_once(lengths, warmup, data):
-    inputs, lookahead = counting(*lengths), data.draw(st.integers(0, 2))
+    inputs = counting(*lengths)
+    lookahead = data.draw(st.integers(0, 2))
     stride = data.draw(st.none() | st.integers(1, 6 - warmup - lookahead))
     dataset = window_dataset(inputs, inputs, 6, stride, warmup, short="pad", lookahead=lookahead, batch_size=4)
-    _, y, weights = first = one_pass(dataset)
+    first = one_pass(dataset)
+    _, y, weights = first
     assert y[weights == 1].tolist() == np.concatenate([x[warmup:, 0] for x in inputs]).tolist()
     assert not weights[:, :warmup].any()
     np.testing.assert_equal(one_pass(dataset), first)
@@ -52,7 +55,8 @@ def test_lookahead_leaves_the_end_unscored_except_where_the_sequence_ends(shuffl
 def test_a_shuffled_epoch_is_new_and_about_as_large_as_the_data():
     inputs = counting(500, 300)
     dataset = window_dataset(inputs, inputs, 10, shuffle=True, seed=1)
-    first, second = one_pass(dataset)[0], one_pass(dataset)[0]
+    first = one_pass(dataset)[0]
+    second = one_pass(dataset)[0]
     assert first.size == 800
     assert not np.array_equal(first, second)
 
@@ -101,7 +105,8 @@ LOG = pd.DataFrame({"run": [*"bbbaaa"], "x": range(6), "on": [True, False] * 3, 
 
 
 def test_tables_are_recordings():
-    runs, parts = LOG.drop(columns="y").groupby("run"), [LOG[3:], LOG[:3]]
+    runs = LOG.drop(columns="y").groupby("run")
+    parts = [LOG[3:], LOG[:3]]
     for inputs in runs, runs[["x", "on"]], [parts[0][["x", "on"]], parts[1][["on", "x"]]]:
         x, y, _ = next(window_dataset(inputs, LOG.groupby("run")["y"], 3).as_numpy_iterator())
         assert x.tolist() == [[[3, 0], [4, 1], [5, 0]], [[0, 1], [1, 0], [2, 1]]]
