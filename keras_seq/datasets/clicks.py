@@ -7,7 +7,12 @@ import numpy as np
 
 from keras_seq._core import checks
 
+# The length of the vectors whose product is an interaction.
 _RANK = 4
+_BASE_LOGIT = -1.5
+# The deviation that all fields together add to the logit by themselves, and that each interaction adds.
+_FIELDS_DEVIATION = 0.8
+_INTERACTION_DEVIATION = 0.7
 
 
 class Clicks(NamedTuple):
@@ -50,30 +55,62 @@ def make_clicks(
     >>> x.shape, len(interactions)
     ((100, 10), 2)
     """
-    shape = checks.integer("num_examples", num_examples), checks.integer("num_fields", num_fields)
+    checks.integer("num_examples", num_examples)
+    checks.integer("num_fields", num_fields)
+    checks.integer("field_size", field_size, 2)
     rng = np.random.default_rng(seed)
-    frequency = np.arange(1, checks.integer("field_size", field_size, 2) + 1) ** -0.5
-    frequency /= frequency.sum()
+    pairs = _draw_interactions(rng, "num_pairs", num_pairs, num_fields, order=2)
+    triples = _draw_interactions(rng, "num_triples", num_triples, num_fields, order=3)
+    interactions = pairs + triples
 
-    def effect(ids: np.ndarray, width: int) -> np.ndarray:
-        """Centred, so that an interaction holds no effect of lower order."""
-        table = rng.normal(size=(field_size, width))
-        table -= frequency @ table
-        return (table / np.sqrt(frequency @ table**2))[ids]
+    frequencies = np.arange(1, field_size + 1) ** -0.5
+    frequencies /= frequencies.sum()
+    x = rng.choice(field_size, (num_examples, num_fields), p=frequencies).astype("int32")
 
-    planted: list[tuple[int, ...]] = []
-    for name, count, order in (("num_pairs", num_pairs, 2), ("num_triples", num_triples, 3)):
-        if checks.integer(name, count, 0) > (most := math.comb(num_fields, order)):
-            raise ValueError(f"`{name}` must be at most {most} for {num_fields} fields. Received: {name}={count}")
-        chosen: set[tuple[int, ...]] = set()
-        while len(chosen) < count:
-            chosen.add(tuple(sorted(rng.choice(num_fields, order, replace=False).tolist())))
-        planted += sorted(chosen)
-    x = rng.choice(field_size, shape, p=frequency).astype("int32")
-    logit = -1.5 + sum(effect(ids, 1)[:, 0] for ids in x.T) * 0.8 / math.sqrt(num_fields)
+    logits = _draw_logits(rng, x, frequencies, interactions)
+    probabilities = 1 / (1 + np.exp(-logits))
+    y = rng.random(num_examples) < probabilities
+    return Clicks(x, y.astype("int32"), interactions, probabilities)
+
+
+def _draw_interactions(
+    rng: np.random.Generator, argument: str, count: int, num_fields: int, order: int
+) -> list[tuple[int, ...]]:
+    """`count` different sets of `order` fields each, sorted."""
+    most = math.comb(num_fields, order)
+    if checks.integer(argument, count, 0) > most:
+        raise ValueError(f"`{argument}` must be at most {most} for {num_fields} fields. Received: {argument}={count}")
+    chosen: set[tuple[int, ...]] = set()
+    while len(chosen) < count:
+        fields = rng.choice(num_fields, order, replace=False)
+        chosen.add(tuple(sorted(fields.tolist())))
+    return sorted(chosen)
+
+
+def _draw_logits(
+    rng: np.random.Generator, x: np.ndarray, frequencies: np.ndarray, interactions: list[tuple[int, ...]]
+) -> np.ndarray:
+    """The true logit of each row, from a random effect for each id and random vectors for the interactions."""
+    num_fields = x.shape[1]
+    field_effects = np.zeros(len(x))
+    for ids in x.T:
+        field_effects += _draw_embeddings(rng, frequencies, width=1)[ids, 0]
+    logits = _BASE_LOGIT + field_effects * _FIELDS_DEVIATION / math.sqrt(num_fields)
+
     # A field has one vector for each order, shared by all its interactions of that order, as in the model.
-    vectors = {(field, len(each)): effect(x[:, field], _RANK) for each in planted for field in each}
-    for each in planted:
-        logit += np.prod([vectors[field, len(each)] for field in each], axis=0).sum(axis=1) * 0.7 / math.sqrt(_RANK)
-    probabilities = 1 / (1 + np.exp(-logit))
-    return Clicks(x, (rng.random(num_examples) < probabilities).astype("int32"), planted, probabilities)
+    vectors = {}
+    for fields in interactions:
+        for field in fields:
+            embeddings = _draw_embeddings(rng, frequencies, _RANK)
+            vectors[field, len(fields)] = embeddings[x[:, field]]
+    for fields in interactions:
+        products = np.prod([vectors[field, len(fields)] for field in fields], axis=0)
+        logits += products.sum(axis=1) * _INTERACTION_DEVIATION / math.sqrt(_RANK)
+    return logits
+
+
+def _draw_embeddings(rng: np.random.Generator, frequencies: np.ndarray, width: int) -> np.ndarray:
+    """`(ids, width)`, with mean 0 and deviation 1 over the rows, so that a product holds no effect of lower order."""
+    table = rng.normal(size=(len(frequencies), width))
+    table -= frequencies @ table
+    return table / np.sqrt(frequencies @ table**2)

@@ -37,15 +37,25 @@ def make_delayed_sequences(
     >>> len(inputs[0]) == len(targets[0]), targets[0].shape[1]
     (True, 2)
     """
+    num_sequences = checks.integer("num_sequences", num_sequences)
+    length = checks.integer("length", length)
+    input_dim = checks.integer("input_dim", input_dim)
+    output_dim = checks.integer("output_dim", output_dim)
+    delay = checks.integer("delay", delay, 0)
+    noise = checks.number("noise", noise)
+
     rng = np.random.default_rng(seed)
-    mixing = rng.normal(size=(checks.integer("input_dim", input_dim), checks.integer("output_dim", output_dim)))
+    mixing = rng.normal(size=(input_dim, output_dim))
     mixing /= np.linalg.norm(mixing, axis=0)
-    delay, noise = checks.integer("delay", delay, 0), checks.number("noise", noise)
-    inputs, targets = [], []
-    for _ in range(checks.integer("num_sequences", num_sequences)):
-        frames = int(rng.integers((checks.integer("length", length) + 1) // 2, length + 1))
+    shortest = (length + 1) // 2
+    inputs = []
+    targets = []
+    for _ in range(num_sequences):
+        frames = int(rng.integers(shortest, length + 1))
         x = rng.standard_normal((frames, input_dim), "float32")
-        ahead = x[np.minimum(np.arange(frames) + delay, frames - 1)]
+        frames_ahead = np.minimum(np.arange(frames) + delay, frames - 1)
+        y = np.tanh(x[frames_ahead] @ mixing)
+        y += rng.normal(0, noise, y.shape)
         inputs.append(x)
-        targets.append((np.tanh(ahead @ mixing) + rng.normal(0, noise, (frames, output_dim))).astype("float32"))
+        targets.append(y.astype("float32"))
     return inputs, targets

@@ -4,6 +4,11 @@ import numpy as np
 
 from keras_seq._core import checks
 
+# In cycles a step.
+_LOWEST_FREQUENCY = 0.04
+_HIGHEST_FREQUENCY = 0.2
+_LEAST_AMPLITUDE = 0.5
+
 
 def make_signals(
     num_examples: int = 1000,
@@ -33,14 +38,18 @@ def make_signals(
     >>> x.shape, sorted(y.tolist())
     ((6, 50, 2), [0, 0, 1, 1, 2, 2])
     """
-    shape = (
-        checks.integer("num_examples", num_examples),
-        checks.integer("length", length),
-        checks.integer("channels", channels),
-    )
+    num_examples = checks.integer("num_examples", num_examples)
+    length = checks.integer("length", length)
+    channels = checks.integer("channels", channels)
+    num_classes = checks.integer("num_classes", num_classes, 2)
+    noise = checks.number("noise", noise)
+
     rng = np.random.default_rng(seed)
-    labels = rng.permutation(np.arange(num_examples) % checks.integer("num_classes", num_classes, 2))
-    cycles = np.linspace(0.04, 0.2, num_classes)[labels, None, None] * np.arange(length)[:, None]
-    phase, amplitude = rng.random((2, num_examples, 1, channels))
-    waves = (amplitude + 0.5) * np.sin(2 * np.pi * (cycles + phase))
-    return (waves + rng.normal(0, checks.number("noise", noise), shape)).astype("float32"), labels.astype("int32")
+    labels = rng.permutation(np.arange(num_examples) % num_classes)
+    frequencies = np.linspace(_LOWEST_FREQUENCY, _HIGHEST_FREQUENCY, num_classes)
+    cycles = frequencies[labels, None, None] * np.arange(length)[:, None]
+    phases = rng.random((num_examples, 1, channels))
+    amplitudes = _LEAST_AMPLITUDE + rng.random((num_examples, 1, channels))
+    signals = amplitudes * np.sin(2 * np.pi * (cycles + phases))
+    signals += rng.normal(0, noise, signals.shape)
+    return signals.astype("float32"), labels.astype("int32")
