@@ -10,7 +10,7 @@ import keras_seq as ks
 
 
 @pytest.fixture(autouse=True)
-def closed():
+def close_figures():
     yield
     pyplot.close("all")
 
