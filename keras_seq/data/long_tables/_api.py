@@ -1,4 +1,4 @@
-"""`windows_from_table` and `recordings_from_table`."""
+"""The public functions that cut a long table into windows or recordings."""
 
 from collections.abc import Hashable
 
@@ -70,7 +70,9 @@ def windows_from_table(
     (('speed',), 1.0)
     """
     length = checks.integer("length", length)
-    stride = length if stride is None else checks.integer("stride", stride)
+    if stride is None:
+        stride = length
+    stride = checks.integer("stride", stride)
     min_purity = checks.number("min_purity", min_purity, 0, 1, "[]")
     na_values = missing.checked_na_values(na_values)
     frame = _columns.with_columns(frame, label=label, by=by, time=time, columns=columns)
@@ -90,23 +92,30 @@ def windows_from_table(
             f"{max(map(len, log.stretches))}. Lower `length`, or check `by`, `time` and `max_gap`."
         )
     x = cuts.windows(channels, left_out)
-    subjects = log.groups()
-    groups = cuts.stretches if subjects is None else subjects[cuts.stretches]
+    groups = cuts.groups()
+    if groups is None:
+        groups = cuts.stretches
     if label is None:
         return x, None, groups
 
-    labels = _columns.without_na_values(frame[label], na_values)
-    if _columns.is_quantity(labels):
-        y = cuts.means(_columns.as_channel(labels, na_values))
-        is_kept = ~np.isnan(y)
-    else:
-        y, purity = cuts.commonest(_columns.one_spelling(labels, "label"))
-        is_kept = (purity > 0) & (purity >= min_purity)
+    y, is_kept = _window_labels(cuts, frame[label], na_values, min_purity)
     if not is_kept.any():
         raise ValueError(f"No window has a label on enough of its rows. Received: {label=}, {min_purity=}")
     if is_kept.all():
         return x, y, groups
     return x[is_kept], y[is_kept], groups[is_kept]
+
+
+def _window_labels(
+    cuts: Cuts, column: pd.Series, na_values: list[str] | None, min_purity: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each window's label, and a mask of the windows whose label can be used."""
+    labels = _columns.without_na_values(column, na_values)
+    if _columns.is_quantity(labels):
+        means = cuts.means(_columns.as_channel(labels, na_values))
+        return means, ~np.isnan(means)
+    classes, purity = cuts.commonest(_columns.one_spelling(labels, "label"))
+    return classes, (purity > 0) & (purity >= min_purity)
 
 
 def recordings_from_table(
@@ -143,8 +152,10 @@ def recordings_from_table(
     na_values = missing.checked_na_values(na_values)
     frame = _columns.with_columns(frame, by=by, time=time, columns=columns)
     log = read_log(frame, as_list(by), as_list(time), time_format, step, max_gap)
+    if columns is None:
+        columns = list(frame.columns)
     kept = {}
-    for name in frame if columns is None else as_list(columns):
+    for name in as_list(columns):
         if name in log.by or name in log.time:
             kept[name] = frame[name]
         elif _columns.is_text(frame[name]):

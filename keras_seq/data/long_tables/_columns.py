@@ -20,10 +20,11 @@ _FEW_LEVELS = 20
 
 
 class BadRow(ValueError):
-    """A fault in one cell. The command line, which knows the file, words its place otherwise."""
+    """A bad cell in a long table. The command line catches it, to name the file and the line in place of the row."""
 
     def __init__(self, column: Hashable, row: Any, complaint: str) -> None:
         super().__init__(column, row, complaint)
+        #: The row's label in the table's index.
         self.row = row
         self.fault = f"column {column!r}: {complaint}"
 
@@ -33,6 +34,7 @@ class BadRow(ValueError):
 
 
 def as_list(names: Names) -> list[Hashable]:
+    """An argument that names no column, one or several, as a list. A tuple is one name."""
     if names is None:
         return []
     if isinstance(names, list | pd.Index | np.ndarray):
@@ -41,35 +43,45 @@ def as_list(names: Names) -> list[Hashable]:
 
 
 def with_columns(table: ArrayLike, **arguments: Names) -> pd.DataFrame:
-    """The table in pandas, with any level of its index that the arguments name as a column too."""
-    frame = as_pandas(table)
-    if not isinstance(frame, pd.DataFrame) or frame.empty:
-        found = f"shape {frame.shape}" if isinstance(frame, pd.DataFrame) else type(frame).__name__
-        raise ValueError(
-            f"`frame` must be a pandas, polars or Arrow table with a row for each time step. Received: {found}"
-        )
-    if frame.columns.has_duplicates:
-        raise ValueError(f"`frame` has two columns named {frame.columns[frame.columns.duplicated()][0]!r}.")
-    frame = frame.copy(deep=False)
+    """The table as a DataFrame that has each column that the arguments name, if need be from its index."""
+    frame = _checked_frame(table).copy(deep=False)
     for argument, names in arguments.items():
         for name in as_list(names):
-            if name in frame.columns:
-                continue
-            if name not in frame.index.names:
-                raise ValueError(
-                    f"`{argument}` names {name!r}, which is not among the columns {frame.columns[:20].tolist()}."
-                    f"{checks.suggestion(name, frame.columns)}"
-                )
-            frame[name] = frame.index.get_level_values(name)
+            if name not in frame.columns:
+                frame[name] = _index_level(frame, name, argument)
     # Spreadsheets save an empty row as bare separators. Without times, it could also be a sample that was lost.
     if as_list(arguments.get("time")) or as_list(arguments.get("by")):
-        return frame[frame.notna().any(axis=1).to_numpy()].copy(deep=False)
+        has_values = frame.notna().any(axis=1).to_numpy()
+        return frame[has_values].copy(deep=False)
     return frame
 
 
+def _checked_frame(table: ArrayLike) -> pd.DataFrame:
+    frame = as_pandas(table)
+    rule = "`frame` must be a pandas, polars or Arrow table with a row for each time step."
+    if not isinstance(frame, pd.DataFrame):
+        raise ValueError(f"{rule} Received: {type(frame).__name__}")
+    if frame.empty:
+        raise ValueError(f"{rule} Received: shape {frame.shape}")
+    if frame.columns.has_duplicates:
+        repeated = frame.columns[frame.columns.duplicated()]
+        raise ValueError(f"`frame` has two columns named {repeated[0]!r}.")
+    return frame
+
+
+def _index_level(frame: pd.DataFrame, name: Hashable, argument: str) -> pd.Index:
+    if name not in frame.index.names:
+        raise ValueError(
+            f"`{argument}` names {name!r}, which is not among the columns {frame.columns[:20].tolist()}."
+            f"{checks.suggestion(name, frame.columns)}"
+        )
+    return frame.index.get_level_values(name)
+
+
 def refuse(column: pd.Series, bad: pd.Series | np.ndarray, expected: str) -> NoReturn:
+    """Raises `BadRow` for the first cell that `bad` marks."""
     place = int(np.argmax(np.asarray(bad)))
-    found = column.iloc[place : place + 1].tolist()[0]
+    (found,) = column.iloc[place : place + 1].tolist()  # A Python value, which prints more plainly than NumPy's.
     raise BadRow(column.name, column.index[place], f"expected {expected}, found {found!r}.")
 
 
@@ -79,7 +91,8 @@ def parse_numbers(column: pd.Series) -> tuple[pd.Series, pd.Series]:
         return column, pd.Series(False, column.index)
     text = column.astype(str).str.strip().str.lower().where(column.notna(), "")
     is_given = ~text.isin(missing.WORDS_AMONG_NUMBERS)
-    numbers = pd.to_numeric(text.where(is_given).replace({"true": "1", "false": "0"}), errors="coerce")
+    text = text.where(is_given).replace({"true": "1", "false": "0"})
+    numbers = pd.to_numeric(text, errors="coerce")
     return numbers, is_given & numbers.isna()
 
 
@@ -92,12 +105,16 @@ def is_text(column: pd.Series) -> bool:
 
 
 def without_na_values(column: pd.Series, na_values: list[str] | None) -> pd.Series:
+    """The column, in which each cell that equals one of `na_values`, as text or as a number, is missing."""
     if not na_values:
         return column
-    is_listed = parse_numbers(column)[0].isin(missing.listed_numbers(na_values))
+    numbers, _ = parse_numbers(column)
+    is_listed = numbers.isin(missing.listed_numbers(na_values))
     if not types.is_numeric_dtype(column):
         is_listed |= column.astype(str).str.strip().isin(na_values)
-    return column.mask(is_listed) if is_listed.any() else column
+    if not is_listed.any():
+        return column
+    return column.mask(is_listed)
 
 
 def as_channel(column: pd.Series, na_values: list[str] | None) -> pd.Series:
@@ -109,8 +126,10 @@ def as_channel(column: pd.Series, na_values: list[str] | None) -> pd.Series:
     is_too_large = np.abs(values) > np.finfo("float32").max
     if is_too_large.any():
         refuse(column, is_too_large, "a finite number that fits float32")
-    if na_values is None and (code := missing.suspected_code(values)) is not None:
-        raise ValueError(missing.code_message(column.name, code))
+    if na_values is None:
+        code = missing.suspected_code(values)
+        if code is not None:
+            raise ValueError(missing.code_message(column.name, code))
     return numbers
 
 
@@ -134,7 +153,7 @@ def has_few_levels(column: pd.Series) -> bool:
 
 
 def one_spelling(column: pd.Series, role: str) -> pd.Series:
-    """Names without the spaces around them and with their accents composed, which no reader could tell apart.
+    """Trims the names in a column of labels or groups, and composes their accents. `role` is what errors call them.
 
     Names that differ only in letter case, the letters' width or a final stop may be one or two, and are refused. Single
     letters count as different.

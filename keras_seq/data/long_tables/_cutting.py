@@ -11,6 +11,7 @@ from keras_seq.data.long_tables._columns import as_floats
 from keras_seq.data.long_tables._log import Log
 from keras_seq.data.long_tables.windows import Origin, Windows
 
+# 8 GiB of float32.
 _MAX_VALUES = 1 << 31
 
 
@@ -33,8 +34,10 @@ class Cuts:
         stretches = np.repeat(np.arange(len(sizes)), counts)
         starts = np.concatenate([stride * np.arange(count) for count in counts])
         # Steps are numbered through all the stretches, end to end.
-        steps = (np.cumsum(sizes) - sizes)[stretches, None] + starts[:, None] + np.arange(length)
-        rows = np.concatenate([stretch.nearest_rows() for stretch in log.stretches])[steps]
+        first_steps = np.cumsum(sizes) - sizes
+        steps = (first_steps[stretches] + starts)[:, None] + np.arange(length)
+        rows_by_step = np.concatenate([stretch.nearest_rows() for stretch in log.stretches])
+        rows = rows_by_step[steps]
         has_samples = (rows >= 0).any(axis=1)
         self._steps = steps[has_samples]
         self.stretches = stretches[has_samples]
@@ -44,22 +47,28 @@ class Cuts:
     def __len__(self) -> int:
         return len(self.rows)
 
+    def groups(self) -> np.ndarray | None:
+        """Each window's value of `by`, or None if there is no such column."""
+        groups = self._log.groups()
+        if groups is None:
+            return None
+        return groups[self.stretches]
+
     def windows(self, channels: dict[Hashable, pd.Series], left_out: dict[Hashable, str]) -> Windows:
         """The values of the channels: float32, unless one of them needs the digits of float64."""
         table = pd.DataFrame({i: as_floats(column) for i, column in enumerate(channels.values())})
         needs_float64 = is_far_from_zero(table.mean().to_numpy(), table.std().to_numpy()).any()
         values = table.to_numpy("float64" if needs_float64 else "float32")
         parts = [stretch.on_grid(values) for stretch in self._log.stretches]
-        names = np.array([_name_of(part) for part in parts])
-        groups = self._log.groups()
+        stretch_ids = np.array([_stretch_id(part) for part in parts])
         origin = Origin(
             columns=tuple(channels),
             left_out=left_out,
             step=self._log.step,
-            recordings=names[self.stretches],
+            recordings=stretch_ids[self.stretches],
             starts=self.starts,
             ends=self.starts + self._length,
-            groups=None if groups is None else groups[self.stretches],
+            groups=self.groups(),
         )
         return Windows.of(np.concatenate(parts)[self._steps], origin)
 
@@ -75,17 +84,18 @@ class Cuts:
         commonest = np.zeros(len(self), int)
         purity = np.zeros(len(self))
         for i, rows in enumerate(self.rows):
-            own = codes[rows[rows >= 0]]
-            found, counts = np.unique(own[own >= 0], return_counts=True)
+            window_codes = codes[rows[rows >= 0]]
+            has_label = window_codes >= 0
+            found, counts = np.unique(window_codes[has_label], return_counts=True)
             if len(found):
                 commonest[i] = found[counts.argmax()]
-                purity[i] = counts.max() / len(own)
+                purity[i] = counts.max() / len(window_codes)
         if not len(labels):
             return commonest, purity
         return np.asarray(labels)[commonest], purity
 
 
-def _name_of(values: np.ndarray) -> int:
-    """A number that is the same whenever this stretch is cut, and differs from that of any other."""
+def _stretch_id(values: np.ndarray) -> int:
+    """A hash of a stretch's values, by which its windows are recognised however often the table is cut."""
     digest = hashlib.sha256(np.ascontiguousarray(values).data).digest()
     return int.from_bytes(digest[:7])

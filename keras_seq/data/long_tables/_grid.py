@@ -1,6 +1,7 @@
 """Cuts runs of rows at their pauses, and puts each unbroken stretch on an even grid."""
 
 import dataclasses
+import itertools
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -16,6 +17,7 @@ MIN_REPEATED_SHARE = 0.05
 
 # So many arrivals on each side tell a lost sample from a late one. Twice as many show a rate of their own.
 _NEIGHBOURS = 5
+_MIN_ARRIVALS_FOR_RATE = 2 * _NEIGHBOURS
 # The arrivals over which the local rate is measured, and the factor by which it may differ in an even stretch.
 _RATE_WINDOW = 41
 _RATE_FACTOR = 1.5
@@ -23,6 +25,12 @@ _RATE_FACTOR = 1.5
 _MAX_PACKET_ROWS = 32
 _MAX_PACKET_DUTY = 0.25
 _MAX_PACKET_SECONDS = 10
+# Gaps above this quantile are clipped before their mean is taken, so that a few pauses do not decide it.
+_PAUSE_QUANTILE = 0.98
+# Keeps rounding from deciding about a gap of exactly `max_gap`.
+_GAP_TOLERANCE = 1e-9
+# Keeps the count of lost samples within int64. A table that loses this many is refused later.
+_MAX_LOST_SAMPLES = 2.0**40
 
 
 @dataclasses.dataclass(frozen=True)
@@ -57,7 +65,7 @@ class Stretch:
         return rows
 
     def on_grid(self, values: np.ndarray) -> np.ndarray:
-        """From `(rows, channels)` floats of the whole table, those of each step."""
+        """Takes `(rows, channels)` floats of the whole table, and returns the stretch's as `(steps, channels)`."""
         if self.is_resampled:
             return resample(values[self.rows], self.places, len(self)).astype(values.dtype)
         result = np.full((len(self), values.shape[1]), np.nan, values.dtype)
@@ -84,21 +92,28 @@ class _Arrivals(NamedTuple):
         return len(self.times) < self.firsts[-1]
 
     def part(self, start: int, end: int) -> Self:
-        first, last = np.searchsorted(self.samples, self.firsts[[start, end]])
-        before = self.firsts[start]
-        firsts = self.firsts[start : end + 1] - before
-        return type(self)(self.rows[first:last], self.samples[first:last] - before, firsts, self.times[start:end])
+        """The arrivals from `start` up to `end`, with their samples numbered from 0."""
+        first_row, end_row = np.searchsorted(self.samples, self.firsts[[start, end]])
+        first_sample = self.firsts[start]
+        return type(self)(
+            rows=self.rows[first_row:end_row],
+            samples=self.samples[first_row:end_row] - first_sample,
+            firsts=self.firsts[start : end + 1] - first_sample,
+            times=self.times[start:end],
+        )
 
     def paces(self) -> np.ndarray:
         """The time per sample, from each arrival on. Bursts differ in size, so theirs is measured over several."""
         reach = 1
         if self.are_bursts():
             reach = int(np.clip(len(self.times) // 4, 1, _RATE_WINDOW // 2))
-        starts = self.firsts[:-1]
-        return (self.times[reach:] - self.times[:-reach]) / (starts[reach:] - starts[:-reach])
+        firsts = self.firsts[:-1]
+        durations = self.times[reach:] - self.times[:-reach]
+        sample_counts = firsts[reach:] - firsts[:-reach]
+        return durations / sample_counts
 
 
-def stretches(
+def find_stretches(
     runs: list[np.ndarray],
     ticks: np.ndarray,
     is_copy: np.ndarray,
@@ -112,7 +127,7 @@ def stretches(
         runs: The rows of each run, in the order of time.
         ticks: Each row's time, as a number.
         is_copy: Marks the rows that only repeat an earlier one.
-        step: That of the grid. By default the one that most rows have.
+        step: The grid's time step. By default the one that most rows have.
         max_gap: The longest time that is bridged. By default five of the steps around it.
         are_seconds: Whether the unit of the ticks is known to be a second.
     """
@@ -122,8 +137,8 @@ def stretches(
     found = []
     for run in arrivals:
         ends = np.flatnonzero(_pauses(run, max(usual, step), max_gap)) + 1
-        for start, end in zip([0, *ends], [*ends, len(run.times)], strict=True):
-            found.append(_on_grid(run.part(start, end), usual, step))
+        for start, end in itertools.pairwise([0, *ends, len(run.times)]):
+            found.append(_as_stretch(run.part(start, end), usual, step))
     if sum(stretch.places[-1] for stretch in found) > MAX_PADDING * len(ticks):
         raise ValueError(
             f"Filling the gaps at a step of {step:.4g} would make the table over {MAX_PADDING} times as long. Lower "
@@ -133,30 +148,40 @@ def stretches(
 
 
 def _arrivals(rows: np.ndarray, ticks: np.ndarray, is_copy: np.ndarray, are_seconds: bool) -> _Arrivals:
+    """Groups the rows of a run into samples, and those into arrivals."""
     is_sample = ~is_copy[rows]
     times = ticks[rows[is_sample]]
-    firsts = np.flatnonzero(np.append(True, _ends_of_bursts(np.diff(times), are_seconds)))
-    return _Arrivals(rows, np.cumsum(is_sample) - 1, np.append(firsts, len(times)), times[firsts])
+    starts_arrival = np.append(True, _gaps_between_arrivals(np.diff(times), are_seconds))
+    firsts = np.flatnonzero(starts_arrival)
+    return _Arrivals(rows, samples=np.cumsum(is_sample) - 1, firsts=np.append(firsts, len(times)), times=times[firsts])
 
 
-def _ends_of_bursts(gaps: np.ndarray, are_seconds: bool) -> np.ndarray:
+def _gaps_between_arrivals(gaps: np.ndarray, are_seconds: bool) -> np.ndarray:
     """Marks the gaps between two arrivals, which are all of them unless samples come in bursts."""
     if not len(gaps):
         return np.ones(0, bool)
-    is_long = gaps > np.mean(np.minimum(gaps, np.quantile(gaps, 0.98, method="lower")))
-    count = np.count_nonzero(is_long)
-    if count >= 2 * _NEIGHBOURS:
-        period = np.median(gaps[is_long])
-        are_small = len(gaps) / count <= _MAX_PACKET_ROWS
-        are_brief = gaps[~is_long].sum() / count < _MAX_PACKET_DUTY * period
-        are_frequent = period <= _MAX_PACKET_SECONDS or not are_seconds
-        # The slow part of a log whose rate changes has long gaps too, but side by side.
-        stand_apart = np.count_nonzero(is_long[1:] & is_long[:-1]) < count / 2
-        if are_small and are_brief and are_frequent and stand_apart:
-            return is_long
-    if np.mean(gaps == 0) > MIN_REPEATED_SHARE:
+    clipped = np.minimum(gaps, np.quantile(gaps, _PAUSE_QUANTILE, method="lower"))
+    is_long = gaps > clipped.mean()
+    if _are_packets(gaps, is_long, are_seconds):
+        return is_long
+    has_coarse_clock = np.mean(gaps == 0) > MIN_REPEATED_SHARE
+    if has_coarse_clock:
         return gaps > 0
     return np.ones(len(gaps), bool)
+
+
+def _are_packets(gaps: np.ndarray, is_long: np.ndarray, are_seconds: bool) -> bool:
+    """Whether the samples between the long gaps look like the packets of a radio."""
+    count = np.count_nonzero(is_long)
+    if count < _MIN_ARRIVALS_FOR_RATE:
+        return False
+    period = np.median(gaps[is_long])
+    are_small = len(gaps) / count <= _MAX_PACKET_ROWS
+    are_brief = gaps[~is_long].sum() / count < _MAX_PACKET_DUTY * period
+    are_frequent = period <= _MAX_PACKET_SECONDS or not are_seconds
+    # The slow part of a log whose rate changes has long gaps too, but side by side.
+    stand_apart = np.count_nonzero(is_long[1:] & is_long[:-1]) < count / 2
+    return bool(are_small and are_brief and are_frequent and stand_apart)
 
 
 def _usual_step(paces: np.ndarray) -> float:
@@ -165,59 +190,79 @@ def _usual_step(paces: np.ndarray) -> float:
     if not len(paces):
         return 1.0
     median = np.quantile(paces, 0.5, method="lower")
-    return float(paces[np.abs(paces - median) < median / 2].mean())
+    is_near = np.abs(paces - median) < median / 2
+    return float(paces[is_near].mean())
 
 
 def _pauses(run: _Arrivals, step: float, max_gap: float | None) -> np.ndarray:
     """Marks the gaps between arrivals that end a stretch."""
     gaps = np.diff(run.times)
+    burst_sizes = np.diff(run.firsts)
     if max_gap is not None:
-        waits = gaps - (np.diff(run.firsts)[:-1] - 1) * step
-        return waits > max_gap * (1 + 1e-9)
+        # The samples of a burst fill the start of the gap that follows it.
+        waits = gaps - (burst_sizes[:-1] - 1) * step
+        return waits > max_gap * (1 + _GAP_TOLERANCE)
     is_long = gaps > MAX_GAP_STEPS * step
     if not is_long.any():
         return is_long
-    if len(gaps) < 2 * _NEIGHBOURS:
-        return gaps > MAX_GAP_STEPS * step * np.diff(run.firsts).max()
+    if len(gaps) < _MIN_ARRIVALS_FOR_RATE:
+        return gaps > MAX_GAP_STEPS * step * burst_sizes.max()
     # The upper quartile, so that the first gap of a slower part already counts among those of that part.
-    nearby = pd.Series(gaps).rolling(4 * _NEIGHBOURS + 1, min_periods=1, center=True).quantile(0.75, "lower")
-    return is_long & (gaps > MAX_GAP_STEPS * nearby.to_numpy())
+    surroundings = pd.Series(gaps).rolling(4 * _NEIGHBOURS + 1, min_periods=1, center=True)
+    local_gaps = surroundings.quantile(0.75, "lower").to_numpy()
+    return is_long & (gaps > MAX_GAP_STEPS * local_gaps)
 
 
-def _on_grid(part: _Arrivals, usual: float, step: float) -> Stretch:
+def _as_stretch(part: _Arrivals, usual: float, step: float) -> Stretch:
     """Keeps the samples as they are if they come at the grid's rate throughout, and else resamples them."""
-    paces = part.paces()
-    own = usual
-    keeps_its_rate = True
-    if len(paces) >= 2 * _NEIGHBOURS:
-        own = _usual_step(paces)
-        nearby = pd.Series(paces).rolling(min(_RATE_WINDOW, len(paces))).median().dropna() / own
-        keeps_its_rate = bool(nearby.between(1 / _RATE_FACTOR, _RATE_FACTOR).all())
+    own_step, is_steady = _own_rate(part, usual)
     start = float(part.times[0])
-    if keeps_its_rate:
-        places = _sample_steps(part, own)[part.samples]
-        if abs(own / step - 1) <= STEP_TOLERANCE:
-            return Stretch(part.rows, places, start, own, keeps_stamps=not part.are_bursts())
+    has_rate_of_grid = abs(own_step / step - 1) <= STEP_TOLERANCE
+    if is_steady and has_rate_of_grid:
+        places = _sample_steps(part, own_step)[part.samples]
+        return Stretch(part.rows, places, start, own_step, keeps_stamps=not part.are_bursts())
+
     # The samples of a burst are spread out until the next one.
-    last_end = part.times[-1] + own * (part.firsts[-1] - part.firsts[-2])
-    times = np.interp(part.samples, part.firsts, np.append(part.times, last_end))
+    last_burst_size = part.firsts[-1] - part.firsts[-2]
+    end = part.times[-1] + own_step * last_burst_size
+    times = np.interp(part.samples, part.firsts, np.append(part.times, end))
     return Stretch(part.rows, (times - start) / step, start, step, is_resampled=True, keeps_stamps=False)
 
 
+def _own_rate(part: _Arrivals, usual: float) -> tuple[float, bool]:
+    """The time step of some arrivals, and whether it holds throughout. Too few are taken to have the `usual` one."""
+    paces = part.paces()
+    if len(paces) < _MIN_ARRIVALS_FOR_RATE:
+        return usual, True
+    step = _usual_step(paces)
+    local_steps = pd.Series(paces).rolling(min(_RATE_WINDOW, len(paces))).median().dropna()
+    is_steady = (local_steps / step).between(1 / _RATE_FACTOR, _RATE_FACTOR).all()
+    return step, bool(is_steady)
+
+
 def _sample_steps(part: _Arrivals, step: float) -> np.ndarray:
-    """A whole step for each sample. A long gap stands for lost samples only if the later ones stay late."""
-    due = (part.times - part.times[0]) / step
-    sizes = np.diff(part.firsts)
-    usual_size = np.median(sizes)
-    lost = np.maximum((np.diff(due) - sizes[:-1]).round(), 0)
-    if part.are_bursts() and len(due) > 1:
-        lost *= np.diff(due) > _RATE_FACTOR * np.median(np.diff(due))
+    """The grid step of each sample. Steps are skipped where samples were lost."""
+    arrival_steps = (part.times - part.times[0]) / step
+    gaps = np.diff(arrival_steps)
+    burst_sizes = np.diff(part.firsts)
+    lost = np.maximum((gaps - burst_sizes[:-1]).round(), 0)
+    if part.are_bursts() and len(gaps):
+        is_unusually_long = gaps > _RATE_FACTOR * np.median(gaps)
+        lost *= is_unusually_long
     if lost.any():
-        # A burst is stamped at its first sample or at its last, so its size makes its lateness uncertain.
-        doubt = usual_size / 2 + (sizes.max() - sizes.min()) / 2
-        lateness = pd.Series(due - part.firsts[:-1])
-        before = lateness.rolling(_NEIGHBOURS, min_periods=1).median().to_numpy()
-        after = lateness[::-1].rolling(_NEIGHBOURS, min_periods=1).median().to_numpy()[::-1]
-        lost *= after[1:] - before[:-1] >= doubt
-    lost_before = np.append(0, np.cumsum(np.minimum(lost, 2.0**40))).astype("int64")
-    return np.arange(part.firsts[-1]) + np.repeat(lost_before, sizes)
+        lost *= _delay_lasts(arrival_steps - part.firsts[:-1], burst_sizes)
+    lost_before = np.append(0, np.cumsum(np.minimum(lost, _MAX_LOST_SAMPLES))).astype("int64")
+    return np.arange(part.firsts[-1]) + np.repeat(lost_before, burst_sizes)
+
+
+def _delay_lasts(lateness: np.ndarray, burst_sizes: np.ndarray) -> np.ndarray:
+    """Marks the gaps after which arrivals stay late. Only there were samples lost, and not just held up."""
+    # A burst is stamped at its first sample or at its last, so its size makes its lateness uncertain.
+    uncertainty = np.median(burst_sizes) / 2 + np.ptp(burst_sizes) / 2
+    before = _trailing_median(lateness)
+    after = _trailing_median(lateness[::-1])[::-1]
+    return after[1:] - before[:-1] >= uncertainty
+
+
+def _trailing_median(values: np.ndarray) -> np.ndarray:
+    return pd.Series(values).rolling(_NEIGHBOURS, min_periods=1).median().to_numpy()

@@ -20,6 +20,8 @@ _CLOCK = r"(?i)^(?P<hour>\d{1,2})[:.](?P<minute>\d{2})(?:[:.](?P<second>\d{2}(?:
 _COMPACT_FORMATS = {6: "%Y%m", 8: "%Y%m%d", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
 _CENTURIES = ("19", "20")
 _UNITS = ("year", "month", "day", "hour", "minute", "second")
+# The columns that may follow a date, each with its largest value.
+_CLOCK_LIMITS = {"hours": 24, "minutes": 60, "seconds": 60}
 
 
 def read_times(frame: pd.DataFrame, names: list[Hashable], time_format: str | None) -> tuple[pd.Series, str | None]:
@@ -47,7 +49,7 @@ def is_clock(times: pd.Series) -> bool:
 
 def looks_like_times(column: pd.Series) -> bool:
     """Whether a column that is not numeric holds dates, durations or times of day."""
-    if is_clock(column) or _time_of_day(column).notna().all():
+    if is_clock(column) or _holds_times_of_day(column):
         return True
     try:
         parse_dates(column)
@@ -57,7 +59,7 @@ def looks_like_times(column: pd.Series) -> bool:
 
 
 def span_in_ticks(argument: str, span: Span, times: pd.Series) -> float | None:
-    """An argument such as `step`: in seconds beside dates, and else in the times' own unit."""
+    """Checks an argument such as `step`, and returns it in seconds for dates, and else in the times' own unit."""
     if span is None:
         return None
     if not is_clock(times):
@@ -76,7 +78,9 @@ def _from_one_column(column: pd.Series, time_format: str | None) -> tuple[pd.Ser
         return column, None
     if time_format is not None:
         return _as_dates(column, time_format)
-    if not is_text(column.astype(object) if column.dtype == "category" else column):
+    # `is_text` takes any categorical column for text, though its categories may be numbers.
+    cells = column.astype(object) if column.dtype == "category" else column
+    if not is_text(cells):
         numbers, _ = parse_numbers(column)
         return _compact_dates(numbers), None
     clock = _time_of_day(column)
@@ -88,33 +92,43 @@ def _from_one_column(column: pd.Series, time_format: str | None) -> tuple[pd.Ser
 def _from_several_columns(columns: list[pd.Series], time_format: str | None) -> tuple[pd.Series, str | None]:
     """Takes columns that are called year, month and so on, or a date and then a time of day, or hours and minutes."""
     units = [str(column.name).lower().removesuffix("s") for column in columns]
-    if set(units) <= set(_UNITS) and {"year", "month"} <= set(units):
+    are_named_parts = {"year", "month"} <= set(units) <= set(_UNITS)
+    if are_named_parts:
         parts = {unit: parse_numbers(column)[0] for unit, column in zip(units, columns, strict=True)}
         return pd.to_datetime(pd.DataFrame({"day": 1, **parts}), errors="coerce"), None
-    if time_format is not None and "%H" in time_format.replace("%I", "%H"):
-        text = [column.astype(str) for column in columns]
-        return _as_dates(text[0].str.cat(text[1:], sep=" "), time_format)
 
-    if _time_of_day(columns[0]).notna().all() and not _time_of_day(columns[1]).notna().all():
+    format_covers_all = time_format is not None and ("%H" in time_format or "%I" in time_format)
+    if format_covers_all:
+        first, *others = [column.astype(str) for column in columns]
+        return _as_dates(first.str.cat(others, sep=" "), time_format)
+
+    time_comes_first = _holds_times_of_day(columns[0]) and not _holds_times_of_day(columns[1])
+    if time_comes_first:
         columns = [columns[1], columns[0], *columns[2:]]
-    dates, found = _from_one_column(columns[0], time_format)
-    if dates.dtype.kind != "M" or len(columns) > 4:
+    date_column, *clock_columns = columns
+    dates, found = _from_one_column(date_column, time_format)
+    if dates.dtype.kind != "M" or len(clock_columns) > len(_CLOCK_LIMITS):
         raise ValueError(
             "Several columns of `time` must be a date and then a time of day, or a date and then hours, minutes and "
             f"seconds, or be called year, month, day and so on. Received: time={[each.name for each in columns]}"
         )
-    if is_text(columns[1]) and len(columns) == 2:
-        clock = _time_of_day(columns[1])
+    return _add_time_of_day(dates, clock_columns), found
+
+
+def _add_time_of_day(dates: pd.Series, columns: list[pd.Series]) -> pd.Series:
+    """Adds one column of text such as 18:30, or columns of hours, minutes and seconds."""
+    if len(columns) == 1 and is_text(columns[0]):
+        clock = _time_of_day(columns[0])
         if clock.isna().any():
-            refuse(columns[1], clock.isna(), "a time of day like 18:30 or 18:30:00")
-        return dates + clock, found
-    for column, unit, limit in zip(columns[1:], ("hours", "minutes", "seconds"), (24, 60, 60), strict=False):
+            refuse(columns[0], clock.isna(), "a time of day like 18:30 or 18:30:00")
+        return dates + clock
+    for column, (unit, limit) in zip(columns, _CLOCK_LIMITS.items(), strict=False):
         numbers, _ = parse_numbers(column)
         is_valid = numbers.between(0, limit)
         if not is_valid.all():
             refuse(column, ~is_valid, f"{unit} from 0 to {limit} (for another spelling, pass `time_format`)")
         dates = dates + pd.to_timedelta(as_floats(numbers), unit)
-    return dates, found
+    return dates
 
 
 def _as_dates(column: pd.Series, time_format: str | None) -> tuple[pd.Series, str]:
@@ -134,8 +148,15 @@ def _compact_dates(numbers: pd.Series) -> pd.Series:
     could_be_dates = len(first) == len(last) and first.startswith(_CENTURIES) and last.startswith(_CENTURIES)
     if not could_be_dates or len(first) not in _COMPACT_FORMATS:
         return numbers
-    dates = pd.to_datetime(numbers.astype("int64").astype(str), format=_COMPACT_FORMATS[len(first)], errors="coerce")
-    return dates if dates.notna().all() else numbers
+    digits = numbers.astype("int64").astype(str)
+    dates = pd.to_datetime(digits, format=_COMPACT_FORMATS[len(first)], errors="coerce")
+    if dates.isna().any():
+        return numbers
+    return dates
+
+
+def _holds_times_of_day(column: pd.Series) -> bool:
+    return bool(_time_of_day(column).notna().all())
 
 
 def _time_of_day(column: pd.Series) -> pd.Series:
@@ -144,9 +165,15 @@ def _time_of_day(column: pd.Series) -> pd.Series:
         return column
     codes, values = pd.factorize(column)
     parts = pd.Series(values).astype(str).str.strip().str.extract(_CLOCK)
+    half = _text_or(parts["half"], "").str.lower()
     hours = parts["hour"].astype(float)
-    half = parts["half"].astype(object).fillna("").astype(str).str.lower()
     hours = hours.where(half == "", hours % 12 + 12 * (half == "pm"))
-    seconds = parts["second"].astype(object).fillna("0").astype(str).str.replace(",", ".").astype(float)
-    total = 3600 * hours + 60 * parts["minute"].astype(float) + seconds
+    minutes = parts["minute"].astype(float)
+    seconds = _text_or(parts["second"], "0").str.replace(",", ".").astype(float)
+    total = 3600 * hours + 60 * minutes + seconds
     return pd.Series(pd.to_timedelta(total.to_numpy()[codes], "s"), column.index)
+
+
+def _text_or(part: pd.Series, default: str) -> pd.Series:
+    """An optional group of a pattern as text, with `default` where it did not match."""
+    return part.astype(object).fillna(default).astype(str)

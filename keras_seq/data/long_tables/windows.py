@@ -1,7 +1,7 @@
 """The array that `windows_from_table` returns."""
 
 import dataclasses
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -31,17 +31,23 @@ class Origin:
     ends: np.ndarray
     groups: np.ndarray | None
 
-    def taken(self, windows: ArrayLike, steps: slice, channels: ArrayLike) -> Self:
-        """The origin of a part of the array."""
+    def select(self, windows: ArrayLike, steps: slice, channels: ArrayLike) -> Self:
+        """The origin of the part of the array that these three indices take."""
         positions = np.arange(len(self.columns))[channels]
+        step = self.step
+        if step is not None:
+            step = step * abs(steps.step or 1)
+        groups = self.groups
+        if groups is not None:
+            groups = groups[windows]
         return dataclasses.replace(
             self,
             columns=tuple(self.columns[position] for position in positions),
-            step=None if self.step is None else self.step * abs(steps.step or 1),
+            step=step,
             recordings=self.recordings[windows],
             starts=self.starts[windows],
             ends=self.ends[windows],
-            groups=None if self.groups is None else self.groups[windows],
+            groups=groups,
         )
 
 
@@ -52,7 +58,7 @@ class Windows(np.ndarray):
     They last through `x[rows]`, `np.concatenate`, arithmetic, copies and pickles. `np.asarray(x)` is a plain array.
 
     Attributes:
-        origin: All of that, or None in a view whose axes mean something else.
+        origin: The columns, the step and the places. It is None in a view whose axes mean something else.
     """
 
     origin: Origin | None = None
@@ -78,7 +84,7 @@ class Windows(np.ndarray):
         axes = _by_axis(key)
         if self.origin is None or axes is None or np.ndim(part) != 3:
             return part
-        return self.of(part, self.origin.taken(*axes))
+        return self.of(part, self.origin.select(*axes))
 
     def __array_wrap__(self, array: np.ndarray, context: object = None, return_scalar: bool = False) -> ArrayLike:
         result = np.asarray(array)
@@ -87,11 +93,12 @@ class Windows(np.ndarray):
         return result[()] if return_scalar else result
 
     def __array_function__(
-        self, function: Callable[..., Any], types: Any, args: Any, kwargs: Mapping[str, Any]
+        self, function: Callable[..., Any], types: Iterable[type], args: Any, kwargs: Mapping[str, Any]
     ) -> ArrayLike:
-        if function is np.concatenate and not kwargs.get("axis", [*args, 0][1]):
+        if function is np.concatenate:
+            axis = args[1] if len(args) > 1 else kwargs.get("axis")
             parts = list(args[0])
-            if all(getattr(part, "origin", None) for part in parts):
+            if not axis and all(getattr(part, "origin", None) for part in parts):
                 return _joined(parts)
         return super().__array_function__(function, types, args, kwargs)
 
@@ -113,14 +120,19 @@ class Windows(np.ndarray):
 
 def _by_axis(key: ArrayLike) -> tuple[ArrayLike, slice, ArrayLike] | None:
     """What an index takes from each of the three axes, or None if it mixes them."""
-    parts = list(key) if isinstance(key, tuple) else [key]
-    gap = next((i for i, part in enumerate(parts) if part is Ellipsis), len(parts))
-    given = parts[:gap] + parts[gap + 1 :]
-    if len(given) > 3:
+    indices = list(key) if isinstance(key, tuple) else [key]
+    # Axes that are left out are taken whole: at the `...`, or else at the end.
+    gap = next((i for i, index in enumerate(indices) if index is Ellipsis), len(indices))
+    before = indices[:gap]
+    after = indices[gap + 1 :]
+    left_out = 3 - len(before) - len(after)
+    if left_out < 0:
         return None
-    windows, steps, channels = given[:gap] + [slice(None)] * (3 - len(given)) + given[gap:]
-    lists = [part for part in (windows, channels) if not isinstance(part, slice)]
-    if not isinstance(steps, slice) or len(lists) > 1 or any(np.ndim(part) != 1 for part in lists):
+    windows, steps, channels = before + [slice(None)] * left_out + after
+
+    lists = [index for index in (windows, channels) if not isinstance(index, slice)]
+    keeps_axes = len(lists) <= 1 and all(np.ndim(index) == 1 for index in lists)
+    if not isinstance(steps, slice) or not keeps_axes:
         return None
     return windows, steps, channels
 
@@ -130,22 +142,31 @@ def _joined(parts: Sequence[ArrayLike]) -> Windows:
     origins = [part.origin for part in parts]
     first = origins[0]
     arrays = []
-    for part, origin in zip(parts, origins, strict=True):
-        if set(origin.columns) != set(first.columns):
-            raise ValueError(
-                f"Windows that are joined must have the same columns. Received: {first.columns} and {origin.columns}. "
-                "To join them by position, pass `np.asarray` of each."
-            )
-        if step_ratio(origin.step, first.step) != 1:
-            raise ValueError(
-                f"Windows that are joined must have the same time step. Received: {first.step} and {origin.step}. "
-                "Cut each table with the same `step`."
-            )
-        arrays.append(np.asarray(part)[..., [origin.columns.index(name) for name in first.columns]])
-    places = {
-        name: np.concatenate([getattr(origin, name) for origin in origins]) for name in ("recordings", "starts", "ends")
-    }
+    for part in parts:
+        _check_can_join(first, part.origin)
+        channels = [part.origin.columns.index(name) for name in first.columns]
+        arrays.append(np.asarray(part)[..., channels])
     groups = None
     if all(origin.groups is not None for origin in origins):
         groups = np.concatenate([origin.groups for origin in origins])
-    return Windows.of(np.concatenate(arrays), dataclasses.replace(first, **places, groups=groups))
+    joined_origin = dataclasses.replace(
+        first,
+        recordings=np.concatenate([origin.recordings for origin in origins]),
+        starts=np.concatenate([origin.starts for origin in origins]),
+        ends=np.concatenate([origin.ends for origin in origins]),
+        groups=groups,
+    )
+    return Windows.of(np.concatenate(arrays), joined_origin)
+
+
+def _check_can_join(first: Origin, other: Origin) -> None:
+    if set(other.columns) != set(first.columns):
+        raise ValueError(
+            f"Windows that are joined must have the same columns. Received: {first.columns} and {other.columns}. "
+            "To join them by position, pass `np.asarray` of each."
+        )
+    if step_ratio(other.step, first.step) != 1:
+        raise ValueError(
+            f"Windows that are joined must have the same time step. Received: {first.step} and {other.step}. "
+            "Cut each table with the same `step`."
+        )

@@ -23,7 +23,8 @@ def table(**changes):
 
 @given(seed=st.integers(0, 99), clock=st.sampled_from(list(CLOCKS)), dropped=st.sets(st.integers(5, 55), max_size=3))
 def test_each_value_lands_on_its_step_whatever_the_order_and_jitter(seed, clock, dropped):
-    rng, steps = np.random.default_rng(seed), np.delete(np.r_[:60, 70:100], list(dropped))
+    rng = np.random.default_rng(seed)
+    steps = np.delete(np.r_[:60, 70:100], list(dropped))
     frame = pd.DataFrame({"t": CLOCKS[clock](steps + rng.uniform(-0.1, 0.1, len(steps))), "v": steps})
     frame = frame.sample(frac=1, random_state=seed)
     expected = [np.where(np.isin(np.arange(60), steps), np.arange(60), np.nan), np.arange(70, 100)]
@@ -83,7 +84,8 @@ def test_recordings_keep_text_and_fill_in_their_group():
     ],
 )
 def test_a_fault_is_named(changes, options, message):
-    frame, options = table(**changes).drop(columns="does"), {"by": "who", "time": "t", **options}
+    frame = table(**changes).drop(columns="does")
+    options = {"by": "who", "time": "t", **options}
     with pytest.raises(ValueError, match=message):
         windows_from_table(frame, 2, **options)
     with pytest.raises(ValueError, match=message):
