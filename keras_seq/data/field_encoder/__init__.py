@@ -1,4 +1,4 @@
-"""Raw columns to the rows of ids that click models take."""
+"""Encodes raw columns into the rows of ids that click models take."""
 
 from keras_seq.data.field_encoder._encoder import FieldEncoder
 

@@ -3,6 +3,7 @@
 These rules are part of the encoder's stored format.
 """
 
+import math
 import re
 import unicodedata
 import uuid
@@ -33,7 +34,7 @@ DISPLAYED = (
 
 
 class BadCell(ValueError):
-    """A fault in one cell, whose place the caller words: only it knows the file, and the rows before this batch."""
+    """A bad cell in row `row` of a batch. The caller catches it to add the place, which only it knows."""
 
     def __init__(self, message: str, row: int) -> None:
         super().__init__(message, row)
@@ -43,11 +44,9 @@ class BadCell(ValueError):
 
 def distinct(name: str, column: pd.Series | pa.Array | pa.ChunkedArray) -> tuple[pa.Array, np.ndarray]:
     """A column's distinct values, and each row's index among them. Each list counts as a value of its own."""
-    if isinstance(column, pd.Series) and isinstance(column.dtype, pd.CategoricalDtype):
-        values, codes = distinct(name, pd.Series(column.cat.categories))
-        with_missing = pa.concat_arrays([values, pa.nulls(1, values.type)])
-        return with_missing, np.append(codes, len(values))[column.cat.codes]
     if isinstance(column, pd.Series):
+        if isinstance(column.dtype, pd.CategoricalDtype):
+            return _distinct_categories(name, column)
         column = _as_arrow(name, column)
     column = plain(column)
     storage = getattr(column.type, "storage_type", column.type)
@@ -56,6 +55,18 @@ def distinct(name: str, column: pd.Series | pa.Array | pa.ChunkedArray) -> tuple
         return lists, np.arange(len(lists))
     if isinstance(column.type, pa.BaseExtensionType):
         return _distinct_objects(name, column)
+    return _distinct_scalars(name, column)
+
+
+def _distinct_categories(name: str, column: pd.Series) -> tuple[pa.Array, np.ndarray]:
+    """The categories, followed by a null. pandas's code for a missing value is -1, which picks that null."""
+    values, indices = distinct(name, pd.Series(column.cat.categories))
+    with_null = pa.concat_arrays([values, pa.nulls(1, values.type)])
+    indices = np.append(indices, len(values))
+    return with_null, indices[column.cat.codes]
+
+
+def _distinct_scalars(name: str, column: pa.Array | pa.ChunkedArray) -> tuple[pa.Array, np.ndarray]:
     if pa.types.is_nested(column.type):
         raise ValueError(f"Column {name!r} must hold one number or text in each cell. Received: {column.type}")
     if pa.types.is_duration(column.type):  # Its numbers would depend on the unit that happens to store it.
@@ -81,7 +92,7 @@ def _joined(column: pa.Array | pa.ChunkedArray) -> pa.Array:
 
 
 def _distinct_objects(name: str, column: pa.Array | pa.ChunkedArray) -> tuple[pa.Array, np.ndarray]:
-    """Intervals, periods and UUIDs, as a CSV file would have them."""
+    """`distinct` for intervals, periods and UUIDs, which become the text that a CSV file would have."""
     codes, objects = pd.factorize(column.to_pandas(), use_na_sentinel=False)
     if column.type.extension_name == "arrow.uuid":
         objects = [uuid.UUID(bytes=each) if isinstance(each, bytes) else each for each in objects]
@@ -111,7 +122,8 @@ def plain(column: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
 def without(values: pa.Array, na_values: Sequence[str]) -> pa.Array:
     """The values, with null for those that equal one of `na_values` as text or as a number."""
     is_text = pa.types.is_string(values.type) or pa.types.is_large_string(values.type)
-    if not na_values or not (is_text or is_numeric(values) or pa.types.is_decimal(values.type)):
+    is_comparable = is_text or is_numeric(values) or pa.types.is_decimal(values.type)
+    if not na_values or not is_comparable:
         return values
     codes = np.array(missing.listed_numbers(na_values))
     if is_text:
@@ -123,7 +135,8 @@ def without(values: pa.Array, na_values: Sequence[str]) -> pa.Array:
         is_listed = np.zeros(len(values), bool)
     if pa.types.is_float32(values.type):
         codes = codes.astype(np.float32)
-    is_listed = is_listed | np.isin(numbers, np.clip(codes.astype(np.float64), -LARGEST, LARGEST))
+    codes = np.clip(codes.astype(np.float64), -LARGEST, LARGEST)  # As `as_numbers` clips the values.
+    is_listed = is_listed | np.isin(numbers, codes)
     return pc.if_else(is_listed, pa.scalar(None, values.type), values)
 
 
@@ -154,7 +167,7 @@ def as_text(name: str, values: pa.Array) -> pa.Array:
         raise ValueError(f"Column {name!r} must hold numbers or UTF-8 text. Received: {values.type}") from error
     if pa.types.is_timestamp(values.type) or pa.types.is_time(values.type):  # Whatever the unit that stores it.
         return pc.replace_substring_regex(text, r"( 00:00:00(\.0+)?|\.0+)(Z|[-+][0-9]{4})?$", r"\3")
-    if (characters(text)[0] == ord(".")).any():
+    if has_character(text, "."):
         text = pc.replace_substring_regex(text, WHOLE_WITH_POINT, r"\1")
     return text
 
@@ -174,6 +187,7 @@ def as_numbers(name: str, values: pa.Array) -> tuple[np.ndarray, np.ndarray]:
 
 
 def matches(text: pa.Array, pattern: str) -> np.ndarray:
+    """Marks the strings in which the pattern is found."""
     return pc.match_substring_regex(text, pattern).to_numpy(zero_copy_only=False)
 
 
@@ -197,34 +211,43 @@ def characters(text: pa.Array) -> tuple[np.ndarray, np.ndarray]:
     return np.frombuffer(data or b"", np.uint8)[starts[0] : starts[-1]], starts - starts[0]
 
 
+def has_character(text: pa.Array, character: str) -> bool:
+    """Whether any of the strings has this ASCII character. It is far quicker than a pattern."""
+    data, _ = characters(text)
+    return bool((data == ord(character)).any())
+
+
 def folded(word: str) -> str:
-    """What is left of a name or a label when letter case, spacing and a full stop are set aside."""
-    return re.sub(r"[\s_]+", " ", unicodedata.normalize("NFKC", word).casefold()).strip().removesuffix(".")
+    """A name or a label without its letter case, extra spaces, underscores and last full stop, for comparing."""
+    word = unicodedata.normalize("NFKC", word).casefold()
+    word = re.sub(r"[\s_]+", " ", word)
+    return word.strip().removesuffix(".")
 
 
 def find_columns(wanted: Iterable[object], present: list[str], owner: str) -> list[int]:
     """The position in `present` of each wanted name: exactly, or else the only one that is spelled alike."""
     names = [str(name) for name in wanted]
     places = {name: place for place, name in enumerate(present)}
-    spare = places.keys() - set(names)
+    unclaimed = places.keys() - set(names)
     found = {}
     for name in dict.fromkeys(names):
         alike = [name]
         if name not in places:
-            alike = [other for other in spare if folded(other) == folded(name)]
+            alike = [other for other in unclaimed if folded(other) == folded(name)]
         if len(alike) != 1:
             raise ValueError(
-                f"{owner} has no column {name!r}.{checks.suggestion(name, sorted(spare))} "
+                f"{owner} has no column {name!r}.{checks.suggestion(name, sorted(unclaimed))} "
                 f"Its columns are {[other[:40] for other in present[:60]]}."
             )
         if present.count(alike[0]) > 1:
             raise ValueError(f"{owner} has more than one column named {alike[0]!r}.")
-        spare.discard(alike[0])
+        unclaimed.discard(alike[0])
         found[name] = places[alike[0]]
     return [found[name] for name in names]
 
 
 def _cell_text(name: str, cell: object) -> str:
+    """One Python value as `as_text` would write it."""
     if not (pd.api.types.is_scalar(cell) or isinstance(cell, uuid.UUID)):
         raise ValueError(f"Column {name!r} must hold one number or text in each cell. Received: {cell!r}")
     if pd.isna(cell):
@@ -237,7 +260,7 @@ def _cell_text(name: str, cell: object) -> str:
 
 
 def _float_text(x: float) -> str:
-    if x != x:
+    if math.isnan(x):
         return ""
     if x.is_integer() and abs(x) <= LARGEST_EXACT:
         return str(int(x))

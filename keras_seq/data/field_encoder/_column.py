@@ -19,7 +19,9 @@ _MAX_THREADS = 8
 
 
 class Column:
-    """All work is done once for each of `values`, and `rows` spreads the result over the rows.
+    """One column of a batch, dictionary-encoded, so that each distinct value is parsed and encoded only once.
+
+    Its properties have an entry for each of `values`. Indexing one with `rows` gives an entry for each row.
 
     Attributes:
         values: The distinct raw values. Some may occur in no row.
@@ -37,7 +39,7 @@ class Column:
         return cls(name, *cells.distinct(name, column))
 
     def once(self, function: Callable[..., T], *arguments: Hashable) -> T:
-        """`function(self, *arguments)`, remembered for the column's other fields."""
+        """Returns `function(self, *arguments)`, and caches it for the column's other fields."""
         key = (function, arguments)
         if key not in self._results:
             self._results[key] = function(self, *arguments)
@@ -71,6 +73,10 @@ class Column:
     def holds_lists(self) -> bool:
         return cells.is_list(self.values.type)
 
+    def first_row_of(self, value_number: int | np.integer) -> int:
+        """The first row that holds one of `values`."""
+        return int((self.rows == value_number).argmax())
+
     def without(self, na_values: Sequence[str]) -> "Column":
         """The same column, in which these values are missing."""
         if not na_values:
@@ -79,9 +85,13 @@ class Column:
 
     def refuse(self, is_bad: np.ndarray, message: Callable[[object], str]) -> None:
         """Raises `BadCell` for the first row, if any, whose value is marked. `message` is given that value."""
-        if is_bad.any() and (is_bad_row := is_bad[self.rows]).any():
+        if not is_bad.any():
+            return
+        is_bad_row = is_bad[self.rows]
+        if is_bad_row.any():
             row = int(is_bad_row.argmax())
-            raise cells.BadCell(message(self.values[int(self.rows[row])].as_py()), row)
+            value = self.values[int(self.rows[row])].as_py()
+            raise cells.BadCell(message(value), row)
 
 
 def _counts(column: Column) -> np.ndarray:

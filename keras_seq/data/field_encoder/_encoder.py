@@ -1,8 +1,9 @@
-"""Raw columns to the rows of ids that click models take."""
+"""`FieldEncoder`, and the functions by which other parts of the package reach its fitted state."""
 
 import functools
 import json
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Self
 
 import keras
@@ -15,17 +16,17 @@ from sklearn.utils import Tags
 from keras_seq._core import checks
 from keras_seq._core.fields import Field, sizes_of
 from keras_seq._core.files import existing_file, written_aside
-from keras_seq._core.types import ArrayLike, Config, PathLike
+from keras_seq._core.types import ArrayLike, Config, Json, PathLike
 from keras_seq.data.field_encoder import _cells as cells
 from keras_seq.data.field_encoder import _older
 from keras_seq.data.field_encoder._census import Census
 from keras_seq.data.field_encoder._column import Column
-from keras_seq.data.field_encoder._encoding import Encoding, warn_of
-from keras_seq.data.field_encoder._frames import as_frame, columns_of, names_of, rows_of
+from keras_seq.data.field_encoder._encoding import Encoding, warn_of_complaints
+from keras_seq.data.field_encoder._frames import as_frame, columns_of, locating_rows, names_of
 from keras_seq.data.field_encoder._kinds.date import Date, instants_of
 from keras_seq.data.field_encoder._kinds.number import Number
 from keras_seq.data.field_encoder._layer import FieldEncoding
-from keras_seq.data.field_encoder._settings import Kinds, Settings
+from keras_seq.data.field_encoder._settings import EncoderSettings, Kinds
 
 _FORMAT = "keras_seq.FieldEncoder"
 _VERSION = 3
@@ -109,7 +110,7 @@ class FieldEncoder(TransformerMixin, BaseEstimator):
         loaded encoder. Call `grow` then.
         """
         if self._encoding is not None and (self._encoding.is_in_use or self._census is None):
-            as_frame(X, list(self._encoding.columns))
+            as_frame(X, list(self._encoding.columns))  # scikit-learn expects the error for a wrong `X` first.
             raise ValueError(
                 "This encoder's ids are in use, and `partial_fit` would renumber them. To add values and keep every "
                 "id, call `grow`. To start again, call `fit`."
@@ -118,12 +119,13 @@ class FieldEncoder(TransformerMixin, BaseEstimator):
         return self
 
     def _counted(self, X: ArrayLike, census: Census | None) -> Census:
+        """Adds the rows of `X` to a census, or to a new one."""
         frame = as_frame(X, census.names if census else None)
         if not len(frame):
             raise ValueError(f"`X` must have at least one row. Received: shape {frame.shape}")
         if census is None:
             census = Census(settings_of(self), names_of(frame), "`X`")
-        with rows_of(frame):
+        with locating_rows(frame):
             census.add(columns_of(frame, census.names))
         return census
 
@@ -135,8 +137,9 @@ class FieldEncoder(TransformerMixin, BaseEstimator):
         encoding = encoding_of(self)
         names = list(encoding.columns)
         frame = as_frame(X, names)
-        with rows_of(frame):
-            adopt(self, encoding.grown([columns_of(frame, names)], settings_of(self).min_count_to_grow))
+        with locating_rows(frame):
+            grown = encoding.grown([columns_of(frame, names)], settings_of(self).min_count_to_grow)
+        adopt(self, grown)
         return self
 
     def transform(self, X: ArrayLike) -> np.ndarray:
@@ -205,15 +208,7 @@ class FieldEncoder(TransformerMixin, BaseEstimator):
     def load(cls, path: PathLike) -> Self:
         """Reads a file that `save` wrote."""
         path = existing_file(path)
-        content = None
-        try:
-            with path.open("rb") as file:
-                # The first bytes spare us reading a table that was passed by mistake.
-                start = file.read(8)
-                if b"{" in start:
-                    content = json.loads(start + file.read())
-        except (ValueError, RecursionError) as error:
-            raise ValueError(f"{path} is not a saved FieldEncoder, or is cut short: {error}") from error
+        content = _read_json(path)
         if not isinstance(content, dict) or content.get("format") != _FORMAT:
             raise ValueError(f"{path} is not a saved FieldEncoder. Expected JSON whose `format` is {_FORMAT!r}.")
         checks.format_version(path, content.get("version"), _VERSION)
@@ -226,7 +221,7 @@ class FieldEncoder(TransformerMixin, BaseEstimator):
     def _from_content(cls, content: Config) -> Self:
         checks.format_version("The stored FieldEncoder", content.get("version"), _VERSION)
         encoder = cls(**_older.upgraded_params(content["params"]))
-        settings_of(encoder)
+        settings_of(encoder)  # Raises at a bad argument.
         adopt(encoder, Encoding.from_config(content))
         return encoder
 
@@ -252,14 +247,30 @@ class FieldEncoder(TransformerMixin, BaseEstimator):
         encoding = None
         if "saved" not in state:
             state, encoding = _older.from_pickle(state)
-        elif content := state.pop("saved"):
-            encoding = encoding_of(from_content(content))
+        else:
+            content = state.pop("saved")
+            if content:
+                encoding = encoding_of(from_content(content))
         super().__setstate__(state)
         adopt(self, encoding)
 
 
-def settings_of(encoder: FieldEncoder) -> Settings:
-    return Settings.checked(encoder.get_params())
+def _read_json(path: Path) -> Json:
+    """The file's content, or None if it does not start as a JSON object does."""
+    try:
+        with path.open("rb") as file:
+            # The first bytes spare us reading a table that was passed by mistake.
+            start = file.read(8)
+            if b"{" not in start:
+                return None
+            return json.loads(start + file.read())
+    except (ValueError, RecursionError) as error:
+        raise ValueError(f"{path} is not a saved FieldEncoder, or is cut short: {error}") from error
+
+
+def settings_of(encoder: FieldEncoder) -> EncoderSettings:
+    """The encoder's arguments, checked."""
+    return EncoderSettings.checked(encoder.get_params())
 
 
 def adopt(encoder: FieldEncoder, encoding: Encoding | None, census: Census | None = None) -> None:
@@ -269,7 +280,10 @@ def adopt(encoder: FieldEncoder, encoding: Encoding | None, census: Census | Non
 
 
 def encoding_of(encoder: FieldEncoder) -> Encoding:
-    """Decided on first use, since sorting every vocabulary after each `partial_fit` would take quadratic time."""
+    """The encoder's fitted fields.
+
+    They are decided on first use, since sorting every vocabulary after each `partial_fit` would take quadratic time.
+    """
     if encoder._encoding is None:
         if encoder._census is None:
             raise NotFittedError("This FieldEncoder is not fitted yet. Call `fit` first.")
@@ -290,46 +304,55 @@ def encode(encoder: FieldEncoder, X: ArrayLike) -> np.ndarray:
     names = list(encoding.columns)
     frame = as_frame(X, names)
     complaints: dict[str, str] = {}
-    with rows_of(frame):
+    with locating_rows(frame):
         if len(frame) == 1:
             codes = _encoded_row(encoding, frame)
         else:
             codes = encoding.encode(columns_of(frame, names), complaints)
     put_to_use(encoder)
-    warn_of(complaints.values(), "`X`")
+    warn_of_complaints(complaints.values(), "`X`")
     return codes
 
 
 def _encoded_row(encoding: Encoding, frame: pd.DataFrame) -> np.ndarray:
+    """Encodes a table of one row from its Python values, which is quicker than making a `Column` of each."""
     names = list(encoding.columns)
     places = cells.find_columns(names, names_of(frame), "`X`")
-    row = frame.to_numpy(object)[0]
-    read = functools.cache(lambda number: Column.read(names[number], frame.iloc[:, places[number]]))
-    # A narrower float has gained digits on its way to a Python one, so it takes the long way.
+    values = frame.to_numpy(object)[0]
+    # A narrower float has gained digits on its way to a Python one. No field takes `NotImplemented` as a plain cell,
+    # so each reads that column.
     is_narrow = [dtype.kind == "f" and getattr(dtype, "itemsize", 0) < 8 for dtype in frame.dtypes.tolist()]
-    return encoding.encode_row([NotImplemented if is_narrow[place] else row[place] for place in places], read)
+    row = [NotImplemented if is_narrow[place] else values[place] for place in places]
+
+    @functools.cache
+    def read_column(number: int) -> Column:
+        return Column.read(names[number], frame.iloc[:, places[number]])
+
+    return encoding.encode_row(row, read_column)
 
 
 def content_of(encoder: FieldEncoder) -> Config:
-    """What `save` writes."""
+    """The fitted encoder as the JSON values that `save` writes."""
     params = settings_of(encoder).params()
     return {"format": _FORMAT, "version": _VERSION, "params": params, **encoding_of(encoder).get_config()}
 
 
 def from_content(content: Config) -> FieldEncoder:
-    """The encoder whose `content_of` this is, in this release or an older one."""
+    """Rebuilds an encoder from what `content_of` gave, in this release or an older one."""
     return FieldEncoder._from_content(content)
 
 
 def column_kinds(encoder: FieldEncoder) -> dict[str, str]:
-    """What each column was taken to be, for people."""
+    """For reports: the kind that each column was taken to be, such as "date (hour, weekday)"."""
     kinds = {}
     for name, fields in encoding_of(encoder).columns.items():
-        kinds[name] = ", ".join(field.summary() for field in fields).replace("), date (", ", ")
+        summary = ", ".join(field.summary() for field in fields)
+        kinds[name] = summary.replace("), date (", ", ")  # The parts of a date share one pair of brackets.
     return kinds
 
 
 def date_columns(encoder: FieldEncoder) -> list[str]:
+    """The names of the columns that were taken to be dates."""
     return [name for name, fields in encoding_of(encoder).columns.items() if isinstance(fields[0], Date)]
 
 
@@ -338,5 +361,5 @@ def instants(encoder: FieldEncoder, X: ArrayLike, name: str, time_format: str | 
     encoding = encoding_of(encoder)
     frame = as_frame(X, list(encoding.columns))
     (place,) = cells.find_columns([name], names_of(frame), "`time` must name a column. `X`")
-    with rows_of(frame):
+    with locating_rows(frame):
         return instants_of(Column.read(name, frame.iloc[:, place]), encoding.fields, time_format)

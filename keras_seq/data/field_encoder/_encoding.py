@@ -1,5 +1,6 @@
-"""What a fitted encoder knows. `FieldEncoder` feeds it DataFrames, and `encode_table` the chunks of files."""
+"""The fitted state of an encoder. `FieldEncoder` applies it to DataFrames, and `encode_table` to chunks of files."""
 
+import functools
 import itertools
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -16,6 +17,7 @@ from keras_seq.data.field_encoder._kinds.counts import TextCounts
 
 # float32 holds every whole number up to here.
 _MAX_FLOAT_IDS = 1 << 24
+# A smaller batch may be empty in some column by chance.
 _ROWS_TO_JUDGE_BY = 10
 
 
@@ -47,6 +49,7 @@ class Encoding:
         self.na_values = missing.checked_na_values(na_values) or []
         self.columns: dict[str, list[Kind]] = {}
         self.width = 0
+        #: Where each field lies in an encoded row.
         self._places = {}
         for field in fields:
             self.columns.setdefault(field.column, []).append(field)
@@ -63,6 +66,7 @@ class Encoding:
 
     @staticmethod
     def check_names(fields: list[Kind]) -> None:
+        """Raises unless there is at least one field, and no two have one name."""
         names = [field.name for field in fields]
         if not names:
             raise ValueError("expected one or more fields")
@@ -71,43 +75,48 @@ class Encoding:
             raise ValueError(f"Two fields would be named {name!r}. Rename the column of that name.")
 
     def encode(self, columns: list[Column], complaints: dict[str, str] | None = None) -> np.ndarray:
-        """The encoded rows.
+        """Encodes a batch into `(rows, width)` codes.
 
         Args:
+            columns: The batch, in the order of `self.columns`.
             complaints: If given, it gains a sentence for each column that is unlike the training data.
         """
         rows = len(columns[0].rows)
+        # Transposed, so that each thread writes to a block of its own.
         codes = np.empty((self.width, rows), self.dtype)
-
-        def encode_column(column: Column) -> str | None:
-            column = column.without(self.na_values)
-            complaint = None
-            for field in self.columns[column.name]:
-                value_codes = field.encode(column)
-                codes[self._places[field.name]] = value_codes.astype(self.dtype).take(column.rows, axis=0).T
-                if complaints is not None:
-                    complaint = complaint or self._gone(column) or field.complaint(column, value_codes)
-            return complaint
-
         if rows:
-            for column, complaint in zip(columns, each_column(encode_column, columns, rows=rows), strict=True):
+            encode_column = functools.partial(self._encode_column, codes=codes, complain=complaints is not None)
+            found = each_column(encode_column, columns, rows=rows)
+            for column, complaint in zip(columns, found, strict=True):
                 if complaint is not None and complaints is not None:
                     complaints.setdefault(column.name, complaint)
         return np.ascontiguousarray(codes.T)
+
+    def _encode_column(self, column: Column, codes: np.ndarray, complain: bool) -> str | None:
+        """Writes a column's fields into `(width, rows)` codes. With `complain`, returns the first complaint, if any."""
+        column = column.without(self.na_values)
+        complaint = None
+        for field in self.columns[column.name]:
+            value_codes = field.encode(column)
+            row_codes = value_codes.astype(self.dtype).take(column.rows, axis=0)
+            codes[self._places[field.name]] = row_codes.T
+            if complain and not complaint:
+                complaint = self._complaint_if_empty(column) or field.complaint(column, value_codes)
+        return complaint
 
     def column_numbers(self) -> np.ndarray:
         """For each column of an encoded row, the place of its raw column in `columns`."""
         places = {name: place for place, name in enumerate(self.columns)}
         return np.repeat([places[field.column] for field in self.fields], [field.width for field in self.fields])
 
-    def _gone(self, column: Column) -> str | None:
+    def _complaint_if_empty(self, column: Column) -> str | None:
         can_judge = len(column.rows) >= _ROWS_TO_JUDGE_BY and column.name in self.complete
         if can_judge and not column.counts[~column.is_missing].any():
             return f"Column {column.name!r} is wholly empty, though it had no gaps in the training data."
         return None
 
     def encode_row(self, row: Sequence[object], read: Callable[[int], Column]) -> np.ndarray:
-        """`encode` for one row of Python objects. `read` is called for a column whose cell is not a plain one."""
+        """Encodes one row of Python values. For a cell that a field cannot take, `read` gives its whole `Column`."""
         codes = np.empty((1, self.width), self.dtype)
         for place, fields in enumerate(self.columns.values()):
             for field in fields:
@@ -120,23 +129,31 @@ class Encoding:
 
     def grown(self, batches: Iterable[list[Column]], min_count: int) -> Self:
         """A copy with new ids at the end for the unknown values that occur `min_count` times."""
-        unknown = {field.name: TextCounts() for field in self.fields}
-        for column in itertools.chain.from_iterable(batches):
-            column = column.without(self.na_values)
-            for field in self.columns[column.name]:
-                field.encode(column)  # Refuses what `transform` would.
-                if (found := field.unknown(column)) is not None:
-                    unknown[field.shares or field.name].add(*found)
+        unknown = self._count_unknown(batches)
         fields = []
         for field in self.fields:
             values, counts = unknown[field.name].totals()
-            new = values.filter(counts >= min_count).sort()
-            fields.append(field.extended(new) if len(new) else field)
+            new_values = values.filter(counts >= min_count).sort()
+            if len(new_values):
+                field = field.extended(new_values)
+            fields.append(field)
         fields = base.linked(fields)
         for old, field in zip(self.fields, fields, strict=True):
             if field.size > old.size:
                 field.earlier = (*old.earlier, old.digest)
         return type(self)(fields, self.left_out, self.complete, self.na_values)
+
+    def _count_unknown(self, batches: Iterable[list[Column]]) -> dict[str, TextCounts]:
+        """Counts the values that have no id, under the name of the field whose vocabulary lacks them."""
+        counts = {field.name: TextCounts() for field in self.fields}
+        for column in itertools.chain.from_iterable(batches):
+            column = column.without(self.na_values)
+            for field in self.columns[column.name]:
+                field.encode(column)  # Refuses what `transform` would.
+                unknown = field.unknown(column)
+                if unknown is not None:
+                    counts[field.shares or field.name].add(*unknown)
+        return counts
 
     def get_config(self) -> Config:
         return {
@@ -148,12 +165,13 @@ class Encoding:
 
     @classmethod
     def from_config(cls, config: Config) -> Self:
-        """Only `fields` is required."""
+        """Rebuilds an encoding from what `get_config` gave, of which only `fields` is required."""
         fields = base.linked([base.from_saved(saved) for saved in config["fields"]])
         return cls(fields, config.get("left_out"), config.get("complete", ()), config.get("na_values", ()))
 
 
-def warn_of(complaints: Iterable[str], owner: object) -> None:
+def warn_of_complaints(complaints: Iterable[str], owner: object) -> None:
     """Gives one warning for all the columns of `owner` that are unlike the training data."""
-    if sentences := " ".join(complaints):
+    sentences = " ".join(complaints)
+    if sentences:
         warnings.warn(f"{owner} is unlike the data that the encoder was fitted on. {sentences}", stacklevel=4)

@@ -17,7 +17,8 @@ def as_frame(X: ArrayLike, fitted: Sequence[str] | None, owner: str = "FieldEnco
     """`X` as a pandas DataFrame.
 
     Args:
-        fitted: The names of the columns at `fit`, if it is over. An array will do if those were only positions.
+        X: A table or an array.
+        fitted: The names of the columns at `fit`, or None during it. An array will do if those were only positions.
         owner: The class that errors name.
     """
     if isinstance(X, pd.DataFrame):
@@ -30,7 +31,8 @@ def as_frame(X: ArrayLike, fitted: Sequence[str] | None, owner: str = "FieldEnco
         table = pa.table([cells.plain(column) for column in table.columns], names=table.column_names)
         # Arrow's own types keep whole numbers with gaps exact.
         return table.to_pandas(types_mapper=pd.ArrowDtype)
-    if isinstance(X, Mapping) or (fitted and not are_positions(fitted)):
+    needs_names = fitted and not are_positions(fitted)
+    if isinstance(X, Mapping) or needs_names:
         raise TypeError(f"`X` must be a pandas, polars or Arrow table with named columns. Received: {type(X)}")
     array = check_array(X, dtype=object if isinstance(X, list) else None, ensure_all_finite=False)
     if fitted and array.shape[1] != len(fitted):
@@ -56,6 +58,7 @@ def from_records(X: ArrayLike) -> ArrayLike:
 
 
 def are_positions(names: Sequence[str]) -> bool:
+    """Whether the names are "0", "1" and so on, as those of an array's columns are."""
     return list(names) == [str(place) for place in range(len(names))]
 
 
@@ -70,8 +73,8 @@ def columns_of(frame: pd.DataFrame, names: Sequence[str]) -> list[Column]:
 
 
 @contextlib.contextmanager
-def rows_of(frame: pd.DataFrame) -> Iterator[None]:
-    """Adds the row's index to a fault in one of the cells."""
+def locating_rows(frame: pd.DataFrame) -> Iterator[None]:
+    """A context that turns a `BadCell` into an error that names the row by its index."""
     try:
         yield
     except cells.BadCell as error:

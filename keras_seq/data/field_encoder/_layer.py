@@ -13,7 +13,7 @@ from keras_seq._core.fields import RARE
 from keras_seq._core.types import Config, Tensor
 from keras_seq.data.field_encoder import _cells as cells
 from keras_seq.data.field_encoder._encoding import Encoding
-from keras_seq.data.field_encoder._kinds.base import Kind, TensorSpec
+from keras_seq.data.field_encoder._kinds.base import Kind, LookupTables, TensorSpec
 
 
 @keras.saving.register_keras_serializable("keras_seq")
@@ -27,16 +27,9 @@ class FieldEncoding(keras.layers.Layer):
         super().__init__(name=name, dtype="float64", autocast=False, trainable=False)
         self.supports_jit = False
         self._encoding = Encoding.from_config({"fields": fields, "na_values": na_values})
-        lookups = {}
         for field in self._encoding.fields:
             field.check_export()
-            lookups.update(field.lookups())
-        tables = {}
-        with tf.init_scope():
-            for key, (words, ids) in lookups.items():
-                pairs = tf.lookup.KeyValueTensorInitializer(tf.constant(words.to_pylist(), tf.string), ids)
-                tables[key] = tf.lookup.StaticHashTable(pairs, RARE)
-        self._tables = tables
+        self._tables = _lookup_tables(self._encoding.fields)
         self.built = True
 
     @property
@@ -55,7 +48,7 @@ class FieldEncoding(keras.layers.Layer):
         for field in self._encoding.fields:
             column = _checked_column(columns, field)
             if self._encoding.na_values:
-                column = _without(column, self._encoding.na_values)
+                column = _without_na_values(column, self._encoding.na_values)
             encoded = tf.cast(field.encode_tensor(column, self._tables), self._encoding.dtype)
             codes.append(tf.reshape(encoded, (-1, field.width)))
         return tf.concat(codes, axis=1)
@@ -69,7 +62,21 @@ class FieldEncoding(keras.layers.Layer):
         return {"fields": config["fields"], "na_values": config["na_values"], "name": self.name}
 
 
+def _lookup_tables(fields: list[Kind]) -> LookupTables:
+    """TensorFlow's hash tables for all the fields. One that several fields share is made once."""
+    lookups = {}
+    for field in fields:
+        lookups.update(field.lookups())
+    tables = {}
+    with tf.init_scope():
+        for name, (words, ids) in lookups.items():
+            pairs = tf.lookup.KeyValueTensorInitializer(tf.constant(words.to_pylist(), tf.string), ids)
+            tables[name] = tf.lookup.StaticHashTable(pairs, RARE)
+    return tables
+
+
 def _checked_column(columns: Mapping[str, Tensor], field: Kind) -> Tensor:
+    """The column that a field reads, with integers cast to float64 if the field takes numbers."""
     if field.column not in columns:
         raise ValueError(f"There is no column {field.column!r}.{checks.suggestion(field.column, columns)}")
     column = tf.convert_to_tensor(columns[field.column])
@@ -82,7 +89,7 @@ def _checked_column(columns: Mapping[str, Tensor], field: Kind) -> Tensor:
     return column
 
 
-def _without(column: Tensor, na_values: list[str]) -> Tensor:
+def _without_na_values(column: Tensor, na_values: list[str]) -> Tensor:
     """`cells.without` in TensorFlow ops."""
     if column.shape.rank != 1 or column.dtype not in (tf.string, tf.float64, tf.int32, tf.int64):
         return column
@@ -92,21 +99,24 @@ def _without(column: Tensor, na_values: list[str]) -> Tensor:
     if column.dtype.is_integer:
         column = tf.strings.as_string(column)
     text = tf.strings.strip(column)
-    pointed = tf.strings.regex_replace(text, ",", ".")
-    is_number = tf.strings.regex_full_match(pointed, cells.NUMBER)
-    numbers = tf.strings.to_number(tf.where(is_number, pointed, "nan"), tf.float64)
-    is_listed = tf.reduce_any(text[:, None] == na_values, axis=1) | tf.reduce_any(numbers[:, None] == codes, axis=1)
-    return tf.where(is_listed, "", column)
+    with_points = tf.strings.regex_replace(text, ",", ".")
+    is_number = tf.strings.regex_full_match(with_points, cells.NUMBER)
+    numbers = tf.strings.to_number(tf.where(is_number, with_points, "nan"), tf.float64)
+    is_listed_word = tf.reduce_any(text[:, None] == na_values, axis=1)
+    is_listed_number = tf.reduce_any(numbers[:, None] == codes, axis=1)
+    return tf.where(is_listed_word | is_listed_number, "", column)
 
 
 def _identifiers(names: list[str]) -> list[str]:
-    """The inputs of a SavedModel's signature must be distinct Python identifiers."""
+    """A distinct Python identifier for each name, as the inputs of a SavedModel's signature need."""
     valid = {name for name in names if re.fullmatch("[A-Za-z][A-Za-z0-9_]*", name) and not keyword.iskeyword(name)}
     taken = set(valid)
     result = []
     for name in names:
         if name not in valid:
-            name = re.sub("^(?![A-Za-z])", "x", re.sub("[^A-Za-z0-9]", "_", name))
+            name = re.sub("[^A-Za-z0-9]", "_", name)
+            if not name[:1].isalpha():
+                name = f"x{name}"
             while name in taken or keyword.iskeyword(name):
                 name += "_"
             taken.add(name)

@@ -1,4 +1,4 @@
-"""An encoder's arguments, checked."""
+"""Checks an encoder's arguments, and works out what they mean for each column."""
 
 import dataclasses
 from collections.abc import Iterable, Mapping, Sequence
@@ -16,10 +16,12 @@ Kinds = str | Mapping[str, str | Sequence[str]]
 
 _AUTO = "auto"
 _MAX_BINS = 10_000
+# With `min_count="auto"`.
+_AUTO_MIN_COUNT_TO_GROW = 2
 
 
 @dataclasses.dataclass(frozen=True)
-class Settings:
+class EncoderSettings:
     """The arguments of `FieldEncoder`, in types that JSON can hold."""
 
     min_count: int | str
@@ -31,13 +33,12 @@ class Settings:
 
     @classmethod
     def checked(cls, params: Config) -> Self:
-        buckets = params["hash_buckets"]
-        is_auto = isinstance(params["min_count"], str) and params["min_count"] == _AUTO
+        """The settings for an encoder's `get_params()`. It raises at a bad argument."""
         return cls(
-            min_count=_AUTO if is_auto else checks.integer("min_count", params["min_count"]),
+            min_count=_checked_min_count(params["min_count"]),
             num_bins=_integer_between("num_bins", params["num_bins"], 2, _MAX_BINS),
             categorical=_checked_names(params["categorical"]),
-            hash_buckets=None if buckets is None else check_buckets(buckets),
+            hash_buckets=check_buckets(params["hash_buckets"]),
             kinds=_checked_kinds(params["kinds"]),
             max_tokens=_integer_between("max_tokens", params["max_tokens"], 1, items.MAX_WIDTH),
         )
@@ -45,9 +46,12 @@ class Settings:
     @property
     def min_count_to_grow(self) -> int:
         """How often a value must occur in new rows to get an id."""
-        return self.min_count if isinstance(self.min_count, int) else 2
+        if isinstance(self.min_count, int):
+            return self.min_count
+        return _AUTO_MIN_COUNT_TO_GROW
 
     def params(self) -> Config:
+        """The arguments as the encoder's constructor takes them."""
         return {**dataclasses.asdict(self), "kinds": self.kinds or _AUTO}
 
     def for_columns(self, names: list[str], owner: str) -> tuple[dict[str, type[Kind]], dict[str, ColumnSettings]]:
@@ -61,17 +65,28 @@ class Settings:
                 options[name] = given[1]
             elif given != _AUTO:
                 kinds[name] = KINDS[given]
+        # The option of tokens names the column whose vocabulary they share, which must then be a category.
         for name, option in options.items():
             if kinds[name] is Tokens:
                 (options[name],) = _columns_in("kinds", [option], names, owner)
                 kinds.setdefault(options[name], Category)
-        shared = (self.min_count, self.num_bins, self.hash_buckets, self.max_tokens)
-        return kinds, {name: ColumnSettings(*shared, name in kinds, options.get(name), name in exact) for name in names}
+        shared = ColumnSettings(self.min_count, self.num_bins, self.hash_buckets, self.max_tokens)
+        by_column = {
+            name: dataclasses.replace(shared, is_named=name in kinds, option=options.get(name), is_exact=name in exact)
+            for name in names
+        }
+        return kinds, by_column
 
     def named_columns(self, names: list[str], owner: str) -> set[str]:
         """The columns that `kinds` or `categorical` mentions, even as "auto"."""
         kinds, _ = self.for_columns(names, owner)
         return {*kinds, *_columns_in("kinds", self.kinds, names, owner)}
+
+
+def _checked_min_count(min_count: object) -> int | str:
+    if isinstance(min_count, str) and min_count == _AUTO:
+        return _AUTO
+    return checks.integer("min_count", min_count)
 
 
 def _integer_between(name: str, value: object, least: int, most: int) -> int:
@@ -111,6 +126,7 @@ def _checked_kinds(kinds: object) -> dict[str, str | list[str]]:
 
 
 def _columns_in(argument: str, wanted: Iterable[str], names: list[str], owner: str) -> list[str]:
+    """The table's own spelling of each name that an argument gives."""
     try:
         return [names[place] for place in cells.find_columns(wanted, names, owner)]
     except ValueError as error:

@@ -1,4 +1,4 @@
-"""Raw tables of any size to HDF5 files of ids."""
+"""Reads CSV, TSV and Parquet tables of any size, and encodes them into HDF5 files of ids."""
 
 from keras_seq.data.tables._encode import encode_table
 

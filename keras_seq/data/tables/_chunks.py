@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from keras_seq.data.field_encoder import _cells as cells
 from keras_seq.data.field_encoder._column import Column, each_column
-from keras_seq.data.tables._table import Batch, Table
+from keras_seq.data.tables._table import RowBatch, Table
 
 # Each chunk costs a pass over the vocabulary, so chunks are as large as memory comfortably allows.
 CHUNK_BYTES = 96 << 20
@@ -32,11 +32,12 @@ class Chunk:
     progress: float
 
     def place(self, row: int) -> str:
+        """The file and the line of one of its rows, for an error message."""
         return self.table.place(int(self.rows[row]))
 
     @contextlib.contextmanager
     def located(self) -> Iterator[None]:
-        """Adds the file and the line to a fault in one of the cells."""
+        """A context that turns a `BadCell` into an error that names the file and the line."""
         try:
             yield
         except cells.BadCell as error:
@@ -53,10 +54,12 @@ class Target(Protocol):
 
 
 class Chunks:
-    """The chosen columns of one file. Making it checks that they are all there.
+    """Iterates over the chunks of one file. The constructor checks that the file has all the columns.
 
     Args:
+        table: The file.
         features: The names of a chunk's first `columns`, in which `na_values` count as missing.
+        targets: The readers of a chunk's `targets`.
         carried: The names of its further `columns`.
     """
 
@@ -68,7 +71,9 @@ class Chunks:
         self._targets = targets
         others = [*carried, *(target.name for target in targets.values())]
         self._names = features + others
-        self._places = table.find(features) + [table.find([name])[0] for name in others]
+        self._places = table.find(features)
+        for name in others:  # One by one, since any of these may be a feature too.
+            self._places += table.find([name])
 
     def __iter__(self) -> Iterator[Chunk]:
         pieces = self._pieces()
@@ -80,12 +85,13 @@ class Chunks:
                 ahead = parser.submit(next, pieces, None)
                 chunk = self._chunk(piece, first_row)
                 first_row += sum(len(batch.columns) for batch in piece)
-                del piece
+                del piece  # Frees the raw text while the chunk is in use.
                 if chunk is not None:
                     yield chunk
 
-    def _pieces(self) -> Iterator[list[Batch]]:
-        piece: list[Batch] = []
+    def _pieces(self) -> Iterator[list[RowBatch]]:
+        """Gathers the file's batches into lists that are each large enough for a chunk."""
+        piece: list[RowBatch] = []
         rows = 0
         size = 0
         for batch in self._table.batches(self._places):
@@ -100,7 +106,8 @@ class Chunks:
         if rows:
             yield piece
 
-    def _chunk(self, piece: list[Batch], first_row: int) -> Chunk | None:
+    def _chunk(self, piece: list[RowBatch], first_row: int) -> Chunk | None:
+        """The chunk of some batches, or None if all their rows are blank."""
         whole = pa.Table.from_batches([batch.columns for batch in piece])
         rows = first_row + np.arange(len(whole))
         is_blank = np.concatenate([batch.is_blank for batch in piece])
@@ -117,8 +124,9 @@ class Chunks:
 
         first_target = len(columns) - len(self._targets)
         chunk = Chunk(self._table, rows, columns[:first_target], {}, piece[-1].progress)
+        na_values = self._table.options.na_values or ()
         for place in range(len(self._features)):
-            chunk.columns[place] = columns[place].without(self._table.options.na_values or ())
+            chunk.columns[place] = columns[place].without(na_values)
         with chunk.located():
             for (key, target), column in zip(self._targets.items(), columns[first_target:], strict=True):
                 chunk.targets[key] = target.read(column, chunk)

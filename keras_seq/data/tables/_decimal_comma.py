@@ -1,5 +1,6 @@
-"""Numbers that are written like 1.063,5."""
+"""Reads numbers that are written with a decimal comma, like 1.063,5."""
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -12,20 +13,25 @@ _NUMBER_OR_WORD = rf"^\s*({_THOUSANDS}|[-+]?[0-9]*[.,]?[0-9]*([eE][-+]?[0-9]+)?|
 
 
 def with_decimal_points(name: str, column: pa.Array) -> pa.Array:
-    """The cells as plain numbers. Points stay in a column that also has addresses or dates."""
+    """Rewrites decimal commas as points, and drops thousands marks unless the column also has addresses or dates."""
     has_thousands = cells.matches(column, rf"^\s*{_THOUSANDS}\s*$")
     if has_thousands.any() and cells.matches(column, _NUMBER_OR_WORD).all():
-        has_point = cells.matches(column, _WITH_POINT) & ~has_thousands
-        if has_point.any():
-            row = int(has_point.argmax())
-            other = column[int(has_thousands.argmax())].as_py()
-            raise cells.BadCell(
-                f"column {name!r} has a decimal point in {column[row].as_py()!r}, but with decimal=',' the point in "
-                f"{other!r} marks thousands. Use one decimal mark throughout",
-                row,
-            )
+        _check_no_decimal_points(name, column, has_thousands)
         column = pc.if_else(has_thousands, pc.replace_substring(column, ".", ""), column)
     return pc.replace_substring_regex(column, _WITH_COMMA, r"\1.\2")
+
+
+def _check_no_decimal_points(name: str, column: pa.Array, has_thousands: np.ndarray) -> None:
+    has_point = cells.matches(column, _WITH_POINT) & ~has_thousands
+    if not has_point.any():
+        return
+    row = int(has_point.argmax())
+    with_thousands = column[int(has_thousands.argmax())].as_py()
+    raise cells.BadCell(
+        f"column {name!r} has a decimal point in {column[row].as_py()!r}, but with decimal=',' the point in "
+        f"{with_thousands!r} marks thousands. Use one decimal mark throughout",
+        row,
+    )
 
 
 def first_decimal_comma(column: pa.Array) -> int | None:

@@ -11,7 +11,6 @@ from keras_seq._core.missing import NaValues
 from keras_seq._core.types import PathLike, Paths
 from keras_seq.data.field_encoder import FieldEncoder
 from keras_seq.data.tables import _format
-from keras_seq.data.tables._chunks import Target
 from keras_seq.data.tables._files import open_tables
 from keras_seq.data.tables._options import column_names
 from keras_seq.data.tables._stream import encoded_chunks
@@ -90,7 +89,7 @@ def encode_table(
     output = _checked_output(output, [table.path for table in tables])
 
     is_training_table = not encoder.__sklearn_is_fitted__()
-    dtypes = {key: "u1" if isinstance(target, Labels) else "<f4" for key, target in targets.items()}
+    dtypes = {key: target.stored_dtype for key, target in targets.items()}
     with (
         encoded_chunks(tables, encoder, targets, drop=drop, scratch=output.parent, verbose=verbose) as (fitted, chunks),
         written_aside(output) as partial,
@@ -99,8 +98,7 @@ def encode_table(
         _format.create(file, {field.name: field.describe() for field in fitted.fields}, dtypes)
         for chunk, rows in chunks:
             _format.append(file, {"ids": rows, **chunk.targets})
-        labels = targets.get("labels")
-        lacks_positive = positive is not None and isinstance(labels, Labels) and 1 not in labels.found
+        lacks_positive = positive is not None and not _has_found_positive(targets["labels"])
         if lacks_positive and is_training_table:
             raise ValueError(
                 f"No row of {tables[0].path} has the label positive={positive!r}, so nothing can be learned."
@@ -111,7 +109,8 @@ def encode_table(
     return encoder
 
 
-def _targets(label: str | None, positive: object, weight: str | None, soft_labels: bool) -> dict[str, Target]:
+def _targets(label: str | None, positive: object, weight: str | None, soft_labels: bool) -> dict[str, Labels | Amounts]:
+    """Checks the arguments, and returns the readers of the labels and the weights, by their names in the file."""
     if label is None:
         for name, value in {"positive": positive, "weight": weight, "soft_labels": soft_labels or None}.items():
             if value is not None:
@@ -119,9 +118,9 @@ def _targets(label: str | None, positive: object, weight: str | None, soft_label
         return {}
     if soft_labels and positive is not None:
         raise ValueError(f"Labels that are rates have no `positive`. Received: soft_labels=True, positive={positive!r}")
-    targets: dict[str, Target] = {}
+    targets: dict[str, Labels | Amounts] = {}
     if soft_labels:
-        targets["labels"] = Amounts("label", str(label), 1)
+        targets["labels"] = Amounts("label", str(label), most=1)
     elif positive is None:
         advice = ". For other labels, pass the one that counts as 1 as `positive`; for rates, pass soft_labels=True"
         targets["labels"] = Labels(str(label), negative=0, positive=1, advice=advice)
@@ -130,6 +129,10 @@ def _targets(label: str | None, positive: object, weight: str | None, soft_label
     if weight is not None:
         targets["weights"] = Amounts("weight", str(weight))
     return targets
+
+
+def _has_found_positive(labels: Labels | Amounts) -> bool:
+    return isinstance(labels, Labels) and 1 in labels.found
 
 
 def _checked_output(output: PathLike, files: list[Path]) -> Path:

@@ -12,15 +12,18 @@ from keras_seq._core import checks
 from keras_seq._core.fields import Field, are_ids, described, width_of
 from keras_seq._core.types import FieldName
 
+#: The rows of ids in one HDF5 chunk, which is the least that can be read at a time.
 BLOCK_ROWS = 512
 
 _FORMAT = "keras_seq.table"
 _VERSION = 2
 _TARGETS = ("labels", "weights")
+_TARGET_BLOCK_ROWS = 8 * BLOCK_ROWS
+_ID_BYTES = 4
 
 
 def create(file: h5py.File, fields: dict[str, Field], targets: dict[str, str]) -> None:
-    """`targets` has the dtypes of the labels and the weights, as far as there are any."""
+    """Starts a table with no rows. `targets` has the dtypes of the labels and the weights, if there are any."""
     file["field_names"] = np.array(list(fields), h5py.string_dtype())
     file["field_sizes"] = np.array([field.size for field in fields.values()], np.int64)
     file["fields"] = json.dumps([field.get_config() for field in fields.values()])
@@ -29,10 +32,11 @@ def create(file: h5py.File, fields: dict[str, Field], targets: dict[str, str]) -
         "ids", (0, width), _dtype_of(fields), maxshape=(None, width), chunks=(BLOCK_ROWS, width), fletcher32=True
     )
     for name, dtype in targets.items():
-        file.create_dataset(name, (0,), dtype, maxshape=(None,), chunks=(8 * BLOCK_ROWS,), fletcher32=True)
+        file.create_dataset(name, (0,), dtype, maxshape=(None,), chunks=(_TARGET_BLOCK_ROWS,), fletcher32=True)
 
 
 def append(file: h5py.File, arrays: dict[str, np.ndarray]) -> None:
+    """Adds rows to the arrays of these names."""
     for name, values in arrays.items():
         start = len(file[name])
         file[name].resize(start + len(values), axis=0)
@@ -56,14 +60,8 @@ def open_table(path: Path) -> tuple[list[h5py.Dataset], dict[FieldName, Field]]:
         targets = {name: file[name] for name in _TARGETS if name in file}
     except (OSError, KeyError, RuntimeError) as error:
         raise ValueError(f"{path} is not a table from `encode_table`, or is damaged: {error}") from error
-    if not isinstance(ids, h5py.Dataset) or ids.ndim != 2 or 0 in ids.shape:
-        raise ValueError(f"{path} is damaged. Expected `ids` of shape (rows, fields), found {ids}.")
-    for name, target in targets.items():
-        if not isinstance(target, h5py.Dataset) or target.shape != ids.shape[:1]:
-            raise ValueError(f"{path} is damaged. Expected {len(ids)} `{name}`, found {target}.")
-    if 4 * ids.shape[0] * ids.shape[1] > (size := path.stat().st_size):
-        raise ValueError(f"{path} is damaged. It declares `ids` of shape {ids.shape}, but has only {size} bytes.")
-    fields = _fields(path, file, ids.shape[1])
+    _check_shapes(path, ids, targets)
+    fields = _read_fields(path, file, ids.shape[1])
     width = width_of(fields)
     dtype = _dtype_of(fields)
     if ids.dtype != dtype or ids.shape[1] != width:
@@ -71,14 +69,29 @@ def open_table(path: Path) -> tuple[list[h5py.Dataset], dict[FieldName, Field]]:
     return [ids, *targets.values()], fields
 
 
+def _check_shapes(path: Path, ids: object, targets: Mapping[str, object]) -> None:
+    if not isinstance(ids, h5py.Dataset) or ids.ndim != 2 or 0 in ids.shape:
+        raise ValueError(f"{path} is damaged. Expected `ids` of shape (rows, fields), found {ids}.")
+    rows, width = ids.shape
+    for name, target in targets.items():
+        if not isinstance(target, h5py.Dataset) or target.shape != (rows,):
+            raise ValueError(f"{path} is damaged. Expected {rows} `{name}`, found {target}.")
+    file_bytes = path.stat().st_size
+    if _ID_BYTES * rows * width > file_bytes:
+        raise ValueError(f"{path} is damaged. It declares `ids` of shape {ids.shape}, but has only {file_bytes} bytes.")
+
+
 def _dtype_of(fields: Mapping[Any, Field]) -> np.dtype:
     return np.dtype("<i4" if are_ids(fields) else "<f4")
 
 
-def _fields(path: Path, file: h5py.File, width: int) -> dict[FieldName, Field]:
+def _read_fields(path: Path, file: h5py.File, width: int) -> dict[FieldName, Field]:
     try:
         names = file["field_names"].asstr()[:width]
         sizes = dict(zip(names, file["field_sizes"][:width].tolist(), strict=True))
-        return described(dict(zip(names, json.loads(file["fields"][()]), strict=True)) if "fields" in file else sizes)
+        if "fields" not in file:  # Version 1 has only the sizes.
+            return described(sizes)
+        configs = json.loads(file["fields"][()])
+        return described(dict(zip(names, configs, strict=True)))
     except (OSError, KeyError, RuntimeError, TypeError, ValueError) as error:
         raise ValueError(f"{path} is damaged. Its `field_names` and `field_sizes` cannot be read: {error}") from error

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from keras_seq._core import missing
 from keras_seq.data.field_encoder import _cells as cells
 from keras_seq.data.tables._decimal_comma import first_decimal_comma
-from keras_seq.data.tables._table import Table
+from keras_seq.data.tables._table import RowBatch, Table
 
 _WHOLE = r"^-?[0-9]+$"
 _LEADING_ZERO = r"^-?0[0-9]"
@@ -33,16 +33,10 @@ def read_frame(table: Table, columns: list[str] | None = None, most_rows: float 
     if columns is None:
         table.check_header()
         names = table.titles
-        places = table.find(names)
     else:
         names = list(dict.fromkeys(columns))
-        places = table.find(names)
-    batches = []
-    for batch in table.batches(places):
-        batches.append(batch)
-        most_rows -= len(batch.columns)
-        if most_rows <= 0:
-            break
+    places = table.find(names)
+    batches = _first_batches(table, places, most_rows)
     if all(batch.is_blank.all() for batch in batches):
         raise ValueError(f"{table.path} has a header, but no rows.")
     is_kept = ~np.concatenate([batch.is_blank for batch in batches])
@@ -54,34 +48,55 @@ def read_frame(table: Table, columns: list[str] | None = None, most_rows: float 
         values = cells.plain(column).combine_chunks().filter(is_kept)
         values = cells.without(values, table.options.na_values or [])
         if not table.has_types:
-            values = _typed(table, name, values, rows)
+            values = _with_inferred_type(table, name, values, rows)
         is_unused = columns is None and not table.names[place] and values.null_count == len(values)
         if not is_unused:
             frame[name] = _as_series(values)
     return pd.DataFrame(frame).set_axis(rows + 1)
 
 
-def _typed(table: Table, name: str, text: pa.Array, rows: np.ndarray) -> pa.Array:
+def _first_batches(table: Table, places: list[int], most_rows: float) -> list[RowBatch]:
+    """Reads batches until they have `most_rows` rows, or the file ends."""
+    batches = []
+    rows = 0
+    for batch in table.batches(places):
+        batches.append(batch)
+        rows += len(batch.columns)
+        if rows >= most_rows:
+            break
+    return batches
+
+
+def _with_inferred_type(table: Table, name: str, text: pa.Array, rows: np.ndarray) -> pa.Array:
+    """A column of text as numbers if it holds nothing else, and otherwise as trimmed text. `rows` is for errors."""
     text = pc.utf8_trim_whitespace(text)
     text = pc.if_else(cells.is_among(text, missing.WORDS), None, text)
     numbers, is_other = cells.as_numbers(name, text)
     is_number = ~np.isnan(numbers)
-    if not is_other.any() and (is_number.any() or text.null_count == len(text)):
+    is_numeric = is_number.any() and not is_other.any()
+    is_empty = text.null_count == len(text)
+    if is_numeric or is_empty:
         return _as_numbers(pc.if_else(is_number, text, None))
-    row = first_decimal_comma(text)
-    if row is not None and table.options.decimal == ".":
-        advice = table.advice()
-        if "decimal=" not in advice:
-            advice = f" If that is a decimal mark, pass decimal=','.{advice}"
-        raise ValueError(
-            f"{table.place(int(rows[row]))}: column {name!r} holds numbers with a comma, such as "
-            f"{text[row].as_py()!r}. Numbers must have no thousands marks.{advice}"
-        )
+    if table.options.decimal == ".":
+        _check_no_decimal_commas(table, name, text, rows)
     return text
 
 
+def _check_no_decimal_commas(table: Table, name: str, text: pa.Array, rows: np.ndarray) -> None:
+    row = first_decimal_comma(text)
+    if row is None:
+        return
+    advice = table.advice()
+    if "decimal=" not in advice:
+        advice = f" If that is a decimal mark, pass decimal=','.{advice}"
+    raise ValueError(
+        f"{table.place(int(rows[row]))}: column {name!r} holds numbers with a comma, such as "
+        f"{text[row].as_py()!r}. Numbers must have no thousands marks.{advice}"
+    )
+
+
 def _as_numbers(text: pa.Array) -> pa.Array:
-    """Whole numbers stay text if int64 would lose their leading zeros or cannot hold them."""
+    """Casts to int64 or float64. Whole numbers stay text if int64 would lose leading zeros, or cannot hold them."""
     digits = pc.utf8_ltrim(pc.replace_substring_regex(text, r"\.0*$", ""), "+")
     present = digits.drop_null()
     if not len(present) or not cells.matches(present, _WHOLE).all():
@@ -92,10 +107,13 @@ def _as_numbers(text: pa.Array) -> pa.Array:
     try:
         return digits.cast(pa.int64())
     except pa.ArrowInvalid:
-        return text.cast(pa.float64()) if has_points else text
+        if has_points:
+            return text.cast(pa.float64())
+        return text
 
 
 def _as_series(values: pa.Array) -> pd.Series:
+    """Converts to pandas. Integers with gaps get a nullable type, since floats would round large ones."""
     if pa.types.is_integer(values.type) and values.null_count:
         return values.to_pandas(types_mapper=pd.ArrowDtype).convert_dtypes(dtype_backend="numpy_nullable")
     return values.to_pandas()

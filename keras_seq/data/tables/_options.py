@@ -1,4 +1,4 @@
-"""How files are to be read."""
+"""Checks the arguments that say how to read a table's files."""
 
 import codecs
 import dataclasses

@@ -10,7 +10,7 @@ import pyarrow.dataset
 import pyarrow.parquet
 
 from keras_seq.data.tables._options import ReadOptions
-from keras_seq.data.tables._table import Batch, Table
+from keras_seq.data.tables._table import RowBatch, Table
 
 _BATCH_ROWS = 1 << 14
 
@@ -21,10 +21,16 @@ def is_parquet(path: Path) -> bool:
 
 
 def _partition(path: Path) -> dict[str, str | None]:
-    """As text, which a CSV file would give too. A guessed type would drop the zeros of `zip=01234`."""
+    """The keys and values of the `key=value` folders above a file.
+
+    The values are text, as a CSV file would give them. A guessed type would drop the zeros of `zip=01234`.
+    """
     folders = {name.partition("=")[0]: name for name in path.parent.parts if "=" in name[1:]}
+    if not folders:
+        return {}
     hive = pyarrow.dataset.HivePartitioning(pa.schema(dict.fromkeys(folders, pa.string())))
-    return pyarrow.dataset.get_partition_keys(hive.parse("/".join([*folders.values(), ""]))) if folders else {}
+    expression = hive.parse("/".join(folders.values()) + "/")
+    return pyarrow.dataset.get_partition_keys(expression)
 
 
 class ParquetTable(Table):
@@ -48,17 +54,20 @@ class ParquetTable(Table):
         self.partition = {key: value for key, value in _partition(path).items() if key not in names}
         self.names = [*names, *self.partition]
 
-    def batches(self, places: list[int]) -> Iterator[Batch]:
+    def batches(self, places: list[int]) -> Iterator[RowBatch]:
         available = [*self._stored, *self.partition]
         wanted = [available[place] for place in places]
         stored = [name for name in dict.fromkeys(wanted) if name in self._stored]
+        if not stored:  # Some column has to be read, to count the rows.
+            stored = self._stored[:1]
         done = 0
         with self._opened() as file:
-            for batch in file.iter_batches(_BATCH_ROWS, columns=stored or self._stored[:1]):
+            for batch in file.iter_batches(_BATCH_ROWS, columns=stored):
                 done += len(batch)
                 for key, value in self.partition.items():
                     batch = batch.append_column(key, pa.repeat(pa.scalar(value, pa.string()), len(batch)))
-                yield Batch(batch.select(wanted), np.zeros(len(batch), bool), done / max(1, file.metadata.num_rows))
+                progress = done / max(1, file.metadata.num_rows)
+                yield RowBatch(batch.select(wanted), is_blank=np.zeros(len(batch), bool), progress=progress)
 
     def place(self, row: int) -> str:
         return f"{self.path}, row {row + 1}"

@@ -28,9 +28,11 @@ class Spool:
             batch = pa.record_batch([column.values], [column.name])
             schemas.append(batch.schema)
             np.save(self._file, np.frombuffer(batch.serialize(), np.uint8))
-            np.save(self._file, column.rows.astype(np.min_scalar_type(len(column.values))))
+            smallest_dtype = np.min_scalar_type(len(column.values))
+            np.save(self._file, column.rows.astype(smallest_dtype))
         targets = dict.fromkeys(chunk.targets, np.empty(0))
-        self._outlines.append((dataclasses.replace(chunk, rows=np.empty(0), columns=[], targets=targets), schemas))
+        outline = dataclasses.replace(chunk, rows=np.empty(0), columns=[], targets=targets)
+        self._outlines.append((outline, schemas))
 
     def __iter__(self) -> Iterator[Chunk]:
         self._file.seek(0)
@@ -41,5 +43,7 @@ class Spool:
             yield dataclasses.replace(outline, rows=rows, columns=columns, targets=targets)
 
     def _next_column(self, schema: pa.Schema) -> Column:
-        batch = pa.ipc.read_record_batch(pa.py_buffer(np.load(self._file)), schema)
-        return Column(schema.names[0], batch.column(0), np.load(self._file))
+        serialized = pa.py_buffer(np.load(self._file))
+        batch = pa.ipc.read_record_batch(serialized, schema)
+        rows = np.load(self._file)
+        return Column(schema.names[0], batch.column(0), rows)

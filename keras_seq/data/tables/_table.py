@@ -1,4 +1,4 @@
-"""What every format of table offers."""
+"""The interface that each file format of tables implements."""
 
 import abc
 from collections.abc import Iterator, Sequence
@@ -12,7 +12,7 @@ from keras_seq.data.field_encoder import _cells as cells
 from keras_seq.data.tables._options import ReadOptions
 
 
-class Batch(NamedTuple):
+class RowBatch(NamedTuple):
     """Some consecutive rows of a file."""
 
     columns: pa.RecordBatch
@@ -52,7 +52,7 @@ class Table(abc.ABC):
             raise ValueError(f"{error}{self.advice(wanted)}") from None
 
     @abc.abstractmethod
-    def batches(self, places: list[int]) -> Iterator[Batch]:
+    def batches(self, places: list[int]) -> Iterator[RowBatch]:
         """Reads the columns at `places`. `na_values` is left to the caller, which knows what each column is for."""
 
     @abc.abstractmethod
@@ -60,7 +60,7 @@ class Table(abc.ABC):
         """The file and the line of data row number `row`, counted from 0."""
 
     def advice(self, wanted: Sequence[str] = ()) -> str:
-        """Sentences, led by a space, on the arguments that the file needs. It should have the `wanted` names."""
+        """Sentences to append to an error, on the arguments that the file needs to have the `wanted` columns."""
         return ""
 
     def check_header(self) -> None:  # noqa: B027

@@ -27,30 +27,45 @@ class Labels:
         found: For the classes 0 and 1, as far as they have occurred, the text of the first cell that held them.
     """
 
+    stored_dtype = "u1"
+
     def __init__(self, name: str, negative: object = None, positive: object = None, advice: str = "") -> None:
         self.name = name
         self._advice = advice
         self.found: dict[int, str] = {}
         self._given = (negative, positive)
+        #: The spelling of class 0 and of class 1, once it is known.
         self._keys = [None if label is None else _key_of(label) for label in self._given]
         self._first_rows: dict[int, tuple[Table, int]] = {}
 
     def read(self, column: Column, chunk: Chunk) -> np.ndarray:
         keys = np.full(len(column.values), _MISSING, object)
         keys[:_MAX_SPELLINGS] = _keys_of(column.name, column.values[:_MAX_SPELLINGS])
-        for key in dict.fromkeys(keys[:_MAX_SPELLINGS]):
-            if key != _MISSING and key not in self._keys and None in self._keys:
+        self._assign_open_classes(keys[:_MAX_SPELLINGS])
+        is_negative = keys == self._keys[0]
+        is_positive = keys == self._keys[1]
+        self._note_first_row(0, is_negative, column, chunk)
+        self._note_first_row(1, is_positive, column, chunk)
+        column.refuse(~(is_negative | is_positive), self._complaint)
+        return is_positive.astype(np.uint8)[column.rows]
+
+    def _assign_open_classes(self, keys: np.ndarray) -> None:
+        """Gives each class that has no label yet the first new one."""
+        for key in dict.fromkeys(keys):
+            is_new = key != _MISSING and key not in self._keys
+            if is_new and None in self._keys:
                 self._keys[self._keys.index(None)] = key
-        is_class = [keys == key for key in self._keys]
-        for number, is_this in enumerate(is_class):
-            if number not in self.found and is_this.any():
-                row = int(is_this[column.rows].argmax())
-                self.found[number] = column.text[int(column.rows[row])].as_py()
-                self._first_rows[number] = (chunk.table, int(chunk.rows[row]))
-        column.refuse(~(is_class[0] | is_class[1]), self._complaint)
-        return is_class[1].astype(np.uint8)[column.rows]
+
+    def _note_first_row(self, class_number: int, is_in_class: np.ndarray, column: Column, chunk: Chunk) -> None:
+        """Remembers where a class first occurs and how it is written there, for error messages."""
+        if class_number in self.found or not is_in_class.any():
+            return
+        row = int(is_in_class[column.rows].argmax())
+        self.found[class_number] = column.text[int(column.rows[row])].as_py()
+        self._first_rows[class_number] = (chunk.table, int(chunk.rows[row]))
 
     def _complaint(self, value: object) -> str:
+        """The message for a value that is neither of the two classes."""
         rule = f"the label {self.name!r}"
         negative, positive = self._given
         if pd.isna(value) or str(value).strip().lower() in missing.WORDS:
@@ -69,6 +84,7 @@ class Labels:
 
 
 def _key_of(label: object) -> str:
+    """The spelling of a label that the user gave."""
     key = _MISSING
     if pd.api.types.is_scalar(label):
         (key,) = _keys_of("", pa.array([str(label)]))
@@ -78,7 +94,7 @@ def _key_of(label: object) -> str:
 
 
 def _keys_of(name: str, values: pa.Array) -> list[str]:
-    """One spelling for each label."""
+    """Each value in a spelling that is the same however the label is written: `1`, `1.0` and `True` are all "1"."""
     numbers, _ = cells.as_numbers(name, values)
     keys = []
     for number, text in zip(numbers.tolist(), cells.as_text(name, values).to_pylist(), strict=True):
@@ -94,6 +110,8 @@ def _keys_of(name: str, values: pa.Array) -> list[str]:
 
 class Amounts:
     """Reads a column of numbers from 0 to `most`: weights, or labels that are rates."""
+
+    stored_dtype = "<f4"
 
     def __init__(self, role: str, name: str, most: float = float(np.finfo("float32").max)) -> None:
         self.name = name

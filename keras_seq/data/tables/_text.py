@@ -9,7 +9,7 @@ import gzip
 import itertools
 import re
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import IO
 
@@ -23,10 +23,13 @@ from keras_seq.data.tables import _advice, _layout
 from keras_seq.data.tables._decimal_comma import with_decimal_points
 from keras_seq.data.tables._dialect import MAX_ROW_BYTES, Dialect, RaggedRowHandler, lines_of, without_spaced_quotes
 from keras_seq.data.tables._options import ReadOptions
-from keras_seq.data.tables._table import Batch, Table
+from keras_seq.data.tables._table import RowBatch, Table
 
 _GZIP_ERRORS = (EOFError, zlib.error, gzip.BadGzipFile)
 _LAYOUT_LINES = 200
+_GZIP_SIGNATURE = b"\x1f\x8b"
+# Enough for the longest row that is allowed, and for the start of the next.
+_HEAD_CHARACTERS = 2 * MAX_ROW_BYTES
 
 
 class TextTable(Table):
@@ -35,7 +38,7 @@ class TextTable(Table):
     def __init__(self, path: Path, options: ReadOptions) -> None:
         super().__init__(path, options)
         with path.open("rb") as file:
-            self._is_gzip = file.read(2) == b"\x1f\x8b"
+            self._is_gzip = file.read(len(_GZIP_SIGNATURE)) == _GZIP_SIGNATURE
         head = self._head()
         top = head[:_LAYOUT_LINES]
         dialect = _layout.find_dialect(top, options)
@@ -47,7 +50,7 @@ class TextTable(Table):
         self.names = self._layout.names
         self._check_width()
 
-    def batches(self, places: list[int]) -> Iterator[Batch]:
+    def batches(self, places: list[int]) -> Iterator[RowBatch]:
         first_row = 0
         for batch, progress in self._parsed():
             if self._dialect.is_quoted and any(map(_has_line_breaks, batch.columns)):
@@ -57,7 +60,8 @@ class TextTable(Table):
             except cells.BadCell as error:
                 raise ValueError(f"{self.place(first_row + error.row)}: {error.message}.") from None
             first_row += len(batch)
-            yield Batch(pa.record_batch(columns, list(map(str, places))), _blank_rows(batch), progress)
+            chosen = pa.record_batch(columns, names=[str(place) for place in places])
+            yield RowBatch(chosen, _blank_rows(batch), progress)
 
     def place(self, row: int) -> str:
         for line, _ in itertools.islice(self._raw_rows(), row, None):
@@ -74,35 +78,38 @@ class TextTable(Table):
     def _head(self) -> list[str]:
         """The whole lines among the first characters below `skip_rows`."""
         with self._opened(self.options.skip_rows) as file:
-            text = file.read(2 * MAX_ROW_BYTES)
+            text = file.read(_HEAD_CHARACTERS)
         if not text.strip():
             below = " below `skip_rows`" if self.options.skip_rows else ""
             raise ValueError(f"{self.path} is empty. Expected a table{below}.")
         lines = lines_of(text)
         if "\0" in lines[0]:
             raise self._not_text()
-        if len(text) == 2 * MAX_ROW_BYTES:
-            lines = lines[:-1] or lines
+        last_line_may_be_cut = len(text) == _HEAD_CHARACTERS
+        if last_line_may_be_cut and len(lines) > 1:
+            lines = lines[:-1]
         if not "".join(lines[:_LAYOUT_LINES]).strip():
             raise ValueError(f"{self.path} starts with {_LAYOUT_LINES} empty lines or more. Pass `skip_rows`.")
         return lines
 
     def _check_width(self) -> None:
+        """Raises if the number of names does not fit the first rows. A few ragged rows are left to the parser."""
         data = self._layout.data
-        if not data or any(record.width == len(self.names) for record in data[:1] + data[-1:]):
+        if not data or len(self.names) in (data[0].width, data[-1].width):
             return
-        if self._layout.has_header and _layout.usual_width(data) == len(self.names):
+        width = _layout.usual_width(data)
+        if self._layout.has_header and width == len(self.names):
             return
-        row = next(record for record in data if record.width == _layout.usual_width(data))
+        row = next(record for record in data if record.width == width)
         owner = "the header" if self.options.names is None else "`names`"
+        advice = self.advice() or " Give each column a name, in the header or with `names` and `skip_rows`."
         raise ValueError(
             f"{self.path}, line {row.line}: {owner} has {len(self.names)} names, but this row has {row.width} cells "
-            f"when split at {self._dialect.sep!r}: {row.text[:80]!r}.{_quote_hint(row.text)}"
-            f"{self.advice() or ' Give each column a name, in the header or with `names` and `skip_rows`.'}"
+            f"when split at {self._dialect.sep!r}: {row.text[:80]!r}.{_quote_hint(row.text)}{advice}"
         )
 
     def _parsed(self) -> Iterator[tuple[pa.RecordBatch, float]]:
-        """Every column of the rows of data, with the share of the file read so far."""
+        """Yields batches of all columns, each with the share of the file read so far."""
         if not self._layout.data:
             return
         ragged: list[pyarrow.csv.InvalidRow] = []
@@ -114,34 +121,42 @@ class TextTable(Table):
             return "error"
 
         skipped = self._layout.data[0].line - 1
-        size = self.path.stat().st_size
+        parse = self._parsed_by_lines if self._dialect.is_aligned else self._parsed_as_stream
         try:
-            if self._dialect.is_aligned:
-                yield from self._parsed_by_lines(skipped, on_ragged_row)
-                return
-            # Not closed here: pyarrow's threads may still be reading ahead when an error ends the loop.
-            raw = pa.OSFile(str(self.path))
-            names = [str(place) for place in range(len(self.names))]
-            for batch in pyarrow.csv.open_csv(
-                pa.CompressedInputStream(raw, "gzip") if self._is_gzip else raw,
-                pyarrow.csv.ReadOptions(
-                    column_names=names, skip_rows=skipped, block_size=MAX_ROW_BYTES, encoding=self.options.encoding
-                ),
-                self._dialect.parse_options(on_ragged_row),
-                pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, cells.TEXT)),
-            ):
-                yield batch, raw.tell() / size
+            yield from parse(skipped, on_ragged_row)
         except (pa.ArrowException, OSError, UnicodeError) as error:
             if ragged:
-                raise self._ragged(ragged[0]) from None
-            with self._opened(0) as file:  # Words a fault in the encoding or the compression, if that is what it is.
-                collections.deque(file, maxlen=0)
+                raise self._ragged_row_error(ragged[0]) from None
+            self._check_decodes()
             raise ValueError(
                 f"{self.path} cannot be read as a table: {error}. A row may take up to {MAX_ROW_BYTES} bytes, which "
                 "it exceeds if a quote is left open."
             ) from error
 
+    def _check_decodes(self) -> None:
+        """Reads the whole file, so that `_opened` words any fault in its encoding or its compression."""
+        with self._opened(0) as file:
+            _exhaust(file)
+
+    def _parsed_as_stream(
+        self, skipped: int, on_ragged_row: RaggedRowHandler
+    ) -> Iterator[tuple[pa.RecordBatch, float]]:
+        """The fast way, in which pyarrow reads the file itself."""
+        size = self.path.stat().st_size
+        # Not closed here: pyarrow's threads may still be reading ahead when an error ends the loop.
+        raw = pa.OSFile(str(self.path))
+        stream = pa.CompressedInputStream(raw, "gzip") if self._is_gzip else raw
+        names = [str(place) for place in range(len(self.names))]
+        read_options = pyarrow.csv.ReadOptions(
+            column_names=names, skip_rows=skipped, block_size=MAX_ROW_BYTES, encoding=self.options.encoding
+        )
+        parse_options = self._dialect.parse_options(on_ragged_row)
+        convert_options = pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, cells.TEXT))
+        for batch in pyarrow.csv.open_csv(stream, read_options, parse_options, convert_options):
+            yield batch, raw.tell() / size
+
     def _parsed_by_lines(self, skipped: int, on_ragged_row: RaggedRowHandler) -> Iterator[tuple[pa.RecordBatch, float]]:
+        """The way for aligned columns, whose lines must be prepared before pyarrow sees them."""
         size = self.path.stat().st_size
         done = 0
         with self._opened(skipped) as file:
@@ -152,12 +167,13 @@ class TextTable(Table):
                     yield batch, min(1.0, done / size)
 
     def _data_lines(self) -> Iterator[tuple[int, str]]:
+        """Yields each prepared line below the header, with its number."""
         first = self._layout.data[0].line
         with self._opened(first - 1) as file:
             yield from enumerate(map(self._dialect.prepared, file), first)
 
     def _raw_rows(self) -> Iterator[tuple[int, str]]:
-        """Each row's first line's number, and its text. The line breaks in its cells tell how many lines it takes."""
+        """Yields each row's first line number and its text. A row has a further line for each break in a cell."""
         lines = self._data_lines()
         for batch, _ in self._parsed():
             breaks = sum(pc.count_substring_regex(column, r"\r\n|\r|\n").to_numpy() for column in batch.columns)
@@ -171,7 +187,7 @@ class TextTable(Table):
         is_ragged = content.count(self._dialect.sep) != len(self.names) - 1
         return not content or (is_ragged and not content.strip(_layout.DEBRIS))
 
-    def _ragged(self, row: pyarrow.csv.InvalidRow) -> ValueError:
+    def _ragged_row_error(self, row: pyarrow.csv.InvalidRow) -> ValueError:
         start = lines_of(row.text)[0].rstrip("\r\n")
         place = str(self.path)
         for number, line in self._data_lines():
@@ -184,14 +200,15 @@ class TextTable(Table):
         )
 
     def _check_quotes(self) -> None:
-        if self._open_quote is not None:
+        line = self._line_of_open_quote
+        if line is not None:
             raise ValueError(
-                f"{self.path}, line {self._open_quote}: a quote is not closed, so its cell would swallow the rows "
+                f"{self.path}, line {line}: a quote is not closed, so its cell would swallow the rows "
                 "below. Close it, or remove it."
             )
 
     @functools.cached_property
-    def _open_quote(self) -> int | None:
+    def _line_of_open_quote(self) -> int | None:
         """The line of a stray quote, which pyarrow accepts if the rows that it joins add up to the right width."""
         for line, text in self._raw_rows():
             if '"' in text and len(lines_of(text)) > 1 and not self._dialect.has_valid_quotes(text):
@@ -199,26 +216,36 @@ class TextTable(Table):
         return None
 
     def _uses_quotes(self, dialect: Dialect) -> bool:
-        """TSV as registered has no quoting, while pandas and spreadsheets do quote it.
+        """Whether quotes enclose cells in a TSV file. The standard has none, but pandas and spreadsheets do quote.
 
-        A file is of the first kind if it has no quotes, or if each line is a whole row and one of them is not valid
-        with quoting.
+        They do not if the file has no quote, or if each line is a whole row and one is not valid with quoting.
         """
-        opener = gzip.open if self._is_gzip else open
-        with opener(self.path, "rb") as raw, contextlib.suppress(*_GZIP_ERRORS):
-            if not any(b'"' in block for block in iter(lambda: raw.read(MAX_ROW_BYTES), b"")):
-                return False
+        if not self._may_have_quotes():
+            return False
         tab_counts = set()
-        is_invalid = False
+        has_invalid_line = False
         with self._opened(self.options.skip_rows) as file:
-            for line in itertools.dropwhile(lambda line: "\t" not in line, filter(str.strip, file)):
+            lines = filter(str.strip, file)
+            below_title = itertools.dropwhile(lambda line: "\t" not in line, lines)
+            for line in below_title:
                 tab_counts.add(line.count("\t"))
                 if len(tab_counts) > 1:
                     return True
-                is_invalid = is_invalid or ('"' in line and not dialect.has_valid_quotes(line))
-        return not is_invalid
+                if not has_invalid_line and '"' in line:
+                    has_invalid_line = not dialect.has_valid_quotes(line)
+        return not has_invalid_line
+
+    def _may_have_quotes(self) -> bool:
+        """Searches the raw bytes, which is fast. A damaged gzip file passes, and is refused when it is read as text."""
+        opener = gzip.open if self._is_gzip else open
+        with opener(self.path, "rb") as raw:
+            try:
+                return any(b'"' in block for block in iter(lambda: raw.read(MAX_ROW_BYTES), b""))
+            except _GZIP_ERRORS:
+                return True
 
     def _tidied(self, column: pa.Array, place: int) -> pa.Array:
+        """Removes end marks, stray quotes and separators from a column's cells, and rewrites decimal commas."""
         if self._layout.end_mark and place == len(self.names) - 1:
             column = pc.replace_substring_regex(column, rf"{re.escape(self._layout.end_mark)}\s*$", "")
         if self._has_spaced_quotes:
@@ -231,13 +258,14 @@ class TextTable(Table):
 
     @contextlib.contextmanager
     def _opened(self, skipped_lines: int) -> Iterator[IO[str]]:
+        """Opens the file as text, below so many lines. Bad encoding or compression becomes a `ValueError`."""
         encoding = self.options.encoding
         if codecs.lookup(encoding).name == "utf-8":
             encoding = "utf-8-sig"
         opener = gzip.open if self._is_gzip else open
         try:
             with opener(self.path, "rt", encoding=encoding, newline="") as file:
-                collections.deque(itertools.islice(file, skipped_lines), maxlen=0)
+                _exhaust(itertools.islice(file, skipped_lines))
                 yield file
         except UnicodeError as error:
             raise self._not_text() from error
@@ -251,6 +279,11 @@ class TextTable(Table):
         )
 
 
+def _exhaust(lines: Iterable[str]) -> None:
+    """Reads the lines at C speed, and keeps none."""
+    collections.deque(lines, maxlen=0)
+
+
 def _has_line_breaks(column: pa.Array) -> bool:
     data = cells.characters(column)[0].tobytes()
     return b"\n" in data or b"\r" in data
@@ -261,7 +294,7 @@ def _quote_hint(row: str) -> str:
 
 
 def _blank_rows(batch: pa.RecordBatch) -> np.ndarray:
-    """Narrows the rows down column by column, so that the first one mostly settles it."""
+    """Marks the rows of bare separators. Only rows that are blank so far are looked at in the next column."""
     rows = np.arange(len(batch))
     for column in batch.columns:
         if len(rows) < len(batch):

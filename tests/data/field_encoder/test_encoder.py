@@ -29,6 +29,7 @@ def column(values, dtype=None):
 
 
 def ids_of(values, dtype=None, **options):
+    """The codes of the first field, from an encoder that is fitted on these values."""
     return FieldEncoder(**{"min_count": 1, **options}).fit_transform(column(values, dtype))[:, 0].tolist()
 
 
@@ -134,6 +135,7 @@ def test_partial_fit_follows_digits_that_turn_into_hex():
 
 
 def mix(x):
+    """SplitMix64 in plain Python, as an independent check of the hash."""
     x = x * 0x9E3779B97F4A7C15 % 2**64
     x = (x ^ x >> 30) * 0xBF58476D1CE4E5B9 % 2**64
     x = (x ^ x >> 27) * 0x94D049BB133111EB % 2**64

@@ -21,7 +21,8 @@ from keras_seq.data.field_encoder._encoder import column_kinds, date_columns, in
 from keras_seq.data.field_encoder._kinds import base
 from tests.helpers import ROOT, numpy, tensorflow_only
 
-RNG, N = np.random.default_rng(0), np.arange(400)
+RNG = np.random.default_rng(0)
+N = np.arange(400)
 LOG = pd.DataFrame(
     {
         "site": np.resize(["news", "shop", None], 400),
@@ -42,6 +43,7 @@ def encoder():
 
 
 def codes(values, new=None, **options):
+    """Fits an encoder on `values`, and encodes `new`, or else the same values."""
     encoder = FieldEncoder(**{"min_count": 1, "kinds": "auto", **options}).fit(pd.DataFrame({"c": values}))
     return encoder.transform(pd.DataFrame({"c": values if new is None else new})).tolist()
 
@@ -166,7 +168,8 @@ def test_growing_keeps_every_id(tmp_path):
     names = ["site", "item", "tags", "seen"]
     FieldEncoder(2, 8).fit(LOG[names]).save(tmp_path / "encoder.json")
     encoder = FieldEncoder.load(tmp_path / "encoder.json")
-    before, sizes = encoder.transform(LOG), encoder.field_sizes_
+    before = encoder.transform(LOG)
+    sizes = encoder.field_sizes_
     later = LOG[:3].assign(
         site=["aaa", "aaa", "once"], item=[1, 1, 7], tags=[["d"], ["D"], ["a"]], seen=[[2], [2, 1], []]
     )

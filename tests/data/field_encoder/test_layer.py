@@ -125,7 +125,8 @@ print(json.dumps([loaded.serve(columns).numpy().tolist(), *(x.numpy().tolist() f
 @pytest.mark.slow
 @pytest.mark.thorough
 def test_serves_from_a_saved_model_with_tensorflow_alone(encoder, tmp_path):
-    layer, model = encoder.to_keras(), keras.Sequential([keras.Input((5,)), keras.layers.Identity()])
+    layer = encoder.to_keras()
+    model = keras.Sequential([keras.Input((5,)), keras.layers.Identity()])
     archive = keras.export.ExportArchive()
     archive.track(layer)
     archive.track(model)
@@ -137,6 +138,7 @@ def test_serves_from_a_saved_model_with_tensorflow_alone(encoder, tmp_path):
 
 
 def served(encoder, cells):
+    """The codes that the encoder's layer gives in a graph, for a column called "c"."""
     layer = encoder.to_keras()
     return tf.function(layer, input_signature=[layer.input_signature])({"c": tf.constant(cells)}).numpy()
 

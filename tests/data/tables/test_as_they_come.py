@@ -8,6 +8,7 @@ from keras_seq.data import FieldEncoder, encode_table, hdf5_dataset
 
 
 def encoded(source, folder, **options):
+    """The encoder that `encode_table` fits, and the ids that it writes."""
     encoder = encode_table(source, folder / "out.h5", "y", FieldEncoder(1), verbose=False, **options)
     with h5py.File(folder / "out.h5") as file:
         return encoder, file["ids"][:].tolist()

@@ -28,7 +28,12 @@ def path(tmp_path):
 def test_one_pass_gives_rows_classes_times_and_groups(path, monkeypatch):
     passes = []
     read = TextTable.batches
-    monkeypatch.setattr(TextTable, "batches", lambda *given: passes.append(1) or read(*given))
+
+    def spy(table, places):
+        passes.append(table)
+        return read(table, places)
+
+    monkeypatch.setattr(TextTable, "batches", spy)
     encoder = FieldEncoder()
     files = encode_files(path, None, encoder, path.parent, label="click", weight="shown", time="DAY", groups="user")
     assert len(passes) == 1

@@ -30,10 +30,12 @@ LABELS = (FRAME["y"] == "yes").to_numpy()
 
 
 def with_line(number, line):
+    """The clean log with one more line, which gets this number."""
     return "\n".join([*LINES[: number - 1], line, *LINES[number - 1 :]]) + "\n"
 
 
 def read(path):
+    """The ids of an encoded table, and its labels if it has any."""
     with h5py.File(path) as file:
         return file["ids"][:], file["labels"][:] if "labels" in file else None
 
@@ -45,6 +47,8 @@ def fitted():
 
 @pytest.fixture
 def encode(tmp_path):
+    """A function that encodes a file's content, and returns the encoder, the ids and the labels."""
+
     def run(content, name="log.csv", **options):
         (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
         options = {"label": "y", "positive": "yes", "verbose": False, **options}
@@ -241,7 +245,8 @@ def test_an_interrupted_run_leaves_the_old_output_and_an_unfitted_encoder(encode
     def interrupt(file):
         raise KeyboardInterrupt("stop")
 
-    before, encoder = encode(CLEAN)[1], FieldEncoder()
+    before = encode(CLEAN)[1]
+    encoder = FieldEncoder()
     monkeypatch.setattr(_format, "finish", interrupt)
     with pytest.raises(KeyboardInterrupt, match="stop"):
         encode("\n".join(LINES[:9]), encoder=encoder)
@@ -256,7 +261,8 @@ cell = st.text('ab7.0 ,;\t"é') | st.just("two\nlines\nmore")
 @given(st.lists(st.tuples(cell, cell, st.integers(0, 1)), min_size=1), st.sampled_from(",;\t|"), st.integers(0, 2))
 def test_reads_whatever_the_csv_module_writes(tmp_path_factory, rows, sep, quoting):
     rows = [(f"<{a}", f"<{b}", y) for a, b, y in rows]
-    text, folder = io.StringIO(), tmp_path_factory.mktemp("csv")
+    text = io.StringIO()
+    folder = tmp_path_factory.mktemp("csv")
     csv.writer(text, delimiter=sep, quoting=quoting).writerows([("a", "b", "y"), *rows])
     (folder / "in.csv").write_bytes(text.getvalue().encode())
     encoder = FieldEncoder(min_count=1, categorical=["a", "b"])

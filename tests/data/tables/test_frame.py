@@ -20,6 +20,8 @@ NAMES = {"names": list(LOG)}
 
 @pytest.fixture
 def opened(tmp_path):
+    """A function that writes a file with some content, and opens it as a table."""
+
     def run(content, **options):
         (tmp_path / "log.txt").write_bytes(content.encode() if isinstance(content, str) else content)
         return open_tables(tmp_path / "log.txt", **options)[0]

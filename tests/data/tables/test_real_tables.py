@@ -19,7 +19,8 @@ TABLES = {
 @pytest.mark.slow
 @pytest.mark.parametrize("name", [name if name.startswith("criteo") else thorough(name) for name in TABLES])
 def test_raw_gzip_and_parquet_give_one_table_that_trains(real_data, tmp_path, name):
-    (sep, options), raw = TABLES[name], real_data / name
+    (sep, options) = TABLES[name]
+    raw = real_data / name
     (tmp_path / f"{raw.name}.gz").write_bytes(gzip.compress(raw.read_bytes(), 1))
     frame = pd.read_csv(raw, sep=sep, names=options.get("names"))
     frame.to_parquet(tmp_path / "table.parquet")

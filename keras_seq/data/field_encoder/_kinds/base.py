@@ -53,9 +53,9 @@ class ColumnSettings:
         if isinstance(self.min_count, int):
             return counts >= self.min_count
         recurs = counts > 1
-        is_of_ids = recurs.sum() >= _MIN_RECURRING_IDS and len(counts) <= _MAX_IDS_KEPT_WHOLE
+        holds_ids = recurs.sum() >= _MIN_RECURRING_IDS and len(counts) <= _MAX_IDS_KEPT_WHOLE
         mostly_recurs = np.count_nonzero(~recurs) <= _MAX_SINGLE_SHARE * counts.sum()
-        return recurs | (is_of_ids and mostly_recurs)
+        return recurs | (holds_ids and mostly_recurs)
 
 
 class Tally(abc.ABC):
@@ -73,7 +73,7 @@ class Tally(abc.ABC):
         """The fields that follow from the batches so far."""
 
     def restarted(self) -> "Tally | None":
-        """An empty tally, if this one has let go of something that it turned out to need."""
+        """An empty tally to count the column again with, if this one dropped counts that it turned out to need."""
         return None
 
     def suspected_code(self) -> float | None:
@@ -171,18 +171,20 @@ class Kind(abc.ABC):
         return cls(**config)
 
     def summary(self) -> str:
-        """What it is, for people."""
+        """A few words on the field, for reports."""
         return self.word
 
     @functools.cached_property
     def digest(self) -> str:
-        """Changes with the meaning of any id."""
+        """A short hash that changes with the meaning of any id, by which a model knows its encoder."""
         return hashlib.sha256(self.tag.encode() + self.digested()).hexdigest()[:16]
 
     def digested(self) -> bytes:
+        """The bytes that `digest` hashes, after the tag."""
         return json.dumps(self.get_config(), sort_keys=True).encode()
 
     def describe(self) -> Field:
+        """The field as a model sees it."""
         return Field(self.size, self.role, self.width, self.shares, (*self.earlier, self.digest))
 
     def as_part(self, part: str) -> Self:
@@ -199,6 +201,8 @@ class Kind(abc.ABC):
 
 
 class _Unlearned(Tally):
+    """The tally of a kind that learns nothing from the data."""
+
     def __init__(self, field: Kind) -> None:
         self._field = field
 
@@ -238,6 +242,7 @@ def to_saved(field: Kind) -> Config:
 
 
 def from_saved(saved: Config) -> Kind:
+    """Rebuilds a field from what `to_saved` gave."""
     config = dict(saved)
     column = config.pop("column", config["name"])
     earlier = tuple(config.pop("earlier", ()))

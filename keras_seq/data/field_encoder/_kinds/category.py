@@ -19,9 +19,11 @@ from keras_seq.data.field_encoder._kinds.counts import Counted, TextCounts, summ
 
 MAX_BUCKETS = 2**31 - 1 - FIRST
 
+# In a smaller batch, all values may be unseen by chance.
 _ROWS_TO_JUDGE_BY = 100
 # For so few values, a dict is quicker than pyarrow, which hashes the whole vocabulary at each call.
 _FEW_VALUES = 128
+# Text such as 007 or 1.50, whose zeros are lost if it is read as a number.
 _PADDED_NUMBER = r"^-?(0[0-9]+|[0-9]+\.[0-9]+0)$"
 # People write Mobile, mobile and MOBILE. Many twins such as aB and ab, or a and A, come from a program.
 _GENERATED_CASE = r"^[A-Z]$|^[^ ]*[a-z][0-9]*[A-Z][^ ]*$"
@@ -50,7 +52,7 @@ class Category(Kind):
         if buckets is None and not isinstance(values, list | pa.Array):
             raise ValueError(f"expected a list of categories, found {values!r}")
         self.values = pa.array([] if values is None else values, cells.TEXT)
-        self.buckets = None if buckets is None else check_buckets(buckets)
+        self.buckets = check_buckets(buckets)
         self.keeps_case = bool(keeps_case)
         self.size = FIRST + (self.buckets or len(self.values))
         has_gaps = self.values.null_count or cells.is_empty(self.values).any()
@@ -77,23 +79,33 @@ class Category(Kind):
     def encode(self, column: Column) -> np.ndarray:
         check_exact(column)
         ids = self.ids_of(column.text)
-        if cells.is_numeric(column.values) and (ids == RARE).any() and len(self._padded):
-            column.refuse(
-                (ids == RARE) & np.isin(column.numbers, self._padded.cast(pa.float64())),
-                lambda value: (
-                    f"Column {column.name!r} was fitted on text such as {self._padded[0].as_py()!r}, but holds the "
-                    f"number {value!r}, which has lost its zeros. Read the column as text"
-                ),
-            )
+        if cells.is_numeric(column.values):
+            self._check_no_zeros_were_lost(column, is_unseen=ids == RARE)
         return ids
 
+    def _check_no_zeros_were_lost(self, column: Column, is_unseen: np.ndarray) -> None:
+        """Refuses an unseen number such as 7 if the known text has 007, which the caller has then parsed."""
+        if not is_unseen.any() or not len(self._padded_numbers):
+            return
+        example = self._padded_numbers[0].as_py()
+        was_padded = np.isin(column.numbers, self._padded_numbers.cast(pa.float64()))
+        column.refuse(
+            is_unseen & was_padded,
+            lambda value: (
+                f"Column {column.name!r} was fitted on text such as {example!r}, but holds the number {value!r}, "
+                "which has lost its zeros. Read the column as text"
+            ),
+        )
+
     def ids_of(self, text: pa.Array) -> np.ndarray:
+        """The id of each string, in any spelling."""
         text = self.spelled(text)
         if self.buckets is not None:
             buckets = (spelling.hashes(text) % np.uint64(self.buckets)).astype(np.int32)
             return np.where(cells.is_empty(text), MISSING, FIRST + buckets)
-        if len(text) <= _FEW_VALUES and "_ids" in vars(self):
-            return np.array([self._ids.get(word, RARE) for word in text.to_pylist()], np.int32)
+        has_built_dict = "_ids_by_word" in vars(self)
+        if len(text) <= _FEW_VALUES and has_built_dict:
+            return np.array([self._ids_by_word.get(word, RARE) for word in text.to_pylist()], np.int32)
         return looked_up(text, *self.table)
 
     def encode_cell(self, cell: object) -> int | None:
@@ -106,14 +118,15 @@ class Category(Kind):
         word = str(cell)
         if not self.keeps_case and word.isascii() and ":" not in word:
             word = word.lower()
-        return self._ids.get(word)
+        return self._ids_by_word.get(word)
 
     def complaint(self, column: Column, codes: np.ndarray) -> str | None:
         is_whole_column = self.name == self.column
         if not is_whole_column or not len(self.values) or len(column.rows) < _ROWS_TO_JUDGE_BY:
             return None
         is_unseen = codes == RARE
-        if column.counts[codes >= FIRST].any() or column.counts[is_unseen].sum() < _ROWS_TO_JUDGE_BY:
+        has_known_values = column.counts[codes >= FIRST].any()
+        if has_known_values or column.counts[is_unseen].sum() < _ROWS_TO_JUDGE_BY:
             return None
         return (
             f"The encoder knows none of the values of column {column.name!r}, so all get the id 0. Are they spelled as "
@@ -127,12 +140,12 @@ class Category(Kind):
         return keys, np.arange(MISSING, self.size, dtype=np.int32)
 
     @functools.cached_property
-    def _ids(self) -> dict[str, int]:
+    def _ids_by_word(self) -> dict[str, int]:
         keys, ids = self.table
         return dict(zip(keys.to_pylist(), ids.tolist(), strict=True))
 
     @functools.cached_property
-    def _padded(self) -> pa.Array:
+    def _padded_numbers(self) -> pa.Array:
         return self.values.filter(cells.matches(self.values, _PADDED_NUMBER))
 
     def lookups(self) -> dict[str, tuple[pa.Array, np.ndarray]]:
@@ -154,6 +167,7 @@ class Category(Kind):
         return self.unknown_text(column.text, column.counts)
 
     def unknown_text(self, text: pa.Array, counts: np.ndarray) -> Counted:
+        """The strings that have no id, as `spelled` writes them, with their counts."""
         is_new = self.ids_of(text) == RARE
         return self.spelled(text.filter(is_new)), counts[is_new]
 
@@ -180,9 +194,9 @@ class Category(Kind):
         return starts.astype("<i8").tobytes() + data.tobytes()
 
     def summary(self) -> str:
-        return f"category ({self.counted()})"
+        return f"category ({self.describe_size()})"
 
-    def counted(self) -> str:
+    def describe_size(self) -> str:
         if self.buckets is not None:
             return f"{self.buckets:,} hashed ids"
         return f"{len(self.values):,} values"
@@ -198,12 +212,12 @@ class CategoryTally(Tally):
 
     @property
     def least_size(self) -> int:
-        """It holds at least so many values."""
+        """A lower bound on the number of distinct values that it holds."""
         return 0 if self._counts is None else self._counts.least_size
 
     def check(self, column: Column) -> None:
         check_exact(column)
-        column.text  # noqa: B018
+        _ = column.text  # Raises for cells that cannot be text.
 
     def add(self, column: Column) -> None:
         self.add_text(column.text, column.counts)
@@ -217,9 +231,12 @@ class CategoryTally(Tally):
 
     def totals(self) -> Counted | None:
         """The values in their own letter case and their counts, or None if they are to be hashed."""
-        if self._counts is None or self._is_too_many(len(self._counts.totals()[0])):
+        if self._counts is None:
             return None
-        return self._counts.totals()
+        values, counts = self._counts.totals()
+        if self._is_too_many(len(values)):
+            return None
+        return values, counts
 
     def fields(self) -> list[Kind]:
         return [self.category()]
@@ -235,9 +252,11 @@ class CategoryTally(Tally):
             keeps_case = self._case_matters(values, lowered)
             if not keeps_case:
                 values, counts = summed(lowered, counts)
-        return Category(self._name, values.filter(self._settings.gets_id(counts)).sort(), keeps_case=keeps_case)
+        kept = values.filter(self._settings.gets_id(counts))
+        return Category(self._name, kept.sort(), keeps_case=keeps_case)
 
     def _case_matters(self, values: pa.Array, lowered: pa.Array) -> bool:
+        """Whether twins, which are values that differ only in letter case, are to stay apart."""
         groups = lowered.dictionary_encode().indices.to_numpy()
         twins = values.filter(np.bincount(groups)[groups] > 1)
         if self._settings.is_exact:
@@ -249,11 +268,15 @@ class CategoryTally(Tally):
 
 
 def looked_up(text: pa.Array, keys: pa.Array, ids: np.ndarray) -> np.ndarray:
+    """The id of each string among `keys`, or `RARE` for one that is not there."""
     places = pc.index_in(text, keys).fill_null(-1).to_numpy()
     return np.append(ids, np.int32(RARE))[places]
 
 
-def check_buckets(buckets: int) -> int:
+def check_buckets(buckets: int | None) -> int | None:
+    """Checks the argument `hash_buckets`."""
+    if buckets is None:
+        return None
     if checks.integer("hash_buckets", buckets) > MAX_BUCKETS:
         raise ValueError(f"`hash_buckets` must be at most {MAX_BUCKETS}. Received: hash_buckets={buckets}")
     return int(buckets)

@@ -17,7 +17,10 @@ Counted = tuple[pa.Array, np.ndarray]
 
 
 class TextCounts:
-    """Batches wait until they outweigh what is merged, so that the work stays linear in the rows."""
+    """Counts strings.
+
+    New batches wait until they have more values than those already merged, so that the work stays linear in the rows.
+    """
 
     def __init__(self) -> None:
         self._merged: Counted = (pa.array([], cells.TEXT), np.zeros(0, np.int64))
@@ -25,13 +28,13 @@ class TextCounts:
 
     @property
     def least_size(self) -> int:
-        """There are at least so many distinct values."""
+        """A lower bound on the number of distinct values."""
         return len(self._merged[0])
 
     def add(self, text: pa.Array, counts: np.ndarray) -> None:
-        """Empty text is not counted."""
+        """Adds the counts of all strings but the empty one."""
         is_counted = (counts > 0) & ~cells.is_empty(text)
-        self._waiting.append((text.filter(is_counted), counts[is_counted]))
+        self._waiting.append(_filtered((text, counts), is_counted))
         if sum(len(values) for values, _ in self._waiting) > self.least_size:
             self._merge()
 
@@ -47,14 +50,16 @@ class TextCounts:
         keys = [_byte_sums(values) % parts for values, _ in batches]
         merged = []
         for part in range(parts):
-            masks = [key == part for key in keys]
-            chosen = [
-                (values.filter(mask), counts[mask]) for (values, counts), mask in zip(batches, masks, strict=True)
-            ]
+            chosen = [_filtered(batch, key == part) for batch, key in zip(batches, keys, strict=True)]
             merged.append(summed(*joined(chosen)))
-        del batches
+        del batches  # Frees the old counts before the parts are copied into one.
         self._waiting = []
         self._merged = joined(merged)
+
+
+def _filtered(counted: Counted, mask: np.ndarray) -> Counted:
+    values, counts = counted
+    return values.filter(mask), counts[mask]
 
 
 def joined(batches: list[Counted]) -> Counted:
@@ -87,7 +92,7 @@ class NumberCounts:
         self._dropped_bits = 0
 
     def add(self, values: np.ndarray, counts: np.ndarray) -> None:
-        """NaN is not counted."""
+        """Adds the counts of all values but NaN."""
         is_counted = ~np.isnan(values) & (counts > 0)
         if not is_counted.any():
             return
@@ -96,11 +101,12 @@ class NumberCounts:
         order = np.argsort(values)
         values = values[order]
         while True:
-            rounded = (values.view(np.int64) & np.int64(-1 << self._dropped_bits)).view(np.float64)
+            kept_bits = np.int64(-1 << self._dropped_bits)
+            rounded = (values.view(np.int64) & kept_bits).view(np.float64)
             is_first = np.append(True, rounded[1:] != rounded[:-1])
             if is_first.sum() <= MAX_NUMBERS:
                 break
             self._dropped_bits += 1
-        self.values = rounded[is_first] + 0.0
+        self.values = rounded[is_first] + 0.0  # Adding zero turns -0.0 into 0.0.
         self.values[[0, -1]] = values[[0, -1]]
         self.counts = np.add.reduceat(counts[order], np.flatnonzero(is_first))

@@ -19,12 +19,15 @@ _FORMS = (
     ("code", r"^[A-Za-z_:-]*[0-9][A-Za-z0-9_:.-]*$"),
     ("word", ""),
 )
-_MOSTLY = 0.9
+_MIN_NUMBER_SHARE = 0.9
 # With so few values, categories carry as much as numbers would.
 _FEW_VALUES = 20
-_FEW_WORDS = 3
+_MAX_WORDS_FOR_MISSING = 3
 _MAX_NAMES_WITH_A_LETTER = 64
+_UNIT_SAMPLE_VALUES = 1000
+# A column is surely text once it has so many rows of text, and so many times as many as look like numbers.
 _PLAINLY_TEXT_ROWS = 1000
+_PLAINLY_TEXT_RATIO = 9
 
 
 class NotANumber(ValueError):
@@ -37,7 +40,7 @@ class NotANumber(ValueError):
 
 
 class Evidence:
-    """Counts the rows of each form.
+    """Counts a column's rows by how their cells are written.
 
     Attributes:
         rows: By form: `"number"`, of which some are a `"fraction"` or a `"digit code"`; and `"other"`, each of which
@@ -51,13 +54,17 @@ class Evidence:
 
     @property
     def is_numeric(self) -> bool:
-        are_ids = self.rows["digit code"] and not self.rows["fraction"]
-        return bool(self.rows["number"]) and not self.rows["other"] and not are_ids
+        return self.rows["number"] > 0 and not self.rows["other"] and not self._are_digit_codes
+
+    @property
+    def _are_digit_codes(self) -> bool:
+        return self.rows["digit code"] > 0 and not self.rows["fraction"]
 
     @property
     def is_plainly_text(self) -> bool:
         like_numbers = self.rows["number"] + self.rows["displayed"]
-        return self.rows["other"] - self.rows["displayed"] > max(_PLAINLY_TEXT_ROWS, 9 * like_numbers)
+        like_text = self.rows["other"] - self.rows["displayed"]
+        return like_text > max(_PLAINLY_TEXT_ROWS, _PLAINLY_TEXT_RATIO * like_numbers)
 
     @property
     def example(self) -> str:
@@ -87,8 +94,10 @@ class Evidence:
             self.rows[form] += int(counts[has_form].sum())
             self._examples.setdefault(form, text[int(has_form.argmax())].as_py())
 
-    def object_to_category(self, values: pa.Array | None) -> None:
-        """Raises if the column is numbers that a few stray cells, or the way they are written, would make text.
+    def check_is_no_spoiled_number(self, values: pa.Array | None) -> None:
+        """Raises if the column is meant as numbers, but a few stray cells or their spelling make it text.
+
+        With few values, which do as well as categories, it only warns.
 
         Args:
             values: Its distinct values, or None if there were too many to keep.
@@ -109,35 +118,42 @@ class Evidence:
             warnings.warn(f"{message} It is treated as categorical.", stacklevel=2)
 
     def _spoiling_form(self, values: pa.Array | None) -> str | None:
+        """The form of the cells that keep the column from being numbers, or None if it really is categories."""
         rows = self.rows
-        total = rows["number"] + rows["other"]
-        if rows["digit code"] and not rows["fraction"]:  # Among postal codes, a few with letters are no surprise.
+        if self._are_digit_codes:  # Among postal codes, a few with letters are no surprise.
             return None
-        is_mostly_numbers = rows["number"] + rows["displayed"] + rows["unit"] >= _MOSTLY * total
-        # Codes such as 250.8 and V57 recur, while measurements are mostly fractions that differ.
-        are_measurements = rows["fraction"] > rows["number"] / 2 and (
-            values is None or len(values) > rows["number"] / 2
-        )
+        like_numbers = rows["number"] + rows["displayed"] + rows["unit"]
+        is_mostly_numbers = like_numbers >= _MIN_NUMBER_SHARE * (rows["number"] + rows["other"])
         if not is_mostly_numbers:
             return "word" if self._has_word_for_missing(values) else None
         if rows["displayed"] > rows["code"]:
             return "displayed"
         if rows["code"]:
-            return "code" if are_measurements else None
+            return "code" if self._are_measurements(values) else None
         if rows["unit"] and (rows["number"] or values is None or _has_one_unit(values)):
             return "unit"
         return "word" if rows["word"] else None
 
+    def _are_measurements(self, values: pa.Array | None) -> bool:
+        """Measurements are mostly fractions that differ, while codes such as 250.8 and V57 recur."""
+        half_of_numbers = self.rows["number"] / 2
+        are_mostly_distinct = values is None or len(values) > half_of_numbers
+        return self.rows["fraction"] > half_of_numbers and are_mostly_distinct
+
     def _has_word_for_missing(self, values: pa.Array | None) -> bool:
-        """Whether all but many different fractions is a word or two, such as "unknown"."""
+        """Whether the column is many different fractions, and besides only a word or two such as "unknown"."""
         if not self.rows["fraction"] or self.rows["word"] != self.rows["other"] or values is None:
             return False
-        words = int(cells.as_numbers(self._name, values)[1].sum())
-        return words <= _FEW_WORDS and len(values) - words > _FEW_VALUES
+        _, is_word = cells.as_numbers(self._name, values)
+        words = int(is_word.sum())
+        return words <= _MAX_WORDS_FOR_MISSING and len(values) - words > _FEW_VALUES
 
 
 def _has_one_unit(values: pa.Array) -> bool:
-    """12kg and 13kg are numbers, and 12A and 13F are seats. Some dozens such as 12b and 13b are taken as names."""
-    unit, *others = {value.lstrip("-+0123456789") for value in values[:1000].to_pylist()}
+    """Whether all values are numbers with the same unit, like 12kg and 13kg.
+
+    12A and 13F are seats. Some dozens of values with one letter, such as 12b and 13b, are taken as names.
+    """
+    unit, *others = {value.lstrip("-+0123456789") for value in values[:_UNIT_SAMPLE_VALUES].to_pylist()}
     could_be_names = len(unit) == 1 and len(values) <= _MAX_NAMES_WITH_A_LETTER
     return not others and not could_be_names

@@ -24,9 +24,14 @@ _ITEM = re.compile(r"""(?:np\.\w+\()?('(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|[^,\s(
 _ITEM_IN_TENSOR = r"""[,\s()]*(?:None(?:[,\s()]+|$)|(?:np\.\w+\()?(?:'([^']*)'|"([^"]*)"|([^,\s()]+))[,\s()]*)"""
 # ASCII's unit separator, which stands between items while TensorFlow splits them.
 _MARK = "\x1f"
-_SAMPLE = 5000
+_SAMPLE_VALUES = 5000
 _MOSTLY = 0.9
+# Text is taken for lists only if over this share of its values has more than one item.
 _MIN_SHARE_OF_SEVERAL = 0.1
+# Tokens recur if each is in so many distinct cells on average.
+_RECURRING_USES = 10
+# A row of flags has no more different numbers than this, such as -1, 0 and 1.
+_MAX_FLAG_VALUES = 3
 
 
 class Items:
@@ -53,7 +58,7 @@ class Items:
 
     @contextlib.contextmanager
     def located(self) -> Iterator[None]:
-        """Makes a fault in an item a fault in the first row that has it."""
+        """A context that moves a `BadCell` from an item to the first row of the whole column that has it."""
         try:
             yield
         except cells.BadCell as error:
@@ -62,16 +67,22 @@ class Items:
 
 
 def _split(text: pa.Array, separator: str | None) -> pa.Array:
+    """Each cell of text as a list of its items. A cell in brackets is parsed as a list, whatever the separator."""
     is_bracketed = cells.matches(text, _BRACKETED)
     plain = pc.if_else(is_bracketed | cells.is_empty(text), None, text)
-    lists = pc.ascii_split_whitespace(plain) if separator == " " else pc.split_pattern(plain, separator or "|")
+    lists = _split_plain(plain, separator or SEPARATORS[0])
     if not is_bracketed.any():
         return lists
-    parsed = [
-        [_unquoted(item) for item in _ITEM.findall(cell[1:-1])] if is_list else None
-        for cell, is_list in zip(text.to_pylist(), is_bracketed, strict=True)
-    ]
+    parsed: list[list[str] | None] = [None] * len(text)
+    for i, cell in zip(np.flatnonzero(is_bracketed).tolist(), text.filter(is_bracketed).to_pylist(), strict=True):
+        parsed[i] = [_unquoted(item) for item in _ITEM.findall(cell[1:-1])]
     return pc.if_else(is_bracketed, pa.array(parsed, lists.type), lists)
+
+
+def _split_plain(text: pa.Array, separator: str) -> pa.Array:
+    if separator == " ":
+        return pc.ascii_split_whitespace(text)
+    return pc.split_pattern(text, separator)
 
 
 def _unquoted(item: str) -> str:
@@ -103,7 +114,7 @@ def split_tensor(name: str, text: Tensor, separator: str) -> Tensor:
 
 def sample_of(column: Column) -> Column:
     """Some of the values that are not missing, each as one row."""
-    values = column.values.filter(~column.is_missing)[:_SAMPLE]
+    values = column.values.filter(~column.is_missing)[:_SAMPLE_VALUES]
     if not column.holds_lists:
         text = cells.as_text(column.name, values)
         values = text.filter(~cells.matches(text, r"^\[\s*\]$"))
@@ -131,21 +142,31 @@ def separators_in(column: Column) -> list[str]:
 def guessed_separator(column: Column) -> str | None:
     """The separator that makes a column of text one of lists, if any does."""
     separators = separators_in(column)
-    sample = column.once(sample_of) if separators else column
-    if not separators or cells.matches(sample.text, cells.DISPLAYED).mean() >= _MOSTLY:
+    if not separators:
+        return None
+    sample = column.once(sample_of)
+    are_displayed_numbers = cells.matches(sample.text, cells.DISPLAYED).mean() >= _MOSTLY
+    if are_displayed_numbers:
         return None
     for separator in separators:
         items = sample.once(Items, separator)
-        different = len(items.column.values)
-        # Tokens recur in other cells. Only a bar is hardly ever anything but a separator.
-        recur = different < len(sample.values) / 2 or different < len(items.column.rows) / 10
         has_several = np.mean(items.lengths > 1) > _MIN_SHARE_OF_SEVERAL
-        if has_several and (separator == "|" or recur or are_vectors(items)):
+        # A bar is hardly ever anything but a separator. The others also occur in prose.
+        if has_several and (separator == "|" or _recur(items) or are_vectors(items)):
             return separator
     return None
 
 
+def _recur(items: Items) -> bool:
+    """Whether the items come up again and again in other cells, as tokens do."""
+    distinct = len(items.column.values)
+    num_cells = len(items.lengths)
+    num_items = len(items.column.rows)
+    return distinct < num_cells / 2 or distinct < num_items / _RECURRING_USES
+
+
 def holds_items(column: Column) -> bool:
+    """Whether a column holds lists, or text that stands for lists."""
     return is_listed(column) or column.once(guessed_separator) is not None
 
 
@@ -159,11 +180,14 @@ def separator_of(column: Column, is_named: bool) -> str | None:
 
 
 def are_vectors(items: Items) -> bool:
-    """Vectors have one length and fractions, or else the same number twice in a cell, as a row of flags has."""
+    """Whether lists are vectors: numbers of one length that have fractions, or that are rows of flags."""
     lengths = items.lengths[items.lengths > 0]
     if items.column.is_other.any() or not len(lengths):
         return False
     numbers = items.column.numbers
-    are_flags = lengths.min() == lengths.max() > 2 * len(numbers) and len(numbers) <= 3
-    have_one_length = np.mean(lengths == np.median(lengths)) >= _MOSTLY
-    return bool(are_flags or (have_one_length and np.any(numbers % 1 > 0)))
+    # Unlike tokens, flags come several times in one cell.
+    repeat_within_cell = lengths.min() > 2 * len(numbers)
+    are_flags = lengths.min() == lengths.max() and repeat_within_cell and len(numbers) <= _MAX_FLAG_VALUES
+    mostly_have_one_length = np.mean(lengths == np.median(lengths)) >= _MOSTLY
+    have_fractions = np.any(numbers % 1 > 0)
+    return bool(are_flags or (mostly_have_one_length and have_fractions))

@@ -23,6 +23,7 @@ FEW_VALUES = 5
 #: Past this share of distinct values among its rows, a column of whole numbers is no code.
 MOSTLY_DISTINCT = 0.9
 
+# Capping one count lowers the cap of all, so it is repeated until it has about settled.
 _CAPPING_ROUNDS = 20
 # A batch is unlike the training data if this share of it lies outside the fitted range, by this share of the range.
 _OUTSIDE_SHARE = 0.25
@@ -61,7 +62,9 @@ class Number(Kind):
         return np.where(np.isnan(numbers), MISSING, np.interp(numbers, self.knots, self._ids))
 
     def encode_cell(self, cell: object) -> float | None:
-        if not (type(cell) is float or (type(cell) is int and abs(cell) < cells.LARGEST_EXACT)):
+        if type(cell) is int and abs(cell) < cells.LARGEST_EXACT:
+            cell = float(cell)
+        if type(cell) is not float:
             return None
         if math.isnan(cell):
             return MISSING
@@ -90,10 +93,12 @@ class Number(Kind):
     def encode_tensor(self, column: Tensor, tables: LookupTables) -> Tensor:
         numbers = numbers_tensor(self.column, column)
         inside = tf.clip_by_value(numbers, self.knots[0], self.knots[-1])
-        below = tf.clip_by_value(tf.searchsorted(self.knots, inside, side="right") - 1, 0, len(self.knots) - 1)
-        gaps = np.append(np.diff(self.knots), 1)
+        below = tf.searchsorted(self.knots, inside, side="right") - 1
+        below = tf.clip_by_value(below, 0, len(self.knots) - 1)
+        gaps = np.append(np.diff(self.knots), 1)  # The last only keeps the division at the last knot finite.
         share = (inside - tf.gather(self.knots, below)) / tf.gather(gaps, below)
-        return tf.where(tf.math.is_nan(numbers), np.float64(MISSING), tf.cast(FIRST + below, tf.float64) + share)
+        positions = tf.cast(FIRST + below, tf.float64) + share
+        return tf.where(tf.math.is_nan(numbers), np.float64(MISSING), positions)
 
     def get_config(self) -> Config:
         return {"knots": self.knots.tolist()}
@@ -107,7 +112,7 @@ class Code(Category):
 
     def encode(self, column: Column) -> np.ndarray:
         numbers = column.once(numbers_of)
-        is_whole, text = _whole_text(numbers)
+        is_whole, text = _whole_numbers_as_text(numbers)
         ids = np.where(np.isnan(numbers), MISSING, RARE).astype(np.int32)
         ids[is_whole] = self.ids_of(text)
         return ids
@@ -121,11 +126,11 @@ class Code(Category):
         return code_ids_tensor(self, numbers_tensor(self.column, column), tables)
 
     def unknown(self, column: Column) -> Counted:
-        is_whole, text = _whole_text(column.once(numbers_of))
+        is_whole, text = _whole_numbers_as_text(column.once(numbers_of))
         return self.unknown_text(text, column.counts[is_whole])
 
     def summary(self) -> str:
-        return f"code ({self.counted()})"
+        return f"code ({self.describe_size()})"
 
 
 class _QuantityTally(Tally):
@@ -178,7 +183,7 @@ class _UndecidedTally(Tally):
 
     def check(self, column: Column) -> None:
         if not cells.is_numeric(column.values):
-            column.text  # noqa: B018
+            _ = column.text  # Raises for cells that cannot be text.
 
     def add(self, column: Column) -> None:
         if not self._evidence.is_plainly_text:
@@ -191,7 +196,7 @@ class _UndecidedTally(Tally):
             self._text.add(column)
 
     def _may_forget_text(self, size: int) -> bool:
-        """Measurements can all differ, so counting their text would take memory in proportion to the rows."""
+        """Whether to stop counting the text. That of measurements would take memory in proportion to the rows."""
         are_measurements = self._evidence.is_numeric and self._evidence.rows["fraction"] > 0
         return are_measurements and size > MAX_NUMBERS and not self._keeps_text
 
@@ -201,13 +206,16 @@ class _UndecidedTally(Tally):
         return None
 
     def suspected_code(self) -> float | None:
-        return self._quantity.suspected_code() if self._evidence.is_numeric else None
+        if not self._evidence.is_numeric:
+            return None
+        return self._quantity.suspected_code()
 
     def fields(self) -> list[Kind]:
         if self._evidence.is_numeric:
-            return [*self._quantity.fields(), *self._codes()]
+            return [*self._quantity.fields(), *self._code_fields()]
         totals = self._text.totals() if self._text else None
-        self._evidence.object_to_category(totals[0] if totals else None)
+        values = totals[0] if totals else None
+        self._evidence.check_is_no_spoiled_number(values)
         if self._text is None:
             raise ValueError(
                 f"Column {self._name!r} began as numbers, but later holds {self._evidence.example!r}. Name it in "
@@ -215,16 +223,18 @@ class _UndecidedTally(Tally):
             )
         return self._text.fields()
 
-    def _codes(self) -> list[Kind]:
-        """Whole numbers may be a quantity or a code, so they get a field for each."""
+    def _code_fields(self) -> list[Kind]:
+        """A second field for a column of whole numbers, which may be ids as well as a quantity. Others get none."""
         has_few_values = len(self._quantity.numbers.values) <= min(self._settings.num_bins, FEW_VALUES)
         if self._text is None or self._evidence.rows["fraction"] or has_few_values:
             return []
         totals = self._text.totals()
         if totals is None:
             return [Code(self._name, buckets=self._settings.hash_buckets).as_part("code")]
-        is_whole, text = _whole_text(cells.as_numbers(self._name, totals[0])[0])
-        values, counts = summed(text, totals[1][is_whole])
+        spellings, counts = totals
+        numbers, _ = cells.as_numbers(self._name, spellings)
+        is_whole, text = _whole_numbers_as_text(numbers)
+        values, counts = summed(text, counts[is_whole])
         kept = values.filter(self._settings.gets_id(counts))
         if not len(kept) or len(values) > MOSTLY_DISTINCT * self._evidence.rows["number"]:
             return []
@@ -232,14 +242,18 @@ class _UndecidedTally(Tally):
 
 
 def quantile_knots(values: np.ndarray, counts: np.ndarray, most: int) -> np.ndarray:
-    """Quantiles from the least value to the greatest, in which no value weighs more than the space between two."""
+    """Up to `most` of the rising values, at even quantiles from the least to the greatest.
+
+    A frequent value's count is capped at one knot's share, so that it cannot take the place of several knots.
+    """
     if len(values) <= most:
         return values
     capped = counts.astype(np.float64)
     for _ in range(_CAPPING_ROUNDS):
         capped = np.minimum(counts, capped.sum() / most)
     middles = np.cumsum(capped) - capped / 2
-    places = np.interp(np.linspace(middles[0], middles[-1], most), middles, np.arange(len(values)))
+    levels = np.linspace(middles[0], middles[-1], most)
+    places = np.interp(levels, middles, np.arange(len(values)))
     return values[np.unique(places.round().astype(int))]
 
 
@@ -258,25 +272,29 @@ def numbers_of(column: Column, reason: str = "was fitted on numbers") -> np.ndar
 
 
 def numbers_tensor(name: str, column: Tensor) -> Tensor:
+    """A column as float64. float32 is refused, since it has lost digits that `transform` would see."""
     if column.dtype != tf.float64 and not column.dtype.is_integer and not column.dtype.is_bool:
         raise ValueError(f"Column {name!r} must be float64 or integers. Received: {column.dtype.name}")
     return tf.cast(column, tf.float64)
 
 
-def _whole_text(numbers: np.ndarray) -> tuple[np.ndarray, pa.Array]:
+def _whole_numbers_as_text(numbers: np.ndarray) -> tuple[np.ndarray, pa.Array]:
     """A mask of the whole numbers, and their digits."""
     is_whole = (numbers == np.floor(numbers)) & (np.abs(numbers) <= cells.LARGEST_EXACT)
     return is_whole, pa.array(numbers[is_whole].astype(np.int64)).cast(cells.TEXT)
 
 
 def code_ids_tensor(category: Category, numbers: Tensor, tables: LookupTables) -> Tensor:
+    """`Code.encode` in TensorFlow ops, with the vocabulary of `category`."""
     is_whole = (numbers == tf.floor(numbers)) & (tf.abs(numbers) <= cells.LARGEST_EXACT)
-    text = tf.strings.as_string(tf.cast(tf.where(is_whole, numbers, tf.zeros_like(numbers)), tf.int64))
+    integers = tf.cast(tf.where(is_whole, numbers, tf.zeros_like(numbers)), tf.int64)
+    text = tf.strings.as_string(integers)
     others = tf.where(tf.math.is_nan(numbers), MISSING, RARE)
     return tf.where(is_whole, category.ids_of_tensor(text, tables), others)
 
 
 def rising(numbers: ArrayLike) -> np.ndarray:
+    """Returns stored numbers as an array, or raises unless they are finite and rise."""
     array = np.asarray(numbers, np.float64)
     if array.ndim != 1 or not np.isfinite(array).all() or (np.diff(array) <= 0).any():
         raise ValueError("expected a list of finite numbers in rising order")

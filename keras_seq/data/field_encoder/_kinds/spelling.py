@@ -1,4 +1,4 @@
-"""Brings the spellings of one category to one, and hashes it. Each rule is here for Arrow and for TensorFlow."""
+"""Normalises the spelling of categories, and hashes them. Each rule is here for Arrow and for TensorFlow."""
 
 import functools
 import unicodedata
@@ -48,14 +48,17 @@ def _traced_once(function: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Ten
 
 
 def tidied(text: pa.Array) -> pa.Array:
-    """One spelling of accents, widths, spaces, times, true and false, and "" for a missing value. Letter case stays."""
+    """Normalises accents, widths, spaces, times and booleans, and makes a missing value "". Letter case stays."""
+    # A look at the bytes shows which rules can be skipped.
     data, _ = cells.characters(text)
     is_ascii = data.max(initial=0) < _FIRST_NOT_ASCII
     if not is_ascii:
         text = _translated(text, _decomposed)
-    if not is_ascii or data.min(initial=255) <= ord(" "):
+    may_have_spaces = not is_ascii or data.min(initial=255) <= ord(" ")
+    if may_have_spaces:
         text = replaced(text, _SPACE_RULES)
-    if (cells.characters(text)[0] == ord(":")).any() or (data == ord("-")).any():
+    may_have_times = cells.has_character(text, ":") or (data == ord("-")).any()
+    if may_have_times:
         is_time = cells.matches(text, TIME)
         text = pc.replace_with_mask(text, pa.array(is_time), replaced(text.filter(is_time), TIME_RULES))
     is_word = cells.is_among(text, list(_WORDS)) & ~cells.is_empty(text)
@@ -90,10 +93,13 @@ def lowered(text: pa.Array) -> pa.Array:
 
 @_traced_once
 def lowered_tensor(text: Tensor) -> Tensor:
-    return tf.strings.lower(replaced_tensor(_translated_tensor(text, _folded), _FULL_STOP_RULES))
+    text = _translated_tensor(text, _folded)
+    text = replaced_tensor(text, _FULL_STOP_RULES)
+    return tf.strings.lower(text)
 
 
 def replaced(text: pa.Array, rules: tuple[tuple[str, str], ...]) -> pa.Array:
+    """Applies each pattern and its replacement in turn."""
     for pattern, replacement in rules:
         text = pc.replace_substring_regex(text, pattern, replacement)
     return text
@@ -132,22 +138,23 @@ def _folded(character: str) -> str:
 
 
 @functools.cache
-def _table(rule: Callable[[str], str]) -> dict[int, str]:
-    """A rule by code point. TensorFlow cannot normalise Unicode, so both sides go character by character."""
+def _translation_table(rule: Callable[[str], str]) -> dict[int, str]:
+    """A rule's changes by code point. TensorFlow cannot normalise Unicode, so both sides go character by character."""
     results = ((point, rule(chr(point))) for point in range(_FIRST_NOT_ASCII, _LAST_MAPPED))
     return {point: result for point, result in results if result != chr(point)}
 
 
 def _translated(text: pa.Array, rule: Callable[[str], str]) -> pa.Array:
-    is_foreign = pc.invert(pc.string_is_ascii(text))
-    table = _table(rule)
-    words = [word.translate(table) for word in text.filter(is_foreign).to_pylist()]
-    return pc.replace_with_mask(text, is_foreign, pa.array(words, cells.TEXT))
+    """Applies a rule to each character that is not ASCII."""
+    is_not_ascii = pc.invert(pc.string_is_ascii(text))
+    table = _translation_table(rule)
+    words = [word.translate(table) for word in text.filter(is_not_ascii).to_pylist()]
+    return pc.replace_with_mask(text, is_not_ascii, pa.array(words, cells.TEXT))
 
 
 def _translated_tensor(text: Tensor, rule: Callable[[str], str]) -> Tensor:
-    points = np.array(list(_table(rule)), np.int32)
-    results = list(_table(rule).values())
+    points = np.array(list(_translation_table(rule)), np.int32)
+    results = list(_translation_table(rule).values())
 
     def translated() -> Tensor:
         characters = tf.strings.unicode_split(text, "UTF-8")
@@ -156,12 +163,15 @@ def _translated_tensor(text: Tensor, rule: Callable[[str], str]) -> Tensor:
         changed = tf.where(tf.gather(points, places) == given, tf.gather(results, places), characters.values)
         return tf.strings.unsorted_segment_join(changed, characters.value_rowids(), tf.size(text, tf.int64))
 
-    is_foreign = tf.strings.regex_full_match(text, f"(?s).*{_NOT_ASCII}.*")
-    return tf.reshape(tf.cond(tf.reduce_any(is_foreign), translated, lambda: text), [-1])
+    is_not_ascii = tf.strings.regex_full_match(text, f"(?s).*{_NOT_ASCII}.*")
+    return tf.reshape(tf.cond(tf.reduce_any(is_not_ascii), translated, lambda: text), [-1])
 
 
 def hashes(text: pa.Array) -> np.ndarray:
-    """`mix(sum((byte[i] + 1) * mix(i + 1)))` modulo 2**64: a sum, so that NumPy and TensorFlow need no loop."""
+    """A 64-bit hash of each string, which is part of the stored format.
+
+    It is `mix(sum((byte[i] + 1) * mix(i + 1)))` modulo 2**64: a sum, so that NumPy and TensorFlow need no loop.
+    """
     data, starts = cells.characters(text)
     lengths = np.diff(starts)
     weights = _mix(np.arange(1, lengths.max(initial=0) + 1, dtype=np.uint64))
@@ -174,9 +184,11 @@ def hashes(text: pa.Array) -> np.ndarray:
 def hashes_tensor(text: Tensor) -> Tensor:
     lengths = tf.strings.length(text)
     data = tf.io.decode_raw(tf.strings.reduce_join(text), tf.uint8)
-    owners = tf.ragged.row_splits_to_segment_ids(tf.concat([[0], tf.cumsum(lengths)], 0), out_type=tf.int32)
-    positions = tf.range(tf.size(data)) - tf.gather(tf.cumsum(lengths, exclusive=True), owners)
-    terms = tf.cast(tf.cast(data, tf.int32) + 1, tf.uint64) * _mix_tensor(tf.cast(positions + 1, tf.uint64))
+    starts = tf.concat([[0], tf.cumsum(lengths)], 0)
+    owners = tf.ragged.row_splits_to_segment_ids(starts, out_type=tf.int32)
+    positions = tf.range(tf.size(data)) - tf.gather(starts, owners)
+    weights = _mix_tensor(tf.cast(positions + 1, tf.uint64))
+    terms = tf.cast(tf.cast(data, tf.int32) + 1, tf.uint64) * weights
     return _mix_tensor(tf.math.unsorted_segment_sum(terms, owners, tf.size(text)))
 
 

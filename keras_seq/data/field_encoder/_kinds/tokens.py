@@ -18,7 +18,7 @@ from keras_seq.data.field_encoder._kinds.category import Category, CategoryTally
 from keras_seq.data.field_encoder._kinds.counts import Counted
 from keras_seq.data.field_encoder._kinds.items import Items
 
-# Cells of tokens also count as wholes if each occurs this often on average.
+# Whole cells of tokens get a category of their own too, if each occurs this often on average.
 _RECURRING = 10
 # Tokens are taken for a column's values if there are this many, and the two sets have this share in common.
 _MIN_SHARED = 30
@@ -68,20 +68,23 @@ class Tokens(Kind):
         with tokens.located():
             # Even a `Code` reads tokens as text, since any of them may be a word.
             ids = Category.encode(self.vocabulary, tokens.column)[tokens.column.rows]
-        owners = tokens.owners[ids != MISSING]
-        ids = ids[ids != MISSING]
-        lengths = np.bincount(owners, minlength=len(column.values))
+        is_present = ids != MISSING
+        return self._last_ids_padded(ids[is_present], tokens.owners[is_present], len(column.values))
+
+    def _last_ids_padded(self, ids: np.ndarray, owners: np.ndarray, num_lists: int) -> np.ndarray:
+        """`(num_lists, width)`, from the ids of all lists end to end, and the number of each id's list."""
+        lengths = np.bincount(owners, minlength=num_lists)
         first_kept = np.cumsum(lengths) - np.minimum(lengths, self.width)
         places = np.arange(len(ids)) - first_kept[owners]
         is_kept = places >= 0
-        codes = np.full((len(column.values), self.width), PADDING, np.int32)
+        codes = np.full((num_lists, self.width), PADDING, np.int32)
         codes[:, 0] = MISSING
         codes[owners[is_kept], places[is_kept]] = ids[is_kept]
         return codes
 
     def encode_cell(self, cell: object) -> Sequence[float] | None:
         if isinstance(cell, str) and cell[:1].isalnum():
-            cell = cell.split(self.separator or "|")
+            cell = cell.split(self.separator or items.SEPARATORS[0])
         if not isinstance(cell, list | tuple):
             return None
         ids = []
@@ -118,7 +121,7 @@ class Tokens(Kind):
         return self.vocabulary.unknown_text(tokens.column.text, tokens.counts(column))
 
     def extended(self, values: pa.Array) -> Kind:
-        return self._using(self.vocabulary.extended(values), None)
+        return self._with_vocabulary(self.vocabulary.extended(values), None)
 
     @classmethod
     def settle(cls, fields: list[Kind], settings: Mapping[str, ColumnSettings]) -> list[Kind]:
@@ -128,17 +131,20 @@ class Tokens(Kind):
             if not isinstance(tokens, Tokens):
                 continue
             own_settings = settings[tokens.column]
-            name = own_settings.option if own_settings.is_named else tokens._likely_owner(fields)
+            name = own_settings.option
+            if not own_settings.is_named:
+                name = tokens._guess_owner(fields)
             if name is None:
                 continue
             owner = by_name.get(name)
             if not isinstance(owner, Category):
                 raise ValueError(f'Tokens can only share a column of the kind "category", which {name!r} is not.')
-            by_name[name] = _merged(owner, tokens.vocabulary)
-            by_name[tokens.name] = tokens._using(owner, name)
+            by_name[name] = _merged_vocabulary(owner, tokens.vocabulary)
+            by_name[tokens.name] = tokens._with_vocabulary(owner, name)
         return base.linked(list(by_name.values()))
 
-    def _likely_owner(self, fields: list[Kind]) -> str | None:
+    def _guess_owner(self, fields: list[Kind]) -> str | None:
+        """The name of the one category, if any, that has mostly the same values as these tokens."""
         values = self.vocabulary.values
         if len(values) < _MIN_SHARED:
             return None
@@ -146,7 +152,8 @@ class Tokens(Kind):
         for field in fields:
             if isinstance(field, Category) and field.column != self.column:
                 common = pc.sum(pc.is_in(values, field.values)).as_py()
-                if common >= _MIN_OVERLAP * (len(values) + len(field.values) - common):
+                union = len(values) + len(field.values) - common
+                if common >= _MIN_OVERLAP * union:
                     owners.append(field.name)
         return owners[0] if len(owners) == 1 else None
 
@@ -156,9 +163,9 @@ class Tokens(Kind):
         owner = fields[self.shares]
         if not isinstance(owner, Category):
             raise ValueError(f"expected {self.shares!r} to be a category")
-        return self._using(owner, self.shares)
+        return self._with_vocabulary(owner, self.shares)
 
-    def _using(self, vocabulary: Category, shares: str | None) -> "Tokens":
+    def _with_vocabulary(self, vocabulary: Category, shares: str | None) -> "Tokens":
         return Tokens(self.name, vocabulary, self.width, self.separator, shares).replacing(self)
 
     def get_config(self) -> Config:
@@ -169,7 +176,7 @@ class Tokens(Kind):
 
     @classmethod
     def from_config(cls, config: Config) -> Self:
-        """One that shares is given its vocabulary by `linked`."""
+        """A field that shares a vocabulary gets an empty one here, which `linked` replaces."""
         vocabulary: Kind = Category("", [])
         if config["shares"] is None:
             vocabulary = base.from_saved(config["vocabulary"])
@@ -180,23 +187,27 @@ class Tokens(Kind):
 
     def summary(self) -> str:
         owner = "" if self.shares is None else f", shared with {self.shares}"
-        return f"tokens ({self.vocabulary.counted()}{owner}; the last {self.width} of a list)"
+        return f"tokens ({self.vocabulary.describe_size()}{owner}; the last {self.width} of a list)"
 
 
-def _merged(owner: Category, tokens: Category) -> Category:
+def _merged_vocabulary(owner: Category, tokens: Category) -> Category:
+    """The category `owner`, with the values of `tokens` too. It is hashed if either of them is."""
     if owner.buckets is not None:
         return owner
     if tokens.buckets is not None:
         return owner.rebuilt(buckets=tokens.buckets)
-    return owner.rebuilt(pa.concat_arrays([owner.values, owner.spelled(tokens.values)]).unique().sort())
+    values = pa.concat_arrays([owner.values, owner.spelled(tokens.values)])
+    return owner.rebuilt(values.unique().sort())
 
 
 def width_for(longest: int, max_tokens: int) -> int:
-    """Leaves room for lists half as long again as the longest."""
+    """The width of a field of tokens, which leaves room for lists half as long again as the longest so far."""
     return min(max_tokens, longest + longest // 2 + 1)
 
 
 class _TokenTally(Tally):
+    """Counts the tokens of a column, and with `counts_wholes` also its whole cells."""
+
     def __init__(self, name: str, settings: ColumnSettings, separator: str | None, counts_wholes: bool) -> None:
         self._name = name
         self._max_tokens = settings.max_tokens

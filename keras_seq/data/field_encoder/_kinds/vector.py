@@ -14,7 +14,7 @@ from keras_seq.data.field_encoder._kinds import items
 from keras_seq.data.field_encoder._kinds.base import ColumnSettings, Kind, LookupTables, Tally, TensorSpec, register
 from keras_seq.data.field_encoder._kinds.items import Items
 
-# Its square still fits float64 when many are summed, and it fits float32.
+# The largest value allowed. It fits float32, and its square still fits float64 when many are summed.
 _LARGEST = 1e30
 
 
@@ -56,13 +56,14 @@ class Vector(Kind):
 
     @classmethod
     def from_sums(cls, name: str, origin: np.ndarray, sums: np.ndarray, separator: str | None) -> "Vector":
-        """Scaled to a mean squared length of 1, which is that of a category's weights.
+        """The field that centres a column's vectors, and scales them to a mean squared length of 1, like a one-hot row.
 
-        Args:
-            sums: For each dimension, the count, the sum and the sum of squares of the distances from `origin`.
+        `sums` has three rows: for each dimension, the count, the sum and the sum of squares of the distances from
+        `origin`.
         """
-        mean, square = sums[1:] / np.maximum(sums[0], 1)
-        scale = float(np.sqrt(max(0, np.sum(square - mean**2)))) or 1.0
+        mean, mean_square = sums[1:] / np.maximum(sums[0], 1)
+        total_variance = max(0, np.sum(mean_square - mean**2))
+        scale = float(np.sqrt(total_variance)) or 1.0
         # Rounded, so that the order of the sums does not show in the digest.
         centre = (mean + origin).astype(np.float32).tolist()
         return cls(name, centre, float(np.float32(scale)), separator)
@@ -86,7 +87,7 @@ class Vector(Kind):
 
 
 class _VectorTally(Tally):
-    """Sums are taken about the first vector, so that a large mean does not drown the variance."""
+    """Sums up a column's vectors. It sums their distances from an early one, lest a large mean drown the variance."""
 
     def __init__(self, name: str, separator: str | None, width: int) -> None:
         self._name = name
@@ -103,15 +104,15 @@ class _VectorTally(Tally):
         is_known = ~np.isnan(matrix)
         if not self._sums.any():
             self._origin = np.nan_to_num(matrix[is_known.sum(axis=1).argmax()])
-        away = np.nan_to_num(matrix - self._origin, copy=False)
-        self._sums += [column.counts @ is_known, column.counts @ away, column.counts @ away**2]
+        distances = np.nan_to_num(matrix - self._origin, copy=False)
+        self._sums += [column.counts @ is_known, column.counts @ distances, column.counts @ distances**2]
 
     def fields(self) -> list[Kind]:
         return [Vector.from_sums(self._name, self._origin, self._sums, self._separator)]
 
 
 def _matrix_of(column: Column, separator: str | None, width: int) -> np.ndarray:
-    """`(values, width)` numbers, with NaN for missing."""
+    """The column's values as `(values, width)` numbers, with NaN for missing. It refuses any other vector."""
     values = column.values
     if column.holds_lists and pa.types.is_floating(values.type.value_type):
         # Unlike tokens, these hardly repeat, so looking for the distinct ones would only take time.
@@ -130,7 +131,7 @@ def _matrix_of(column: Column, separator: str | None, width: int) -> np.ndarray:
         is_present & (has_bad_item | (lengths != width)),
         lambda cell: f"Column {column.name!r} must hold vectors of {width} finite numbers, but holds {str(cell)[:80]}",
     )
-    is_whole = is_present & (lengths == width)
+    has_full_length = is_present & (lengths == width)
     matrix = np.full((len(values), width), np.nan)
-    matrix[is_whole] = numbers[is_whole[owners]].reshape(-1, width)
+    matrix[has_full_length] = numbers[has_full_length[owners]].reshape(-1, width)
     return matrix
