@@ -23,7 +23,7 @@ _FILLER = ' \t,;"'
 _COMMENT_OR_SIGNAL = re.compile(r'[#%](?! ).*[\t,;: ]"?[-+]?\.?\d')
 
 
-class UcrSignals(NamedTuple):
+class Signals(NamedTuple):
     """What `read_ucr` returns."""
 
     x: np.ndarray
@@ -31,7 +31,7 @@ class UcrSignals(NamedTuple):
     classes: list[Label] | None
 
 
-def read_ucr(path: PathLike, classes: Sequence[Label] | None = None, *, labelled: bool = True) -> UcrSignals:
+def read_ucr(path: PathLike, classes: Sequence[Label] | None = None, *, labelled: bool = True) -> Signals:
     """Reads signals from UCR text, a `.ts` file or an ARFF file, and checks them against any header.
 
     UCR text has one signal a line, label first, separated by tabs, commas, semicolons or spaces. Time stamps in a `.ts`
@@ -55,13 +55,13 @@ def read_ucr(path: PathLike, classes: Sequence[Label] | None = None, *, labelled
     x = _padded(path, contents.signals)
     if not labelled:
         y = np.full(len(x), -1, "int32")
-        return UcrSignals(x, y, [] if classes is None else list(classes))
+        return Signals(x, y, [] if classes is None else list(classes))
     if contents.has_targets:
         if classes is not None:
             raise ValueError(f"{path} declares numeric targets, but classes were expected: {list(classes)[:20]}.")
-        return UcrSignals(x, numeric_targets(path, contents.signals), None)
+        return Signals(x, numeric_targets(path, contents.signals), None)
     y, classes = class_numbers(path, contents, classes)
-    return UcrSignals(x, y, classes)
+    return Signals(x, y, classes)
 
 
 def _read_contents(path: Path, labelled: bool, knows_classes: bool) -> Contents:
