@@ -1,34 +1,126 @@
 """Small uses of Keras's internals. `tests/_backend` has a test for each that fails when Keras changes it."""
 
-import inspect
 import sys
-import traceback
-from typing import Any
 
 import keras
 
+from keras_seq._backend import callback_list
 from keras_seq._backend.tensorflow import is_backend, tf
 from keras_seq._core.types import Json, Nest, Tensor
 
+_MODE_OF_DIRECTION = {"up": "max", "down": "min"}
+
+
+# Models and layers
+
+
+def all_layers(model: keras.Layer) -> list[keras.Layer]:
+    """The model and its layers at any depth. `layers` stops at the first that is not a model."""
+    return model._flatten_layers()
+
+
+def attributes_of(layer: keras.Layer) -> dict[str, object]:
+    """A layer's attributes, without the second listing that TensorFlow keeps under names that begin with `_self_`."""
+    return {name: value for name, value in vars(layer).items() if not name.startswith("_self_")}
+
+
+def forget_compiled_functions(model: keras.Model) -> None:
+    """Makes Keras trace the model again. The public `compile` would do that too, but it also resets the metrics."""
+    model.train_function = None
+    model.test_function = None
+    model.predict_function = None
+
+
+def loss_weights_of(model: keras.Model) -> Nest:
+    """The `loss_weights` that `compile` was given. The public config of `compile` fails for a loss without a config."""
+    compiled_loss = getattr(model, "_compile_loss", None)
+    return getattr(compiled_loss, "_user_loss_weights", None)
+
+
+def logits_behind(output: Tensor) -> Tensor | None:
+    """What a sigmoid or softmax was applied to, which Keras's losses use in place of the probabilities."""
+    return getattr(output, "_keras_logits", None)
+
+
+class DefaultSignature:
+    """Gives `tf.saved_model.save` a signature. It looks for this private name, which Keras leaves empty here."""
+
+    def _serving_function(self) -> object:
+        raise NotImplementedError
+
+    @property
+    def _default_save_signature(self) -> object:
+        return self._serving_function()
+
+
+# Metrics
+
 
 def mark_as_maximised(metric: keras.Metric) -> None:
-    """Monitors with `mode="auto"` read a metric's direction from this attribute, and there is no public setter."""
+    """Tells monitors with `mode="auto"` that higher is better. The attribute that they read has no public setter."""
     metric._direction = "up"
 
 
 def mode_of(metric: keras.Metric) -> str | None:
     """Whether a metric is best at its "max" or its "min", if it says so."""
-    return {"up": "max", "down": "min"}.get(getattr(metric, "_direction", ""))
+    direction = getattr(metric, "_direction", "")
+    return _MODE_OF_DIRECTION.get(direction)
 
 
 def all_metrics(model: keras.Model) -> list[keras.Metric]:
     """The model's metrics, with the compiled ones taken out of the private container that holds them."""
-    return [inner for outer in model.metrics for inner in getattr(outer, "metrics", [outer])]
+    found: list[keras.Metric] = []
+    for metric in model.metrics:
+        found.extend(getattr(metric, "metrics", [metric]))
+    return found
 
 
-def loss_weights_of(model: keras.Model) -> Nest:
-    """The `loss_weights` that `compile` was given. The public config of `compile` fails for a loss without a config."""
-    return getattr(getattr(model, "_compile_loss", None), "_user_loss_weights", None)
+def update_metrics(model: keras.Model, y: Tensor, y_pred: Tensor, mask: Tensor, weights: Tensor) -> None:
+    """Updates the compiled `metrics` with `mask` as their weights, and the `weighted_metrics` with `weights`.
+
+    The public `compute_metrics` gives the former no weights at all.
+    """
+    compiled = model._compile_metrics
+    if compiled is None:
+        return
+    if not compiled.built:
+        compiled.build(y, y_pred)
+    _update_each(compiled._flat_metrics, y, y_pred, mask)
+    _update_each(compiled._flat_weighted_metrics, y, y_pred, weights)
+
+
+def _update_each(metrics: list[keras.Metric | None] | None, y: Tensor, y_pred: Tensor, weights: Tensor) -> None:
+    for metric in metrics or ():
+        if metric:
+            metric.update_state(y, y_pred, sample_weight=weights)
+
+
+# Optimizers
+
+
+def inner_optimizers(optimizer: keras.Optimizer | None) -> list[keras.Optimizer]:
+    """The optimizers that update weights, inside `LossScaleOptimizer` and `MultiOptimizer`."""
+    if optimizer is None:
+        return []
+    if isinstance(optimizer, keras.optimizers.LossScaleOptimizer):
+        return inner_optimizers(optimizer.inner_optimizer)
+    if isinstance(optimizer, keras.optimizers.MultiOptimizer):
+        return list(optimizer.optimizers)
+    return [optimizer]
+
+
+def trained_by(optimizer: keras.Optimizer) -> list[keras.Variable]:
+    """The variables that an optimizer was built for."""
+    return list(getattr(optimizer, "_trainable_variables", ()))
+
+
+def averages_of(optimizer: keras.Optimizer | None) -> list[tuple[keras.Variable, keras.Variable]]:
+    """With `use_ema`, each variable that the optimizer or one inside it trains, and its moving average."""
+    pairs: list[tuple[keras.Variable, keras.Variable]] = []
+    for inner in inner_optimizers(optimizer):
+        averages = getattr(inner, "_model_variables_moving_average", ())
+        pairs.extend(zip(trained_by(inner), averages, strict=False))
+    return [(variable, average) for variable, average in pairs if average is not None]
 
 
 class SparseValueClipping:
@@ -37,97 +129,51 @@ class SparseValueClipping:
     clipvalue: float | None
 
     def _clip_gradients(self, grads: list[Tensor]) -> list[Tensor]:
-        clip = super()._clip_gradients  # type: ignore[misc]
         if not self.clipvalue or not is_backend():
-            return clip(grads)
+            return super()._clip_gradients(grads)  # type: ignore[misc]
         return [tf.clip_by_value(gradient, -self.clipvalue, self.clipvalue) for gradient in grads]
 
 
 def with_public_optimizers(config: Json) -> Json:
-    """On PyTorch, Keras records its optimizers under private modules, whose classes work on no other backend."""
+    """A copy of a config in which each optimizer is recorded under `keras.optimizers`.
+
+    On PyTorch, Keras records them under private modules, whose classes work on no other backend.
+    """
     if isinstance(config, list):
-        return [with_public_optimizers(each) for each in config]
+        return [with_public_optimizers(item) for item in config]
     if not isinstance(config, dict):
         return config
-    public = {"module": "keras.optimizers"} if ".backend.torch.optimizers." in str(config.get("module")) else {}
-    return {key: with_public_optimizers(value) for key, value in config.items()} | public
+    copy = {key: with_public_optimizers(value) for key, value in config.items()}
+    if ".backend.torch.optimizers." in str(config.get("module")):
+        copy["module"] = "keras.optimizers"
+    return copy
 
 
-def calling_list() -> keras.callbacks.CallbackList | None:
-    """Inside a hook, the list that called it. Keras does not tell a callback."""
-    for frame, _ in traceback.walk_stack(inspect.currentframe()):
-        if frame.f_code.co_name.lstrip("_").startswith("on_"):
-            caller = frame.f_locals.get("self")
-            if isinstance(caller, keras.callbacks.CallbackList):
-                return caller
-    return None
-
-
-def fellow_callbacks(callback: keras.callbacks.Callback) -> list[keras.callbacks.Callback]:
-    """Inside a hook, all the callbacks of its `fit`, also inside one that forwards to its own `callbacks`. Or none."""
-    outers = getattr(calling_list(), "callbacks", [])
-    found = [inner for outer in outers for inner in getattr(outer, "callbacks", [outer])]
-    return found if callback in found else []
+# The running program
 
 
 def keep_hooks_in_step() -> None:
-    """With `callbacks=one`, and no list, Keras runs batch hooks in threads on JAX and PyTorch, whatever they do."""
-    if (callbacks := calling_list()) is not None:
-        callbacks._async_train = callbacks._async_test = False
+    """Inside a hook, makes Keras call the batch hooks of this `fit` between steps, and never from a thread.
+
+    The public way is to define the hook. But with `callbacks=one`, and no list, Keras does not look at the callback,
+    and uses threads on JAX and PyTorch.
+    """
+    callbacks = callback_list.current()
+    if callbacks is not None:
+        callbacks._async_train = False
+        callbacks._async_test = False
 
 
-#: What Keras's callbacks carry from one step to the next.
-CALLBACK_STATE = {
-    keras.callbacks.EarlyStopping: ("wait", "stopped_epoch", "best", "best_weights", "best_epoch"),
-    keras.callbacks.ReduceLROnPlateau: ("wait", "cooldown_counter", "best"),
-    keras.callbacks.ModelCheckpoint: ("best", "_batches_seen_since_last_saving", "_last_batch_seen"),
-    keras.callbacks.SwapEMAWeights: ("_ema_weights_in_model",),
-    keras.callbacks.TensorBoard: ("_global_train_batch", "_global_test_batch", "_previous_epoch_iterations"),
-    keras.callbacks.CSVLogger: ("keys",),
-}
-
-
-def has_swapped(callback: keras.callbacks.SwapEMAWeights) -> bool:
-    return getattr(callback, "_ema_weights_in_model", False)
-
-
-def trained_by(optimizer: keras.Optimizer) -> list[keras.Variable]:
-    """The variables that an optimizer was built for."""
-    return list(getattr(optimizer, "_trainable_variables", ()))
-
-
-def averages_of(optimizer: keras.Optimizer) -> list[tuple[keras.Variable, keras.Variable]]:
-    """With `use_ema`, each variable that an optimizer trains, and its moving average."""
-    pairs = zip(trained_by(optimizer), getattr(optimizer, "_model_variables_moving_average", ()), strict=False)
-    return [(variable, average) for variable, average in pairs if average is not None]
-
-
-def all_layers(model: keras.Layer) -> list[keras.Layer]:
-    """The model and its layers at any depth. `layers` stops at the first that is not a model."""
-    return model._flatten_layers()
-
-
-def update_metrics(model: keras.Model, y: Tensor, y_pred: Tensor, mask: Tensor, weights: Tensor) -> None:
-    """Updates the compiled metrics. Those that Keras would give no weights get `mask`."""
-    compiled = model._compile_metrics
-    if compiled is None:
-        return
-    if not compiled.built:
-        compiled.build(y, y_pred)
-    for groups, sample_weight in (compiled._flat_metrics, mask), (compiled._flat_weighted_metrics, weights):
-        for group in filter(None, groups or ()):
-            group.update_state(y, y_pred, sample_weight=sample_weight)
-
-
-def logits_behind(output: Tensor) -> Tensor | None:
-    """What a sigmoid or softmax was applied to, which Keras's losses use in place of the probabilities."""
-    return getattr(output, "_keras_logits", None)
-
-
-def global_seed_generator(make: bool = False) -> Any:
-    """The `SeedGenerator` that `keras.random` uses when given none. Making it draws from Python's generator."""
+def global_seed_generator() -> keras.random.SeedGenerator | None:
+    """The generator that `keras.random` uses when it is given no seed, or None if it has not needed one yet."""
     module = sys.modules[keras.random.SeedGenerator.__module__]
-    return module.global_seed_generator() if make else module.global_state.get_global_attribute("global_seed_generator")
+    return module.global_state.get_global_attribute("global_seed_generator")
+
+
+def ensure_global_seed_generator() -> keras.random.SeedGenerator:
+    """Returns `global_seed_generator`, and makes it if there is none. Making it draws from Python's generator."""
+    module = sys.modules[keras.random.SeedGenerator.__module__]
+    return module.global_seed_generator()
 
 
 def is_compiled_by_xla() -> bool:
@@ -141,23 +187,3 @@ def is_compiled_by_xla() -> bool:
             context = context.outer_context
         graph = getattr(graph, "outer_graph", None)
     return False
-
-
-def inner_optimizers(optimizer: keras.Optimizer | None) -> list[keras.Optimizer]:
-    """The optimizers that update weights, inside `LossScaleOptimizer` and `MultiOptimizer`."""
-    if isinstance(optimizer, keras.optimizers.LossScaleOptimizer):
-        return inner_optimizers(optimizer.inner_optimizer)
-    if isinstance(optimizer, keras.optimizers.MultiOptimizer):
-        return list(optimizer.optimizers)
-    return [] if optimizer is None else [optimizer]
-
-
-class DefaultSignature:
-    """Gives `tf.saved_model.save` a signature. It looks for this private name, which Keras leaves empty here."""
-
-    def _serving_function(self) -> object:
-        raise NotImplementedError
-
-    @property
-    def _default_save_signature(self) -> object:
-        return self._serving_function()

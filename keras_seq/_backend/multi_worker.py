@@ -13,11 +13,15 @@ class MultiWorkerStrategy(tf.distribute.MultiWorkerMirroredStrategy):
     """
 
     def reduce(self, reduce_op: str | tf.distribute.ReduceOp, value: Nest, axis: int | None = None) -> Nest:
-        """Keras 3.16 asks to reduce a whole nest at once, and a scalar along axis 0. The stock method refuses both."""
-        reduce = super().reduce
+        """Reduces `value` over the replicas.
 
-        def one(leaf: Tensor) -> Tensor:
+        Keras 3.16 asks to reduce a whole nest at once, and a scalar along axis 0. The stock method refuses both.
+        """
+        stock_reduce = super().reduce
+
+        def reduce_leaf(leaf: Tensor) -> Tensor:
             local = tf.convert_to_tensor(self.experimental_local_results(leaf)[0])
-            return reduce(reduce_op, leaf, None if local.shape.rank == 0 else axis)
+            is_scalar = local.shape.rank == 0
+            return stock_reduce(reduce_op, leaf, None if is_scalar else axis)
 
-        return tf.nest.map_structure(one, value)
+        return tf.nest.map_structure(reduce_leaf, value)

@@ -3,14 +3,14 @@
 import contextlib
 from collections.abc import Callable, Iterator
 
-from keras_seq._backend import tracing
-from keras_seq._backend.tensorflow import is_dataset
+from keras_seq._backend.tensorflow import is_dataset, tf
 from keras_seq._core.loader import Loader
 from keras_seq._core.types import Data, Dataset, Tensor
 
-_ATTRIBUTE = "_keras_seq_loader"
-# Element `n` of each comes from element `n` of its input, taken as repeating. With each, how to apply it again.
-_ONE_TO_ONE: dict[str, Callable[[Dataset, Dataset], Dataset]] = {
+_LOADER_ATTRIBUTE = "_keras_seq_loader"
+# Element `n` of each of these stages comes from element `n` of its input, taken as repeating. Each function applies
+# such a `stage` to other `data`.
+_ONE_TO_ONE_STAGES: dict[str, Callable[[Dataset, Dataset], Dataset]] = {
     "MapDataset": lambda data, stage: data.map(stage._map_func._func),
     "ParallelMapDataset": lambda data, stage: data.map(stage._map_func._func, stage._num_parallel_calls),
     "PrefetchDataset": lambda data, stage: data.prefetch(stage._buffer_size),
@@ -20,49 +20,55 @@ _ONE_TO_ONE: dict[str, Callable[[Dataset, Dataset], Dataset]] = {
 
 
 def attach(loader: Loader, dataset: Dataset) -> None:
-    setattr(dataset, _ATTRIBUTE, loader)
+    """Marks `dataset` as made by `loader`, so that the functions here can find that again."""
+    setattr(dataset, _LOADER_ATTRIBUTE, loader)
+
+
+def _is_loader(data: Data) -> bool:
+    return hasattr(data, _LOADER_ATTRIBUTE)
 
 
 def is_batched(data: Data) -> bool:
     """Whether `data` is a `tf.data.Dataset`, or the `PyDataset` that a loader of ours is without TensorFlow."""
-    return is_dataset(data) or hasattr(data, _ATTRIBUTE)
+    return is_dataset(data) or _is_loader(data)
 
 
 def is_endless(data: Data) -> bool:
     """Whether `data` is known to repeat without end."""
     if is_dataset(data):
-        return bool(data.cardinality() == -1)
-    return is_batched(data) and data.num_batches is None
+        return bool(data.cardinality() == tf.data.INFINITE_CARDINALITY)
+    return _is_loader(data) and data.num_batches is None
 
 
 def stages(data: Data) -> list[Dataset]:
     """A dataset and all that it is made from, back to our loaders, last stage first. Empty for other data."""
     if not is_batched(data):
         return []
-    sources = [] if hasattr(data, _ATTRIBUTE) else data._inputs()
-    return [data, *(stage for source in sources for stage in stages(source))]
+    found = [data]
+    if not _is_loader(data):
+        for source in data._inputs():
+            found += stages(source)
+    return found
+
+
+def user_stages(data: Data) -> list[Dataset]:
+    """The `stages` that are not our loaders."""
+    return [stage for stage in stages(data) if not _is_loader(stage)]
 
 
 def kinds(data: Data) -> list[str]:
-    """The class names of the stages that come after our loaders."""
-    return [type(stage).__name__.lstrip("_") for stage in stages(data) if not hasattr(stage, _ATTRIBUTE)]
+    """The class names of the `user_stages`, such as "MapDataset"."""
+    return [type(stage).__name__.lstrip("_") for stage in user_stages(data)]
 
 
-def op_types(data: Data) -> list[set[str]]:
-    """For each stage that `kinds` names, the ops in its functions."""
-    later = [stage for stage in stages(data) if not hasattr(stage, _ATTRIBUTE)]
-    return [set().union(*(tracing.op_types(each.function.graph) for each in stage._functions())) for stage in later]
-
-
-def may_reorder(data: Data) -> bool:
-    """Whether a stage has been allowed to yield its elements in the order in which they happen to be ready."""
-    unordered = any(getattr(stage, "_deterministic", None) == "false" for stage in stages(data))
-    return unordered or (is_dataset(data) and data.options().deterministic is False)
+def has_repeat(data: Data) -> bool:
+    """Whether one of the `user_stages` is a `repeat`."""
+    return "RepeatDataset" in kinds(data)
 
 
 def loaders_in(data: Data) -> list[Loader]:
     """Those of our loaders that `data` is, or is made from."""
-    return [getattr(stage, _ATTRIBUTE) for stage in stages(data) if hasattr(stage, _ATTRIBUTE)]
+    return [getattr(stage, _LOADER_ATTRIBUTE) for stage in stages(data) if _is_loader(stage)]
 
 
 def tensors_in(data: Data) -> list[list[Tensor]]:
@@ -71,9 +77,12 @@ def tensors_in(data: Data) -> list[list[Tensor]]:
 
 
 def loader_of(data: Data) -> Loader | None:
-    """The loader whose batches `data` yields one for one, be it through a `map`."""
-    found = loaders_in(data)
-    return found[0] if found and all(kind in _ONE_TO_ONE for kind in kinds(data)) else None
+    """The loader whose batches `data` yields one for one, be it through a `map`. None if there is no such loader."""
+    loaders = loaders_in(data)
+    keeps_batches = all(kind in _ONE_TO_ONE_STAGES for kind in kinds(data))
+    if loaders and keeps_batches:
+        return loaders[0]
+    return None
 
 
 def with_variant(data: Data, shuffle: bool, lookahead: int) -> Data:
@@ -87,9 +96,9 @@ def with_variant(data: Data, shuffle: bool, lookahead: int) -> Data:
     dataset = loader.description.variant(shuffle or loader.description.shuffle, lookahead)
     if dataset is None:
         return data
-    later = stages(data)[:-1]
-    for stage, kind in zip(reversed(later), reversed(kinds(data)), strict=True):
-        dataset = _ONE_TO_ONE[kind](dataset, stage)
+    for stage, kind in zip(reversed(user_stages(data)), reversed(kinds(data)), strict=True):
+        apply_again = _ONE_TO_ONE_STAGES[kind]
+        dataset = apply_again(dataset, stage)
     return dataset
 
 
@@ -97,17 +106,18 @@ def with_variant(data: Data, shuffle: bool, lookahead: int) -> Data:
 def looking_ahead(data: Data, frames: int) -> Iterator[None]:
     """A context in which the window loaders in `data` score a frame only if its window holds `frames` later ones."""
     with contextlib.ExitStack() as stack:
-        for description, _ in loaders_in(data):
-            stack.enter_context(description.looking_ahead(frames))
+        for loader in loaders_in(data):
+            stack.enter_context(loader.description.looking_ahead(frames))
         yield
 
 
 @contextlib.contextmanager
 def unmoved(data: Data) -> Iterator[None]:
     """Lets a block read `data`, and puts the loaders in it back where they were."""
-    starts = [(position, position.next_pass, position.next_batch) for _, position in loaders_in(data)]
+    positions = [loader.position for loader in loaders_in(data)]
+    starts = [(position.next_pass, position.next_batch) for position in positions]
     try:
         yield
     finally:
-        for position, pass_number, batch in starts:
+        for position, (pass_number, batch) in zip(positions, starts, strict=True):
             position.seek(pass_number, batch)

@@ -17,96 +17,143 @@ from keras import ops
 from keras_seq._backend.tensorflow import is_backend, tf
 from keras_seq._core.types import Nest, Tensor
 
-Named = dict[str, Tensor]
+TensorsByName = dict[str, Tensor]
+#: Takes the gradient of some rows and their old values in each variable, and returns their new values.
+RowUpdate = Callable[[Tensor, TensorsByName], TensorsByName]
 
 # JAX updates this many rows at a time. So it can stop at the last distinct one, and needs little fresh memory.
-_BLOCK = 512
+_ROWS_PER_BLOCK = 512
 
 
-class Rows(NamedTuple):
-    """A gradient's rows and their numbers. On JAX, whose shapes are fixed, numbers past the end fill them up."""
+class RowGradient(NamedTuple):
+    """A gradient's rows and their indices. On JAX, whose shapes are fixed, indices past the end are padding."""
 
     values: Tensor
     indices: Tensor
 
 
 #: By a variable's `id`, the pieces of its gradient that JAX's backward pass has reached so far.
-_pieces: contextvars.ContextVar[dict[int, list[Rows]] | None] = contextvars.ContextVar("pieces", default=None)
+_pieces_by_variable: contextvars.ContextVar[dict[int, list[RowGradient]] | None] = contextvars.ContextVar(
+    "pieces_by_variable", default=None
+)
 
 
 @contextlib.contextmanager
 def row_gradients(variables: Iterable[keras.Variable]) -> Iterator[None]:
     """Wraps a training step in which these variables are read through `take_rows` alone, and updated by `rows_of`."""
-    token = _pieces.set({id(variable): [] for variable in variables})
+    token = _pieces_by_variable.set({id(variable): [] for variable in variables})
     try:
         yield
     finally:
-        _pieces.reset(token)
+        _pieces_by_variable.reset(token)
+
+
+def _pieces_of(variable: Tensor) -> list[RowGradient] | None:
+    """The list that collects the variable's gradient, or None unless `row_gradients` has been given the variable."""
+    pieces_by_variable = _pieces_by_variable.get() or {}
+    return pieces_by_variable.get(id(variable))
 
 
 def take_rows(variable: Tensor, ids: Tensor) -> Tensor:
     """`variable[ids]`, for ids that are in range. Where it can, this gives the variable no dense gradient."""
     if is_backend():
-        return tf.gather(variable.value if isinstance(variable, keras.Variable) else variable, ids)
-    table, ids, pieces = ops.convert_to_tensor(variable), ops.convert_to_tensor(ids), _pieces_of(variable)
+        table = variable.value if isinstance(variable, keras.Variable) else variable
+        return tf.gather(table, ids)
+    table = ops.convert_to_tensor(variable)
+    ids = ops.convert_to_tensor(ids)
+    pieces = _pieces_of(variable)
     if keras.backend.backend() == "torch":
         return sys.modules["torch"].nn.functional.embedding(ids, table, sparse=pieces is not None)
     if pieces is None:
         return ops.take(table, ids, axis=0)
+    return _take_rows_on_jax(table, ids, pieces)
 
-    def note(ids: Tensor, upstream: Tensor) -> Nest:
+
+def _take_rows_on_jax(table: Tensor, ids: Tensor, pieces: list[RowGradient]) -> Tensor:
+    """`table[ids]`, with a backward pass that appends the gradient to `pieces` in place of returning it."""
+
+    def forward(table: Tensor, ids: Tensor) -> Nest:
+        return table[ids], ids
+
+    def backward(ids: Tensor, upstream: Tensor) -> Nest:
+        values = upstream.reshape(-1, upstream.shape[-1])
+        pieces.append(RowGradient(values, ids.ravel()))
         # JAX has no sparse gradient to return. It puts zeros in its place, which nothing uses, so XLA drops them.
-        pieces.append(Rows(upstream.reshape(-1, upstream.shape[-1]), ids.ravel()))
         return None, None
 
     take = sys.modules["jax"].custom_vjp(lambda table, ids: table[ids])
-    take.defvjp(lambda table, ids: (table[ids], ids), note)
+    take.defvjp(forward, backward)
     return take(table, ids)
 
 
-def _pieces_of(variable: Tensor) -> list[Rows] | None:
-    return (_pieces.get() or {}).get(id(variable))
-
-
-def rows_of(gradient: Tensor, variable: keras.Variable) -> Rows | None:
-    """Within `row_gradients`, the rows that `gradient` stands for. None if it is an ordinary one."""
-    if (pieces := _pieces_of(variable)) is None:
+def rows_of(gradient: Tensor, variable: keras.Variable) -> RowGradient | None:
+    """Within `row_gradients`, the distinct rows that `gradient` stands for. None if it is an ordinary one."""
+    pieces = _pieces_of(variable)
+    if pieces is None:
         return None
     if keras.backend.backend() == "torch":
-        indices, places = sys.modules["torch"].unique(gradient._indices()[0], return_inverse=True)
-        values = gradient._values()
-        return Rows(values.new_zeros((len(indices), values.shape[1])).index_add_(0, places, values), indices)
-    values, indices = (ops.concatenate(part) for part in zip(*pieces, strict=True))
-    # One place stands for each row, and this finds it sooner than a sort.
-    own, size = ops.arange(len(indices), dtype="int32"), math.ceil(len(indices) / _BLOCK) * _BLOCK
-    places = ops.zeros(variable.shape[:1], "int32").at[indices].max(own)[indices]
-    slots = (ops.cumsum(places == own, dtype="int32") - 1)[places]
-    numbers = ops.full((size,), variable.shape[0], indices.dtype).at[slots].set(indices)
-    return Rows(ops.segment_sum(values, slots, size), numbers)
+        return _sum_repeated_rows_on_torch(gradient)
+    return _sum_repeated_rows_on_jax(pieces, variable.shape[0])
 
 
-def update_rows(variables: dict[str, keras.Variable], gradient: Rows, moved: Callable[[Tensor, Named], Named]) -> None:
+def _sum_repeated_rows_on_torch(gradient: Tensor) -> RowGradient:
+    # The public `indices` and `values` refuse a sparse tensor that has repeated rows.
+    indices = gradient._indices()[0]
+    values = gradient._values()
+    distinct_indices, slots = sys.modules["torch"].unique(indices, return_inverse=True)
+    sums = values.new_zeros((len(distinct_indices), values.shape[1]))
+    sums.index_add_(0, slots, values)
+    return RowGradient(sums, distinct_indices)
+
+
+def _sum_repeated_rows_on_jax(pieces: list[RowGradient], table_rows: int) -> RowGradient:
+    """The distinct rows come first, and padding fills the result up to a whole number of blocks."""
+    values = ops.concatenate([piece.values for piece in pieces])
+    indices = ops.concatenate([piece.indices for piece in pieces])
+    padded_size = math.ceil(len(indices) / _ROWS_PER_BLOCK) * _ROWS_PER_BLOCK
+
+    # The last place at which a row occurs stands for it. This finds the distinct rows sooner than a sort does.
+    places = ops.arange(len(indices), dtype="int32")
+    last_place_by_row = ops.zeros((table_rows,), "int32").at[indices].max(places)
+    last_places = last_place_by_row[indices]
+    distinct_so_far = ops.cumsum(last_places == places, dtype="int32")
+    slots = (distinct_so_far - 1)[last_places]
+
+    padding = ops.full((padded_size,), table_rows, indices.dtype)
+    distinct_indices = padding.at[slots].set(indices)
+    return RowGradient(ops.segment_sum(values, slots, padded_size), distinct_indices)
+
+
+def update_rows(variables: dict[str, keras.Variable], gradient: RowGradient, moved: RowUpdate) -> None:
     """On JAX or PyTorch, replaces the gradient's rows by `moved(their gradient, old rows)`, and copies no others."""
-    tables = {name: ops.convert_to_tensor(each) for name, each in variables.items()}
+    tables = {name: ops.convert_to_tensor(variable) for name, variable in variables.items()}
     if keras.backend.backend() == "torch":
-        old = {name: table[gradient.indices] for name, table in tables.items()}
-        for name, rows in moved(gradient.values, old).items():
-            variables[name].value.data.index_copy_(0, gradient.indices, rows)
-        return
-    if not len(gradient.indices):
-        return
-    values, indices = (each.reshape(-1, _BLOCK, *each.shape[1:]) for each in gradient)
+        old_rows = {name: table[gradient.indices] for name, table in tables.items()}
+        for name, new_rows in moved(gradient.values, old_rows).items():
+            variables[name].value.data.index_copy_(0, gradient.indices, new_rows)
+    elif len(gradient.indices):
+        for name, table in _updated_on_jax(tables, gradient, moved).items():
+            variables[name].assign(table)
 
-    def update_block(i: Tensor, tables: Named) -> Named:
-        new = moved(values[i], {name: table[indices[i]] for name, table in tables.items()})
-        return {name: table.at[indices[i]].set(new[name], mode="drop") for name, table in tables.items()}
 
-    blocks = ops.sum(indices[:, 0] < len(next(iter(tables.values()))))
-    for name, table in ops.fori_loop(0, blocks, update_block, tables).items():
-        variables[name].assign(table)
+def _updated_on_jax(tables: TensorsByName, gradient: RowGradient, moved: RowUpdate) -> TensorsByName:
+    """Updates the tables block by block, and stops at the first block that holds only padding."""
+    values = gradient.values.reshape(-1, _ROWS_PER_BLOCK, *gradient.values.shape[1:])
+    indices = gradient.indices.reshape(-1, _ROWS_PER_BLOCK)
+
+    def update_block(block: Tensor, tables: TensorsByName) -> TensorsByName:
+        rows = indices[block]
+        old_rows = {name: table[rows] for name, table in tables.items()}
+        new_rows = moved(values[block], old_rows)
+        return {name: table.at[rows].set(new_rows[name], mode="drop") for name, table in tables.items()}
+
+    table_rows = len(next(iter(tables.values())))
+    blocks_in_use = ops.sum(indices[:, 0] < table_rows)
+    return ops.fori_loop(0, blocks_in_use, update_block, tables)
 
 
 def is_sparse(gradient: Tensor) -> bool:
+    """Whether it is one of TensorFlow's own sparse gradients."""
     return is_backend() and isinstance(gradient, tf.IndexedSlices)
 
 

@@ -7,19 +7,23 @@ from typing import Any
 import keras
 
 
-class _Deferred:
+class _LazyTensorFlow:
+    """Stands in for the module, and imports it when an attribute is first read."""
+
     def __getattr__(self, name: str) -> Any:
         return getattr(importlib.import_module("tensorflow"), name)
 
 
-tf = _Deferred()
+tf = _LazyTensorFlow()
 
 
 def is_backend() -> bool:
+    """Whether Keras runs on TensorFlow."""
     return keras.backend.backend() == "tensorflow"
 
 
 def is_installed() -> bool:
+    """Whether TensorFlow can be imported, found without importing it."""
     return importlib.util.find_spec("tensorflow") is not None
 
 

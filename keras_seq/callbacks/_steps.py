@@ -1,4 +1,4 @@
-"""Counts training steps, of which one call of a batch hook may stand for several."""
+"""Counts training steps. With `steps_per_execution`, one call of a batch hook stands for several: an "execution"."""
 
 import keras
 
@@ -9,7 +9,15 @@ from keras_seq.callbacks._optimizers import held_by, steps_of
 
 def steps_done(batch: int, params: Config) -> int:
     """Steps of this epoch that are done at `on_train_batch_end(batch)`. The last execution may be short."""
-    return min(batch + 1, params.get("steps") or batch + 1)
+    steps_in_epoch = params.get("steps")
+    if not steps_in_epoch:
+        return batch + 1
+    return min(batch + 1, steps_in_epoch)
+
+
+def periods_ended(before: int, after: int, period: int) -> int:
+    """How many multiples of `period` a count has reached on its way from `before` to `after`."""
+    return after // period - before // period
 
 
 class StepCounter(keras.callbacks.Callback):
@@ -17,20 +25,26 @@ class StepCounter(keras.callbacks.Callback):
 
     def on_train_begin(self, logs: Logs | None = None) -> None:
         keep_hooks_in_step()
-        self._step = min(filter(None, map(steps_of, held_by(self.model).values())), default=0)
+        counts = [steps_of(optimizer) for optimizer in held_by(self.model).values()]
+        # An optimizer that has made no step may be an unused one that `compile` added.
+        self._step = min((count for count in counts if count), default=0)
 
     def on_train_batch_begin(self, batch: int, logs: Logs | None = None) -> None:
-        self._first = batch
+        self._execution_start = batch
 
-    def _advance(self, batch: int, period: int, per_step: int = 1) -> int:
-        """Counts an execution, and returns how many periods ended in it."""
+    def _count_execution(self, batch: int, period: int, units_per_step: int = 1) -> int:
+        """Counts the steps of the execution that ends at `batch`, and returns how many periods ended in it.
+
+        `period` is in steps, or in other units such as examples if `units_per_step` is given.
+        """
         before = self._step
-        self._step += steps_done(batch, self.params) - self._first
-        return self._step * per_step // period - before * per_step // period
+        self._step += steps_done(batch, self.params) - self._execution_start
+        return periods_ended(before * units_per_step, self._step * units_per_step, period)
 
     def get_state(self) -> Config:
         """What `Checkpoint` saves."""
         return {"step": self._step}
 
     def set_state(self, state: Config) -> None:
+        """Puts back what `get_state` returned."""
         self._step = state["step"]

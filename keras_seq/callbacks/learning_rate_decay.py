@@ -4,10 +4,11 @@ import math
 import time
 from collections.abc import Mapping, Sequence
 
+from keras_seq._backend.internals import inner_optimizers
 from keras_seq._core import checks
 from keras_seq._core.types import Config, Logs
 from keras_seq.callbacks import _optimizers
-from keras_seq.callbacks._order import Turn, take_turns
+from keras_seq.callbacks._order import Turn, sort_callbacks_of_fit
 from keras_seq.callbacks._steps import StepCounter
 
 #: The share of the first rate at which a cosine stays.
@@ -50,12 +51,13 @@ class LearningRateDecay(StepCounter):
         super().__init__()
         is_cosine = rate == "cosine"
         if not is_cosine:
-            for factor in rate.values() if isinstance(rate, Mapping) else [rate]:
+            factors = rate.values() if isinstance(rate, Mapping) else [rate]
+            for factor in factors:
                 checks.number("rate", factor, ends="()")
         if minutes is not None and not is_cosine:
             raise ValueError(f'`minutes` needs rate="cosine". Received: rate={rate!r}, minutes={minutes}')
-        periods = [is_cosine, every_epochs != 1, every_examples is not None, at_epochs is not None]
-        if sum(periods) > 1:
+        periods_given = [is_cosine, every_epochs != 1, every_examples is not None, at_epochs is not None]
+        if sum(periods_given) > 1:
             raise ValueError(
                 f"Give one period, or none with a cosine. Received: every_epochs={every_epochs}, "
                 f"every_examples={every_examples}, at_epochs={at_epochs}"
@@ -74,68 +76,87 @@ class LearningRateDecay(StepCounter):
 
     def on_train_begin(self, logs: Logs | None = None) -> None:
         super().on_train_begin(logs)
-        self._start = time.monotonic()
-        self._share = 1.0  # Of the first rate, as far as the cosine has lowered it.
+        self._start_time = time.monotonic()
+        #: The share of the first rate to which the cosine has lowered it so far.
+        self._cosine_share = 1.0
+        self._check_optimizer_names()
+        self._check_rates_can_be_set()
+
+    def on_epoch_begin(self, epoch: int, logs: Logs | None = None) -> None:
+        sort_callbacks_of_fit()
+        if self.rate == "cosine":
+            self._follow_cosine(epoch)
+
+    def on_train_batch_end(self, batch: int, logs: Logs | None = None) -> None:
+        if self.every_examples and self.batch_size:
+            periods = self._count_execution(batch, self.every_examples, units_per_step=self.batch_size)
+            self._decay(periods)
+
+    def on_epoch_end(self, epoch: int, logs: Logs | None = None) -> None:
+        if logs is not None:
+            for name, rate in _optimizers.learning_rate_logs(self.model).items():
+                logs.setdefault(name, rate)  # A callback that has logged the rate may have changed it since.
+        epochs_done = epoch + 1
+        if self.at_epochs is not None:
+            self._decay(periods=self.at_epochs.count(epochs_done))
+        elif not self.every_examples and epochs_done % self.every_epochs == 0:
+            self._decay(periods=1)
+
+    def get_state(self) -> Config:
+        """What `Checkpoint` saves."""
+        return {**super().get_state(), "share": self._cosine_share}
+
+    def set_state(self, state: Config) -> None:
+        """Puts back what `get_state` returned."""
+        super().set_state(state)
+        self._cosine_share = state.get("share", 1.0)  # Older checkpoints lack it.
+
+    def _check_optimizer_names(self) -> None:
+        """Raises if the model has no optimizer, or if `rate` names one that it does not have."""
         names = list(_optimizers.in_use(self.model))
         if not names:
             raise ValueError("The model has no optimizer. Compile it with one, or leave out LearningRateDecay.")
-        # The compiled optimizer of a model with others counts only from its first step on.
-        names += [each.name for each in _optimizers.inner_optimizers(self.model.optimizer) if each.name not in names]
-        for name in self.rate if isinstance(self.rate, Mapping) else ():
+        if not isinstance(self.rate, Mapping):
+            return
+        # The compiled optimizer of a model with others is in use only from its first step on.
+        compiled_names = [optimizer.name for optimizer in inner_optimizers(self.model.optimizer)]
+        names += [name for name in compiled_names if name not in names]
+        for name in self.rate:
             if name not in names:
                 raise ValueError(f"`rate` names the optimizer {name!r}, but the model's are {names}.")
-        for name, optimizer in self._decayed().items():
+
+    def _check_rates_can_be_set(self) -> None:
+        for name, optimizer in self._optimizers_to_decay().items():
             if _optimizers.follows_schedule(optimizer):
                 raise ValueError(
                     f"The optimizer {name!r} follows a schedule, so its rate cannot be decayed. "
                     "Give it a number as `learning_rate`, or leave out LearningRateDecay."
                 )
 
-    def on_epoch_begin(self, epoch: int, logs: Logs | None = None) -> None:
-        take_turns()
-        if self.rate != "cosine":
-            return
-        done = epoch / self.params["epochs"]
-        if self.minutes is not None:
-            done = max(done, (time.monotonic() - self._start) / (60 * self.minutes))
-        cosine = (1 + math.cos(math.pi * min(done, 1))) / 2
-        # The clock starts again in a resumed run, and the rate must not rise then.
-        share = min(self._share, max(cosine, _FINAL_SHARE))
-        for optimizer in self._decayed().values():
-            _optimizers.set_rate(optimizer, _optimizers.rate_of(optimizer) * (share / self._share))
-        self._share = share
-
-    def on_train_batch_end(self, batch: int, logs: Logs | None = None) -> None:
-        if self.every_examples and self.batch_size:
-            self._decay(self._advance(batch, self.every_examples, self.batch_size))
-
-    def on_epoch_end(self, epoch: int, logs: Logs | None = None) -> None:
-        if logs is not None:
-            for name, rate in _optimizers.learning_rate_logs(self.model).items():
-                logs.setdefault(name, rate)  # A callback that has logged the rate may have changed it since.
-        if self.at_epochs is not None:
-            self._decay(self.at_epochs.count(epoch + 1))
-        elif not self.every_examples:
-            self._decay((epoch + 1) % self.every_epochs == 0)
-
-    def get_state(self) -> Config:
-        """What `Checkpoint` saves."""
-        return {**super().get_state(), "share": self._share}
-
-    def set_state(self, state: Config) -> None:
-        super().set_state(state)
-        self._share = state.get("share", 1.0)
-
-    def _decayed(self) -> dict[str, _optimizers.Optimizer]:
-        """The optimizers whose rate is to fall, by name."""
-        used = _optimizers.in_use(self.model)
+    def _optimizers_to_decay(self) -> dict[str, _optimizers.Optimizer]:
+        optimizers = _optimizers.in_use(self.model)
         if isinstance(self.rate, Mapping):
-            return {name: optimizer for name, optimizer in used.items() if name in self.rate}
-        return used
+            return {name: optimizer for name, optimizer in optimizers.items() if name in self.rate}
+        return optimizers
 
     def _decay(self, periods: int) -> None:
+        """Multiplies each rate by its factor, once for each period that has ended."""
         if not periods or isinstance(self.rate, str):
             return
-        for name, optimizer in self._decayed().items():
+        for name, optimizer in self._optimizers_to_decay().items():
             factor = self.rate[name] if isinstance(self.rate, Mapping) else self.rate
-            _optimizers.set_rate(optimizer, _optimizers.rate_of(optimizer) * factor**periods)
+            _optimizers.scale_rate(optimizer, factor**periods)
+
+    def _follow_cosine(self, epoch: int) -> None:
+        """Lowers the rates to where the cosine stands at the start of this epoch."""
+        progress = epoch / self.params["epochs"]
+        if self.minutes is not None:
+            seconds = time.monotonic() - self._start_time
+            progress = max(progress, seconds / (60 * self.minutes))
+        cosine = (1 + math.cos(math.pi * min(progress, 1))) / 2
+        share = max(cosine, _FINAL_SHARE)
+        # The clock starts again in a resumed run, and the rate must not rise then.
+        share = min(self._cosine_share, share)
+        for optimizer in self._optimizers_to_decay().values():
+            _optimizers.scale_rate(optimizer, share / self._cosine_share)
+        self._cosine_share = share

@@ -3,18 +3,20 @@
 import keras
 import numpy as np
 
-from keras_seq._backend.internals import inner_optimizers, keep_hooks_in_step
+from keras_seq._backend.internals import keep_hooks_in_step
 from keras_seq._core import checks
 from keras_seq._core.types import Logs, Tensor
-from keras_seq.callbacks._evaluation import values_of
-from keras_seq.callbacks._optimizers import held_by
-from keras_seq.callbacks._order import Turn, take_turns
-from keras_seq.callbacks._steps import steps_done
+from keras_seq.callbacks._optimizers import all_inner_optimizers
+from keras_seq.callbacks._order import Turn, sort_callbacks_of_fit
+from keras_seq.callbacks._steps import periods_ended, steps_done
+from keras_seq.callbacks._variables import value_of
 from keras_seq.optimizers import GRDA
 
-# The weights first get time to show their worth, and afterwards time to recover.
-_RAMP_START, _RAMP_END = 0.1, 0.7
-_ADJUSTMENTS = 200
+# The shares of the run between which the sparsity rises. The weights first get time to show their worth, and
+# afterwards time to recover.
+_RAMP_START = 0.1
+_RAMP_END = 0.7
+_ADJUSTMENTS_PER_RUN = 200
 
 
 class Sparsity(keras.callbacks.Callback):
@@ -37,52 +39,76 @@ class Sparsity(keras.callbacks.Callback):
 
     def on_train_begin(self, logs: Logs | None = None) -> None:
         keep_hooks_in_step()
-        held = [each for outer in held_by(self.model).values() for each in inner_optimizers(outer)]
-        self._optimizers = [each for each in held if isinstance(each, GRDA)]
+        optimizers = all_inner_optimizers(self.model).values()
+        self._optimizers = [optimizer for optimizer in optimizers if isinstance(optimizer, GRDA)]
         if not self._optimizers:
             raise ValueError(
                 "Sparsity needs a model that is compiled with GRDA, such as an AutoFM with search=True. "
-                f"Received a model with {[type(each).__name__ for each in held]}."
+                f"Received a model with {[type(optimizer).__name__ for optimizer in optimizers]}."
             )
 
     def on_epoch_begin(self, epoch: int, logs: Logs | None = None) -> None:
-        take_turns()
+        sort_callbacks_of_fit()
         self._epoch = epoch
 
     def on_train_batch_begin(self, batch: int, logs: Logs | None = None) -> None:
-        self._first = batch
+        self._execution_start = batch
 
     def on_train_batch_end(self, batch: int, logs: Logs | None = None) -> None:
+        steps_in_epoch = self.params.get("steps")
+        if not steps_in_epoch:
+            return
         # It acts at fixed positions of the run and keeps no state, so a resumed run acts at the same ones.
-        if steps := self.params.get("steps"):
-            total = steps * self.params["epochs"]
-            before, now = (self._epoch * steps + step for step in (self._first, steps_done(batch, self.params)))
-            if now * _ADJUSTMENTS // total > before * _ADJUSTMENTS // total:
-                self._steer(now / total)
+        steps_in_run = steps_in_epoch * self.params["epochs"]
+        epoch_start = self._epoch * steps_in_epoch
+        before = epoch_start + self._execution_start
+        after = epoch_start + steps_done(batch, self.params)
+        if periods_ended(before * _ADJUSTMENTS_PER_RUN, after * _ADJUSTMENTS_PER_RUN, steps_in_run) > 0:
+            self._adjust_threshold(after / steps_in_run)
 
     def on_epoch_end(self, epoch: int, logs: Logs | None = None) -> None:
-        if not self.params.get("steps"):
-            self._steer((epoch + 1) / self.params["epochs"])
-        weights = values_of([variable for variable, _ in self._state()])
-        zeros, total = sum(int((each == 0).sum()) for each in weights), sum(each.size for each in weights)
+        is_length_known = bool(self.params.get("steps"))
+        if not is_length_known:
+            self._adjust_threshold((epoch + 1) / self.params["epochs"])
+        weights = [value_of(variable) for variable, _ in self._variables_and_accumulators()]
+        zeros = sum(int((weight == 0).sum()) for weight in weights)
+        total = sum(weight.size for weight in weights)
         if logs is not None:
             logs["sparsity"] = zeros / max(1, total)
 
-    def _state(self) -> list[tuple[keras.Variable, Tensor]]:
-        return [
-            pair for optimizer in self._optimizers for pair in optimizer.accumulators(self.model.trainable_variables)
-        ]
+    def _variables_and_accumulators(self) -> list[tuple[keras.Variable, Tensor]]:
+        """Each variable that GRDA trains, with the accumulator that its threshold is applied to."""
+        pairs: list[tuple[keras.Variable, Tensor]] = []
+        for optimizer in self._optimizers:
+            pairs.extend(optimizer.accumulators(self.model.trainable_variables))
+        return pairs
 
-    def _steer(self, progress: float) -> None:
-        if self.target is None or not (state := self._state()):
+    def _adjust_threshold(self, progress: float) -> None:
+        """Sets GRDA's threshold for the sparsity that is due when this share of the run is done."""
+        if self.target is None:
             return
-        ramp = min(1.0, max(0.0, (progress - _RAMP_START) / (_RAMP_END - _RAMP_START)))
-        sizes = np.abs(np.concatenate([each.ravel() for each in values_of([accumulator for _, accumulator in state])]))
-        zeros = round(self.target * (1 - (1 - ramp) ** 3) * len(sizes))
-        threshold = 0.0
-        if zeros:
-            # Midway between the last to close and the first to stay, so that one noisy step moves neither across.
-            edge = [zeros - 1, min(zeros, len(sizes) - 1)]
-            threshold = float(np.partition(sizes, edge)[edge].mean())
+        accumulators = [value_of(accumulator).ravel() for _, accumulator in self._variables_and_accumulators()]
+        if not accumulators:
+            return
+        magnitudes = np.abs(np.concatenate(accumulators))
+        zeros = round(self.target * _share_of_target(progress) * len(magnitudes))
+        threshold = _threshold_above(magnitudes, zeros)
         for optimizer in self._optimizers:
             optimizer.set_threshold(threshold, self.model.trainable_variables)
+
+
+def _share_of_target(progress: float) -> float:
+    """A cubic ramp from 0 to 1, which rises fast at first and then levels off."""
+    position = (progress - _RAMP_START) / (_RAMP_END - _RAMP_START)
+    position = min(1.0, max(0.0, position))
+    return 1 - (1 - position) ** 3
+
+
+def _threshold_above(magnitudes: np.ndarray, count: int) -> float:
+    """A threshold that the smallest `count` of the magnitudes lie below."""
+    if not count:
+        return 0.0
+    # Midway between the last below it and the first above, so that one noisy step moves neither across.
+    ranks = [count - 1, min(count, len(magnitudes) - 1)]
+    neighbours = np.partition(magnitudes, ranks)[ranks]
+    return float(neighbours.mean())

@@ -5,8 +5,8 @@ import math
 from keras_seq._core import checks
 from keras_seq._core.types import Config, Data, Logs
 from keras_seq.callbacks import _evaluation, _monitors
-from keras_seq.callbacks._order import Turn, take_turns
-from keras_seq.callbacks._steps import StepCounter
+from keras_seq.callbacks._order import Turn, sort_callbacks_of_fit
+from keras_seq.callbacks._steps import StepCounter, periods_ended
 
 
 class Validate(StepCounter):
@@ -35,40 +35,30 @@ class Validate(StepCounter):
     def __init__(self, data: Data, every_steps: int, *, prefix: str = "val_", batch_size: int = 256) -> None:
         super().__init__()
         _evaluation.check_data(data)
-        self.data, self.prefix = data, prefix
+        self.data = data
+        self.prefix = prefix
         self.every_steps = checks.integer("every_steps", every_steps)
         self.batch_size = checks.integer("batch_size", batch_size)
         self.history: dict[str, list[float]] = {}
+        #: The names of the values that it logs.
         self._names: list[str] = []
+        #: The count of steps when this epoch began.
         self._epoch_start = 0
 
     def on_train_begin(self, logs: Logs | None = None) -> None:
         super().on_train_begin(logs)
-        self.history, self._names = {}, []
+        self.history = {}
+        self._names = []
 
     def on_epoch_begin(self, epoch: int, logs: Logs | None = None) -> None:
-        take_turns()
+        sort_callbacks_of_fit()
         self._epoch_start = self._step
-        if self._names:
-            return
-        try:
-            self._names = list(self._evaluate(steps=1))
-        except NotImplementedError as error:
-            raise ValueError(
-                "Validate needs a model that `evaluate` can run. Give it a `call` or a `test_step`."
-            ) from error
-        self.model.reset_metrics()  # Those that were only now built hold that batch.
-
-    def _evaluate(self, steps: int | None = None) -> Logs:
-        arguments = {"x": self.data}
-        if isinstance(self.data, tuple | list):
-            arguments = dict(zip(("x", "y", "sample_weight"), self.data, strict=False), batch_size=self.batch_size)
-        with _evaluation.undisturbed(self, self.data):
-            results = self.model.evaluate(**arguments, steps=steps, verbose=0, return_dict=True)
-        return {self.prefix + name: value for name, value in results.items()}
+        if not self._names:
+            self._names = self._find_names()
 
     def on_train_batch_end(self, batch: int, logs: Logs | None = None) -> None:
-        if not self._advance(batch, self.every_steps):
+        periods = self._count_execution(batch, self.every_steps)
+        if not periods:
             return
         results = self._evaluate()
         for name, value in {"step": self._step, **results}.items():
@@ -77,18 +67,45 @@ class Validate(StepCounter):
             logs.update(results)
 
     def on_epoch_end(self, epoch: int, logs: Logs | None = None) -> None:
-        logs = {} if logs is None else logs
+        if logs is None:
+            logs = {}
         _monitors.prepare_monitors(self, self._names)
-        missing = [name for name in self._names if name not in logs]
-        if self._step // self.every_steps == self._epoch_start // self.every_steps:
-            _monitors.spare_patience(self, missing)
-        logs.update({name: self.history.get(name, [math.nan])[-1] for name in missing})
+        unlogged_names = [name for name in self._names if name not in logs]
+        evaluations = periods_ended(self._epoch_start, self._step, self.every_steps)
+        if not evaluations:
+            _monitors.spare_patience(self, unlogged_names)
+        for name in unlogged_names:
+            values = self.history.get(name, [math.nan])
+            logs[name] = values[-1]
 
     def get_state(self) -> Config:
+        """What `Checkpoint` saves."""
         history = {name: list(values) for name, values in self.history.items()}
         return {**super().get_state(), "history": history, "epoch_start": self._epoch_start}
 
     def set_state(self, state: Config) -> None:
+        """Puts back what `get_state` returned."""
         super().set_state(state)
         self.history = {name: list(values) for name, values in state["history"].items()}
-        self._epoch_start = state.get("epoch_start", 0)
+        self._epoch_start = state.get("epoch_start", 0)  # Older checkpoints lack it.
+
+    def _find_names(self) -> list[str]:
+        """Evaluates one batch, to learn which values there are to log."""
+        try:
+            results = self._evaluate(steps=1)
+        except NotImplementedError as error:
+            raise ValueError(
+                "Validate needs a model that `evaluate` can run. Give it a `call` or a `test_step`."
+            ) from error
+        self.model.reset_metrics()  # Those that were only now built hold that batch.
+        return list(results)
+
+    def _evaluate(self, steps: int | None = None) -> Logs:
+        """The model's metrics on `data`, under their prefixed names."""
+        arguments = {"x": self.data}
+        if isinstance(self.data, tuple | list):
+            arguments = dict(zip(("x", "y", "sample_weight"), self.data, strict=False))
+            arguments["batch_size"] = self.batch_size
+        with _evaluation.undisturbed(self, self.data):
+            results = self.model.evaluate(**arguments, steps=steps, verbose=0, return_dict=True)
+        return {self.prefix + name: value for name, value in results.items()}

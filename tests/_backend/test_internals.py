@@ -1,30 +1,22 @@
-"""Each fails if Keras or TensorFlow changes an internal that `keras_seq._backend` relies on."""
+"""Each fails if Keras or TensorFlow changes an internal that `_backend.internals` or `fast_path` relies on."""
 
-from unittest import mock
+import threading
 
 import keras
 import numpy as np
 import pytest
 
-import keras_seq as ks
-from keras_seq._backend import epochs, fast_path, internals, pipelines
-from keras_seq._backend.fit_loop import FitLoop
+from keras_seq._backend import fast_path, internals
+from tests._backend.tiny import X, line
 from tests.helpers import numpy, tensorflow_only
 
 pytestmark = pytest.mark.portable
 
-X = np.zeros((4, 1), "float32")
-
-
-def line(**options):
-    model = keras.Sequential([keras.Input((1,)), keras.layers.Dense(1)])
-    model.compile(keras.optimizers.SGD(0.0), "mae", **options)
-    return model
-
 
 @pytest.mark.parametrize(("marked", "best"), [(True, 3), (False, 1)])
 def test_a_marked_metric_is_maximised_by_a_stock_monitor(marked, best):
-    metric, stopping = keras.metrics.MeanAbsoluteError(name="score"), keras.callbacks.EarlyStopping("score", patience=9)
+    metric = keras.metrics.MeanAbsoluteError(name="score")
+    stopping = keras.callbacks.EarlyStopping("score", patience=9)
     if marked:
         internals.mark_as_maximised(metric)
     scores = keras.callbacks.LambdaCallback(on_epoch_end=lambda epoch, logs: logs.update(score=[2, 3, 1][epoch]))
@@ -50,57 +42,6 @@ def test_clipping_by_value_keeps_a_gradient_sparse():
 def test_an_optimizer_is_recorded_under_its_public_name():
     config = internals.with_public_optimizers([keras.optimizers.serialize(keras.optimizers.Adam())])
     assert config[0]["module"] == "keras.optimizers"
-
-
-def test_a_callback_finds_its_fellows_inside_a_hook_and_none_outside():
-    seen, other = [], keras.callbacks.TerminateOnNaN()
-    probe = keras.callbacks.LambdaCallback(on_epoch_end=lambda *_: seen.extend(internals.fellow_callbacks(probe)))
-    line().fit(X, X, verbose=0, callbacks=[probe, other])
-    assert seen[:2] == [probe, other]
-    assert internals.fellow_callbacks(probe) == []
-
-
-def test_a_loader_is_found_through_stages_that_keep_its_batches():
-    data = ks.data.array_dataset(X, batch_size=2)
-    loader = pipelines.loader_of(data)
-    assert (loader.description.size, loader.description.batches) == (4, 2)
-    for dataset in data.map(abs), data.map(abs, num_parallel_calls=2), data.prefetch(1).repeat():
-        assert pipelines.loader_of(dataset) is loader
-    assert pipelines.loader_of(data.shuffle(2)) is None
-    assert pipelines.loaders_in(data.shuffle(2)) == [loader]
-
-
-def test_the_position_is_put_back_also_after_an_error():
-    data = ks.data.array_dataset(np.arange(6), batch_size=2, shuffle=True)
-    position = pipelines.loader_of(data).position
-    position.seek(3, 1)
-    with pytest.raises(ZeroDivisionError, match="division"), pipelines.unmoved(data.shuffle(2)):
-        len(list(data)) / 0
-    assert (position.next_pass, position.next_batch) == (3, 1)
-
-
-def test_fit_can_be_found_and_started_in_mid_epoch():
-    y, seen, listener = np.array([0, 1, 2, 6], "float32"), [], mock.Mock()
-
-    class Probe(keras.callbacks.Callback):
-        def on_train_begin(self, logs=None):
-            self.loop = FitLoop.current()
-            assert self.loop.data is X
-            assert self.loop.is_running()
-            self.loop.start_at_epoch(2)
-            tap = epochs.Tap(self.loop.epoch_iterator, listener)
-            next(iterator := tap.open())
-            tap.carry_on({"seen": 1, "batches": 4, "live": True}, iterator, 0, is_open=False)
-
-        def on_epoch_end(self, epoch, logs=None):
-            seen.append((epoch, logs["loss"]))
-
-    model, probe = line(), Probe()
-    model.fit(X, y, batch_size=1, epochs=3, steps_per_epoch=2, shuffle=False, verbose=0, callbacks=[probe])
-    assert seen == [(2, y[1:3].mean())]
-    assert (int(model.optimizer.iterations.numpy()), probe.loop.is_running()) == (2, False)
-    assert FitLoop.current() is None
-    assert [call.args[0] for call in listener.hear.call_args_list] == ["begin", "step", "step", "end"]
 
 
 @tensorflow_only
@@ -130,9 +71,57 @@ def test_metrics_directions_and_loss_weights_are_found():
     assert internals.loss_weights_of(model) == 2.0
 
 
-@tensorflow_only
-def test_the_tensors_of_a_pipeline_are_found():
-    import tensorflow as tf
+def test_forgetting_the_compiled_functions_has_the_model_traced_again():
+    scale = {"factor": 1.0}
+    model = keras.Sequential([keras.Input((1,)), keras.layers.Lambda(lambda x: x * scale["factor"])])
+    model.compile("sgd", "mae")
+    assert model.predict_on_batch(X + 1)[0] == model.test_on_batch(X + 1, X) == 1
+    scale["factor"] = 2.0
+    internals.forget_compiled_functions(model)
+    model.reset_metrics()
+    assert model.predict_on_batch(X + 1)[0] == model.test_on_batch(X + 1, X) == 2
 
-    data = tf.data.Dataset.from_tensor_slices([1, 2]).concatenate(tf.data.Dataset.from_tensors(3)).batch(2)
-    assert [[numpy(each).tolist() for each in tensors] for tensors in pipelines.tensors_in(data)] == [[[1, 2]], [3]]
+
+def test_a_layers_attributes_list_each_container_once():
+    layer = keras.layers.Dense(1)
+    layer.helpers = [keras.optimizers.SGD()]
+    holders = [
+        name
+        for name, value in internals.attributes_of(layer).items()
+        if isinstance(value, list | dict) and any(item is layer.helpers[0] for item in keras.tree.flatten(value))
+    ]
+    assert holders == ["helpers"]
+
+
+def test_moving_averages_are_found_inside_a_wrapping_optimizer():
+    model = line()
+    optimizer = keras.optimizers.LossScaleOptimizer(keras.optimizers.SGD(use_ema=True))
+    optimizer.build(model.trainable_variables)
+    pairs = internals.averages_of(optimizer)
+    assert [id(weight) for weight, _ in pairs] == [id(weight) for weight in model.trainable_variables]
+    assert all("average" in average.name for _, average in pairs)
+
+
+def test_the_global_seed_generator_is_the_one_that_keras_draws_from():
+    generator = internals.ensure_global_seed_generator()
+    assert internals.global_seed_generator() is generator
+    state = np.array(numpy(generator.state))
+    first = numpy(keras.random.normal((3,)))
+    generator.state.assign(state)
+    np.testing.assert_array_equal(numpy(keras.random.normal((3,))), first)
+
+
+def test_a_lone_callback_can_keep_its_hooks_in_the_thread_of_fit():
+    threads = set()
+
+    class Probe(keras.callbacks.Callback):
+        def on_train_begin(self, logs=None):
+            internals.keep_hooks_in_step()
+
+        def on_train_batch_end(self, batch, logs=None):
+            threads.add(threading.current_thread())
+
+        on_test_batch_end = on_train_batch_end
+
+    line().fit(X, X, validation_data=(X, X), verbose=0, callbacks=Probe())
+    assert threads == {threading.current_thread()}

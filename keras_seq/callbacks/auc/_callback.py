@@ -1,7 +1,7 @@
 """Exact AUC on held-out data."""
 
+import dataclasses
 import itertools
-import math
 import warnings
 from collections.abc import Callable
 
@@ -12,10 +12,12 @@ from keras_seq._backend import pipelines
 from keras_seq._core import checks
 from keras_seq._core.types import ArrayLike, Data, Logs, Nest
 from keras_seq.callbacks import _evaluation, _monitors
-from keras_seq.callbacks._order import Turn, take_turns
+from keras_seq.callbacks._order import Turn, sort_callbacks_of_fit
+from keras_seq.callbacks.auc import _outputs
 from keras_seq.callbacks.auc._batches import as_numpy, batches_of
-from keras_seq.callbacks.auc._probe import pick, predictor
-from keras_seq.callbacks.auc._scores import auc_and_log_loss
+from keras_seq.callbacks.auc._predictions import LabelledPredictions
+from keras_seq.callbacks.auc._predictor import make_predictor
+from keras_seq.callbacks.auc._scores import AUCScores, score
 
 
 class AUC(keras.callbacks.Callback):
@@ -58,99 +60,97 @@ class AUC(keras.callbacks.Callback):
     ) -> None:
         super().__init__()
         _evaluation.check_data(data)
-        shuffled = any(description.shuffle for description, _ in pipelines.loaders_in(data))
-        if groups is not None and not callable(groups) and shuffled:
+        is_shuffled = any(loader.description.shuffle for loader in pipelines.loaders_in(data))
+        are_groups_listed = groups is not None and not callable(groups)
+        if are_groups_listed and is_shuffled:
             raise ValueError(
                 "`groups` cannot follow shuffled data. Build `data` with shuffle=False, or pass a function."
             )
-        self.data, self.prefix, self.groups, self.output = data, prefix, groups, output
+        self.data = data
+        self.prefix = prefix
+        self.groups = groups
+        self.output = output
         self.every_epochs = checks.integer("every_epochs", every_epochs)
         self.from_logits = checks.choice("from_logits", from_logits, [None, True, False])
         self.batch_size = checks.integer("batch_size", batch_size)
+        #: Which way each logged value is better, for `_monitors.mode_of`.
         self._modes = {f"{prefix}auc": "max", f"{prefix}log_loss": "min"}
         if groups is not None:
             self._modes[f"{prefix}group_auc"] = "max"
         self._names = list(self._modes)
+        #: The labels as the first evaluation met them, to notice if the data's order changes.
         self._first_labels: np.ndarray | None = None
 
     def on_train_begin(self, logs: Logs | None = None) -> None:
-        self._predict, self._tried = predictor(self.model, self.output, self.batch_size), False
+        self._predictor = make_predictor(self.model, self.output, self.batch_size)
+        self._has_tried_a_batch = False
 
     def on_epoch_begin(self, epoch: int, logs: Logs | None = None) -> None:
-        take_turns()
+        sort_callbacks_of_fit()
         _monitors.prepare_monitors(self, self._names)
-        if not self._tried:  # On one batch, so that a mistake costs no epoch.
+        if not self._has_tried_a_batch:  # So that a mistake costs no epoch.
             with warnings.catch_warnings(action="ignore"):
-                self._score(self._predicted(most=1), None)
-            self._tried = True
+                first_batch = self._predict(max_batches=1)
+                self._score(dataclasses.replace(first_batch, groups=None))
+            self._has_tried_a_batch = True
 
     def on_epoch_end(self, epoch: int, logs: Logs | None = None) -> None:
-        if (epoch + 1) % self.every_epochs:
-            _monitors.spare_patience(self, self._names)
-            values = [math.nan] * len(self._names)
+        is_due = (epoch + 1) % self.every_epochs == 0
+        if is_due:
+            predictions = self._with_listed_groups(self._predict())
+            scores = self._score(predictions)
         else:
-            rows = self._predicted()
-            values = list(self._score(rows, rows.get("groups", self._listed_groups(rows["labels"]))).values())
+            _monitors.spare_patience(self, self._names)
+            scores = AUCScores()
         if logs is not None:
-            logs.update(zip(self._names, values, strict=True))
+            # Without groups there is no name for the last score.
+            logs.update(zip(self._names, scores, strict=False))
 
-    def _predicted(self, most: int | None = None) -> dict[str, np.ndarray]:
+    def _predict(self, max_batches: int | None = None) -> LabelledPredictions:
+        """Runs the model on `data`."""
         with _evaluation.undisturbed(self, self.data):
-            batches = itertools.islice(batches_of(self.data, self.batch_size), most)
-            parts = [self._rows(*keras.utils.unpack_x_y_sample_weight(batch)) for batch in batches]
-        if not parts:
+            batches = itertools.islice(batches_of(self.data, self.batch_size), max_batches)
+            predictions = [self._predict_batch(batch) for batch in batches]
+        if not predictions:
             raise ValueError("AUC's `data` is empty.")
-        return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+        return LabelledPredictions.concatenate(predictions)
 
-    def _score(self, rows: dict[str, np.ndarray], groups: np.ndarray | None) -> dict[str, float]:
-        live = rows["weights"] > 0
-        labels, outputs, weights = (rows[name][live] for name in ("labels", "outputs", "weights"))
-        if not live.any():
-            warnings.warn("AUC is NaN, because every example is masked or has no weight.", stacklevel=2)
-            return dict.fromkeys(self._names, math.nan)
-        try:
-            loss = pick(self.model, self.model.loss, self.output)
-        except (ValueError, IndexError):  # An output need not have a loss.
-            loss = None
-        loss_name = str(getattr(loss, "name", loss))
-        exclusive = True if "categorical" in loss_name else False if "binary" in loss_name else None
-        logits = self.from_logits
-        if logits is None:
-            declared = isinstance(loss, keras.Loss) and loss.get_config().get("from_logits")
-            logits = bool(declared or outputs.min() < 0 or outputs.max() > 1)
-        behind = rows["logits"][live] if "logits" in rows and not logits else None
-        return auc_and_log_loss(
-            labels, outputs, weights, logits, exclusive, None if groups is None else groups[live], behind
-        )
-
-    def _rows(self, x: Nest, y: Nest, weights: Nest) -> dict[str, np.ndarray]:
-        """Labels, outputs, weights and the like, with a row for each example or for each step of a sequence."""
+    def _predict_batch(self, batch: Nest) -> LabelledPredictions:
+        x, y, weights = keras.utils.unpack_x_y_sample_weight(batch)
         if y is None:
             raise ValueError("AUC needs labels, and its `data` holds inputs alone. Pass (x, y), or a dataset of both.")
-        found = {name: as_numpy(value) for name, value in self._predict(x).items()}
-        count = math.prod(found["outputs"].shape[:-1]) if found["outputs"].ndim > 1 else len(found["outputs"])
+        predicted = self._predictor(x)
+        weights = _outputs.select_output(self.model, weights, self.output)
+        labels = _outputs.select_output(self.model, y, self.output)
+        groups = self.groups(x) if callable(self.groups) else None
+        return LabelledPredictions.of_batch(predicted, labels, weights, groups)
 
-        def per_row(values: ArrayLike) -> np.ndarray:
-            values = as_numpy(values).reshape(-1)
-            return np.repeat(values, count // len(values))
-
-        weights = pick(self.model, weights, self.output)
-        rows = {
-            "labels": as_numpy(pick(self.model, y, self.output)).reshape(count, -1),
-            "weights": per_row(1.0 if weights is None else weights).astype("float64") * per_row(found.pop("mask", 1)),
-        }
-        for name, values in found.items():
-            rows[name] = values.astype("float64" if values.dtype == "float64" else "float32").reshape(count, -1)
-        return rows | ({"groups": per_row(self.groups(x))} if callable(self.groups) else {})
-
-    def _listed_groups(self, labels: np.ndarray) -> np.ndarray | None:
+    def _with_listed_groups(self, predictions: LabelledPredictions) -> LabelledPredictions:
+        """Adds `groups` to the predictions for all of `data`, if it is a list of ids."""
         if self.groups is None or callable(self.groups):
-            return None
+            return predictions
         groups = as_numpy(self.groups).reshape(-1)
+        labels = predictions.labels
         if len(groups) != len(labels):
             raise ValueError(f"`groups` must have one id for each of {len(labels)} examples. Received: {len(groups)}")
         if self._first_labels is None:
             self._first_labels = labels
         elif not np.array_equal(labels, self._first_labels):
             raise ValueError("`groups` cannot follow data whose order changes. Do not shuffle it, or pass a function.")
-        return groups
+        return dataclasses.replace(predictions, groups=groups)
+
+    def _score(self, predictions: LabelledPredictions) -> AUCScores:
+        predictions = predictions.without_weightless_rows()
+        if not len(predictions.weights):
+            warnings.warn("AUC is NaN, because every example is masked or has no weight.", stacklevel=2)
+            return AUCScores()
+        loss = _outputs.loss_of(self.model, self.output)
+        from_logits = self._are_logits(predictions.outputs, loss)
+        return score(predictions, from_logits, _outputs.is_multi_class(loss))
+
+    def _are_logits(self, outputs: np.ndarray, loss: object) -> bool:
+        if self.from_logits is not None:
+            return self.from_logits
+        if _outputs.takes_logits(loss):
+            return True
+        return bool(outputs.min() < 0 or outputs.max() > 1)

@@ -2,19 +2,23 @@
 
 import dataclasses
 from collections.abc import Sequence
+from pathlib import Path
 
 import keras
 
 from keras_seq._backend.fit_loop import FitLoop
-from keras_seq._backend.internals import keep_hooks_in_step
+from keras_seq._backend.internals import forget_compiled_functions, keep_hooks_in_step
 from keras_seq._core import checks
 from keras_seq._core.files import local_path
-from keras_seq._core.types import Logs, PathLike
-from keras_seq.callbacks.checkpoint import _model as models
-from keras_seq.callbacks.checkpoint import _tracking as tracking
-from keras_seq.callbacks.checkpoint._folder import CheckpointFolder, read
-from keras_seq.callbacks.checkpoint._run import Run
-from keras_seq.callbacks.checkpoint._state import Options, Progress
+from keras_seq._core.types import Config, Logs, PathLike
+from keras_seq.callbacks.checkpoint import _model as model_state
+from keras_seq.callbacks.checkpoint import _model_match as model_match
+from keras_seq.callbacks.checkpoint._folder import CheckpointFolder
+from keras_seq.callbacks.checkpoint._format import read_state
+from keras_seq.callbacks.checkpoint._options import CheckpointOptions
+from keras_seq.callbacks.checkpoint._progress import Progress
+from keras_seq.callbacks.checkpoint._supervisor import FitSupervisor
+from keras_seq.callbacks.checkpoint._tracking import is_trackable
 from keras_seq.layers._fuse import load_weights
 
 
@@ -60,17 +64,12 @@ class Checkpoint(keras.callbacks.Callback):
         resume: bool = True,
     ) -> None:
         super().__init__()
-        if not isinstance(track, list | tuple):
-            raise ValueError(f"`track` must be a list, as in track=[train]. Received: {type(track).__name__}")
-        for i, thing in enumerate(track):
-            is_ours = type(thing).__module__.startswith("keras_seq.callbacks")
-            if not (is_ours or tracking.is_trackable(thing) or hasattr(thing, "element_spec")):
-                raise ValueError(
-                    "`track` takes loaders, Keras's monitoring callbacks, and objects with `get_state` and "
-                    f"`set_state`. Received: track[{i}] of type {type(thing).__name__}"
-                )
+        _check_track(track)
         local_path("directory", directory)
-        self.directory, self.track, self.monitor, self.resume = directory, list(track), monitor, resume
+        self.directory = directory
+        self.track = list(track)
+        self.monitor = monitor
+        self.resume = resume
         self.every_epochs = None if every_epochs is None else checks.integer("every_epochs", every_epochs)
         self.every_steps = None if every_steps is None else checks.integer("every_steps", every_steps)
         self.every_minutes = None if every_minutes is None else checks.number("every_minutes", every_minutes)
@@ -82,20 +81,18 @@ class Checkpoint(keras.callbacks.Callback):
         if loop is None:
             raise RuntimeError("Checkpoint works only inside `model.fit`.")
         keep_hooks_in_step()
-        callbacks = loop.callback_list.callbacks
-        if sum(isinstance(callback, Checkpoint) for callback in callbacks) > 1:
+        checkpoints = [callback for callback in loop.get_callbacks() if isinstance(callback, Checkpoint)]
+        if len(checkpoints) > 1:
             raise ValueError("A `fit` can resume from only one Checkpoint. Received several.")
-        options = Options(**{field.name: getattr(self, field.name) for field in dataclasses.fields(Options)})
-        run = Run(options, loop, self.params)
-        # `fit` is walking the old list, so `run` begins after all the others. Every later hook goes through it alone.
-        callbacks.append(run)
-        loop.callback_list.callbacks = [run]
+        arguments = {field.name: getattr(self, field.name) for field in dataclasses.fields(CheckpointOptions)}
+        supervisor = FitSupervisor(CheckpointOptions(**arguments), loop, self.params)
+        loop.route_hooks_through(supervisor)
 
     def on_train_batch_end(self, batch: int, logs: Logs | None = None) -> None:
-        """Defined so that Keras calls this hook in step with training, and not from a thread."""
+        """Does nothing. It is defined so that Keras calls this hook in step with training, and not from a thread."""
 
     def on_test_batch_end(self, batch: int, logs: Logs | None = None) -> None:
-        """Likewise."""
+        """Does nothing. It is defined so that Keras calls this hook in step with validation, and not from a thread."""
 
     def restore(self, model: keras.Model, which: str = "last") -> None:
         """Loads a checkpoint into a built model, without training.
@@ -110,20 +107,48 @@ class Checkpoint(keras.callbacks.Callback):
         if state is None:
             raise FileNotFoundError(f"There is no checkpoint in {folder.path}.")
         saved = state["model"]
-        if not model.built and len(model.weights) != len(saved["weights"]):
+        if model_match.lacks_weights(model, saved):
             raise ValueError("`model` must be built. Give it an `Input`, or call it on a batch first.")
-        difference = models.layer_difference(model, saved)
-        models.refuse(difference or models.shape_difference("weight", model.weights, saved["weights"]), folder.path)
-        best = folder.best() if which == "best" else None
-        if which == "best" and best is None:
+        model_match.check_layers(model, saved, folder.path)
+        model_match.check_weights(model, saved, folder.path)
+        progress = Progress(**state["progress"])
+        if which == "best":
+            _restore_best(model, self._find_best(folder, progress), saved)
+        else:
+            model_state.restore_weights(model, saved, averaged=progress.has_ended())
+            model_state.restore_training(model, saved)
+
+    def _find_best(self, folder: CheckpointFolder, progress: Progress) -> Path:
+        """The file of the best model. Raises if there is none, or if another value than `monitor` chose it."""
+        path = folder.best()
+        if path is None:
             raise FileNotFoundError(f"There is no best model in {folder.path}. Train with `monitor` to keep one.")
-        chosen_by = list(state["progress"]["best"])
-        if best is not None and self.monitor is not None and chosen_by not in ([], [self.monitor]):
-            raise ValueError(f"The best model in {folder.path} was chosen by {chosen_by[0]!r}, not {self.monitor!r}.")
-        if best is not None and best.suffix == ".npz":
-            saved = read(best)["model"]
-        models.restore_weights(model, saved, averaged=best is None and Progress(**state["progress"]).has_ended())
-        models.restore_training(model, saved)
-        if best is not None and best.suffix == ".keras":
-            load_weights(model, best)
-            models.forget_compiled(model)
+        chosen_by = next(iter(progress.best), None)
+        are_both_known = chosen_by is not None and self.monitor is not None
+        if are_both_known and chosen_by != self.monitor:
+            raise ValueError(f"The best model in {folder.path} was chosen by {chosen_by!r}, not {self.monitor!r}.")
+        return path
+
+
+def _restore_best(model: keras.Model, path: Path, last: Config) -> None:
+    """Loads `best.npz`, or loads `best.keras` on top of the `last` checkpoint, which has what that file lacks."""
+    is_keras_file = path.suffix == ".keras"
+    saved = last if is_keras_file else read_state(path)["model"]
+    model_state.restore_weights(model, saved)
+    model_state.restore_training(model, saved)
+    if is_keras_file:
+        load_weights(model, path)
+        forget_compiled_functions(model)  # They hold as constants what layers derive from their weights.
+
+
+def _check_track(track: Sequence[object]) -> None:
+    if not isinstance(track, list | tuple):
+        raise ValueError(f"`track` must be a list, as in track=[train]. Received: {type(track).__name__}")
+    for position, thing in enumerate(track):
+        is_our_callback = type(thing).__module__.startswith("keras_seq.callbacks")
+        is_dataset = hasattr(thing, "element_spec")
+        if not (is_our_callback or is_dataset or is_trackable(thing)):
+            raise ValueError(
+                "`track` takes loaders, Keras's monitoring callbacks, and objects with `get_state` and "
+                f"`set_state`. Received: track[{position}] of type {type(thing).__name__}"
+            )

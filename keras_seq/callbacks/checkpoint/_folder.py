@@ -8,21 +8,26 @@ import re
 import warnings
 import zipfile
 import zlib
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 import filelock
 import keras
-import numpy as np
 
 from keras_seq._core import checks, files
-from keras_seq._core.types import Config, Json, Nest, PathLike
+from keras_seq._core.types import Config, Logs, PathLike
+from keras_seq.callbacks.checkpoint._format import read_state, write_state
 
-VERSION = 3
+# The usual names of the files beside the checkpoints. If the user has a file of that name, ours gets another.
+BEST_MODEL = "best.keras"
+BEST_STATE = "best.npz"
+HISTORY = "history.csv"
+
+_LOCK = ".keras_seq.lock"
+#: The file that lists, for each usual name, the name under which we wrote that file.
+_MARKER = ".keras_seq.json"
 _MARKER_VERSION = 1
-_CHECKPOINT = re.compile(r"checkpoint-(\d{6,})-([0-9a-f]{16})\.npz")
-_LOCK, _OWNED = ".keras_seq.lock", ".keras_seq.json"
+_DIGEST_LENGTH = 16
+_CHECKPOINT_NAME = re.compile(r"checkpoint-\d{6,}-[0-9a-f]{16}\.npz")
 
 
 class CheckpointFolder:
@@ -31,10 +36,10 @@ class CheckpointFolder:
     def __init__(self, directory: PathLike) -> None:
         self.path = Path(directory).expanduser()
         self._lock: filelock.BaseFileLock | None = None
-        self._files: dict[str, str] | None = None
+        self._cached_own_files: dict[str, str] | None = None
 
     def lock(self) -> None:
-        """Takes the directory. The system drops the lock when its process dies."""
+        """Takes the directory, and deletes half-written files. The system drops the lock when its process dies."""
         self.path.mkdir(parents=True, exist_ok=True)
         lock = filelock.FileLock(self.path / _LOCK, thread_local=False)
         try:
@@ -47,241 +52,208 @@ class CheckpointFolder:
                 leftover.unlink()
 
     def unlock(self) -> None:
+        """Frees the directory, if this object has locked it."""
         if self._lock is not None:
             self._lock.release()
             self._lock = None
 
-    def checkpoints(self) -> list[tuple[int, Path]]:
-        """Serial numbers and paths, oldest first."""
-        matches = ((_CHECKPOINT.fullmatch(path.name), path) for path in self.path.glob("checkpoint-*.npz"))
-        return sorted((int(match[1]), path) for match, path in matches if match)
+    # Checkpoints
 
     def save(self, state: Config, keep: int) -> None:
-        self._claim("history.csv")
-        state = {**state, "files": self._owned()}
-        older = self.checkpoints()
+        """Writes a checkpoint, and then deletes all but the newest `keep`."""
+        self._claim(HISTORY)  # Now, so that the checkpoint's copy of the marker lists it.
+        state = {**state, "files": self._own_files()}
+        older = self._checkpoints()
+        serial = _serial_of(older[-1]) + 1 if older else 1
         partial = files.partial_path(self.path / "checkpoint.npz")
         try:
-            _write(partial, state)
-            serial = older[-1][0] + 1 if older else 1
+            write_state(partial, state)
             files.commit(partial, self.path / f"checkpoint-{serial:06d}-{_digest(partial)}.npz")
         finally:
             partial.unlink(missing_ok=True)
-        for _, path in older[: max(0, len(older) + 1 - keep)]:
+        surplus = max(0, len(older) + 1 - keep)
+        for path in older[:surplus]:
             path.unlink()
 
     def load(self) -> Config | None:
-        """The newest whole checkpoint's state, or None if there is no checkpoint at all."""
+        """The newest undamaged checkpoint's state, or None if there is no checkpoint at all."""
         damaged: list[Path] = []
-        for _, path in reversed(self.checkpoints()):
-            state = _read_whole(path)
-            if state is None:
-                damaged.append(path)
-                continue
-            for newer in damaged:
-                warnings.warn(f"The checkpoint {newer} is damaged. Falling back to {path.name}.", stacklevel=2)
-                if self._lock is not None:
-                    newer.replace(newer.with_suffix(".damaged"))  # So that it does not count among those kept.
-            return state
+        for path in reversed(self._checkpoints()):
+            state = _read_if_undamaged(path)
+            if state is not None:
+                self._report_damaged(damaged, fallback=path)
+                return state
+            damaged.append(path)
         if damaged:
             names = ", ".join(path.name for path in damaged)
             raise ValueError(f"Every checkpoint in {self.path} is damaged: {names}. Pass resume=False to start afresh.")
         return None
 
-    def _owned(self) -> dict[str, str]:
-        """The names under which we wrote "best.keras" and the like."""
-        if self._files is None:
-            self._files = {role: Path(name).name for role, name in self._read_marker().items()}
-        return self._files
+    def _checkpoints(self) -> list[Path]:
+        """The checkpoints' paths, oldest first."""
+        paths = [path for path in self.path.glob("checkpoint-*.npz") if _CHECKPOINT_NAME.fullmatch(path.name)]
+        return sorted(paths, key=lambda path: (_serial_of(path), path))
 
-    def _read_marker(self) -> dict[str, str]:
-        marker = self.path / _OWNED
-        if not marker.exists():
-            return {}
-        try:
-            record = json.loads(marker.read_text("utf-8"))
-            version, names = record["version"], {role: os.fspath(name) for role, name in record["files"].items()}
-        except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
-            warnings.warn(f"{marker} is damaged. Taking its list of files from the latest checkpoint.", stacklevel=2)
-            states = (_read_whole(path) for _, path in reversed(self.checkpoints()))
-            names = next(filter(None, states), {}).get("files", {})
+    def _report_damaged(self, damaged: list[Path], fallback: Path) -> None:
+        for path in damaged:
+            warnings.warn(f"The checkpoint {path} is damaged. Falling back to {fallback.name}.", stacklevel=2)
             if self._lock is not None:
-                self._write_marker(names)
-            return names
-        checks.format_version(marker, version, _MARKER_VERSION)
-        return names
+                path.replace(path.with_suffix(".damaged"))  # So that it does not count among those kept.
 
-    def _write_marker(self, names: dict[str, str]) -> None:
-        with files.written_aside(self.path / _OWNED) as partial:
-            partial.write_text(json.dumps({"version": _MARKER_VERSION, "files": names}), "utf-8")
-
-    def existing(self, role: str) -> Path | None:
-        """Our "best.keras" or "history.csv", if written."""
-        name = self._owned().get(role)
-        return self.path / name if name and (self.path / name).exists() else None
-
-    def _claim(self, role: str) -> Path:
-        """Where `role` goes: under that name, unless a file that is not ours already has it."""
-        owned = self._owned()
-        if role not in owned:
-            path = self.path / role
-            while path.exists():
-                path = path.with_suffix(f".keras_seq{path.suffix}")
-            if path.name != role:
-                warnings.warn(f"Checkpoint did not write {self.path / role}, so it writes {path.name}.", stacklevel=2)
-            owned[role] = path.name
-            self._write_marker(owned)
-        return self.path / owned[role]
+    # The best model and the history
 
     def save_best(self, model: keras.Model) -> None:
-        with files.written_aside(self._claim("best.keras")) as partial:
+        """Writes `best.keras`."""
+        with files.written_aside(self._claim(BEST_MODEL)) as partial:
             model.save(partial)
 
     def save_best_state(self, state: Config) -> None:
-        """For a model that Keras cannot save."""
-        with files.written_aside(self._claim("best.npz")) as partial:
-            _write(partial, state)
+        """Writes `best.npz`, for a model that Keras cannot save."""
+        with files.written_aside(self._claim(BEST_STATE)) as partial:
+            write_state(partial, state)
 
     def best(self) -> Path | None:
         """The file of the best model, if there is one. Raises if it is damaged."""
-        path = self.existing("best.npz") or self.existing("best.keras")
-        if path is not None and not _is_whole_archive(path):
+        path = self.existing(BEST_STATE) or self.existing(BEST_MODEL)
+        if path is not None and not _is_undamaged_archive(path):
             raise ValueError(f"The best model, {path}, is damaged. The last checkpoint does not depend on it.")
         return path
 
-    def save_history(self, rows: list[Config]) -> bool:
-        """Returns False if another program holds the file open, which on Windows forbids replacing it."""
-        columns = list(dict.fromkeys(["epoch", *(name for row in rows for name in row)]))
-        table = [columns, *([row.get(name, "") for name in columns] for row in rows)]
-        path = self._claim("history.csv")
+    def save_history(self, rows: list[Logs]) -> bool:
+        """Writes `history.csv`. Returns False if another program holds it open, which on Windows forbids that."""
+        names = [name for row in rows for name in row]
+        columns = list(dict.fromkeys(["epoch", *names]))
+        path = self._claim(HISTORY)
         try:
             with files.written_aside(path) as partial, partial.open("w", encoding="utf-8", newline="") as file:
-                csv.writer(file).writerows([files.as_cell(value) for value in row] for row in table)
+                writer = csv.writer(file)
+                writer.writerow([files.as_cell(name) for name in columns])
+                for row in rows:
+                    writer.writerow([files.as_cell(row.get(name, "")) for name in columns])
         except PermissionError:
             return False
         return True
 
+    # Setting files aside
+
     def move_aside(self) -> Path | None:
-        """Moves an earlier run's files into a new subfolder, and returns it."""
-        extras = [path for role in self._owned() if (path := self.existing(role))]
-        # The files that another program may hold open go first, so that a failure leaves the run in one place.
-        paths = [*sorted(extras, key=lambda path: path.suffix != ".csv"), *(path for _, path in self.checkpoints())]
+        """Moves an earlier run's files into a new subfolder, and returns it. None if there are no such files."""
+        paths = self._existing_among(list(self._own_files()))
+        # The file that another program may hold open goes first, so that a failure leaves the run in one place.
+        paths.sort(key=lambda path: path.suffix != ".csv")
+        paths += self._checkpoints()
         if not paths:
             return None
-        target = self._move([*paths, self.path / _OWNED])
-        self._files = {}
-        return target
+        subfolder = self._move_to_new_subfolder([*paths, self.path / _MARKER])
+        self._cached_own_files = {}
+        return subfolder
 
     def move_best_aside(self) -> Path | None:
-        """Moves the best model into a new subfolder, and returns that."""
-        paths = [path for role in ("best.npz", "best.keras") if (path := self.existing(role))]
+        """Moves the best model into a new subfolder, and returns that. None if there is no best model."""
+        paths = self._existing_among([BEST_STATE, BEST_MODEL])
         if not paths:
             return None
-        return self._move(paths)
+        return self._move_to_new_subfolder(paths)
 
-    def _move(self, paths: list[Path]) -> Path:
+    def _move_to_new_subfolder(self, paths: list[Path]) -> Path:
         number = 1
-        while (target := self.path / f"earlier-{number}").exists():
+        while (self.path / f"earlier-{number}").exists():
             number += 1
-        target.mkdir()
+        subfolder = self.path / f"earlier-{number}"
+        subfolder.mkdir()
         for path in paths:
             if path.exists():
-                path.replace(target / path.name)
-        return target
+                path.replace(subfolder / path.name)
+        return subfolder
+
+    # Which files are ours
+
+    def existing(self, usual_name: str) -> Path | None:
+        """The path of our "best.keras", "best.npz" or "history.csv", or None if we have not written it."""
+        name = self._own_files().get(usual_name)
+        if name and (self.path / name).exists():
+            return self.path / name
+        return None
+
+    def _existing_among(self, usual_names: list[str]) -> list[Path]:
+        paths = [self.existing(usual_name) for usual_name in usual_names]
+        return [path for path in paths if path is not None]
+
+    def _claim(self, usual_name: str) -> Path:
+        """The path to write a file to. It has the usual name, unless a file that is not ours already has that."""
+        own_files = self._own_files()
+        if usual_name not in own_files:
+            own_files[usual_name] = self._free_name_like(usual_name)
+            self._write_marker(own_files)
+        return self.path / own_files[usual_name]
+
+    def _free_name_like(self, usual_name: str) -> str:
+        usual_path = self.path / usual_name
+        path = usual_path
+        while path.exists():
+            path = path.with_suffix(f".keras_seq{path.suffix}")
+        if path != usual_path:
+            warnings.warn(f"Checkpoint did not write {usual_path}, so it writes {path.name}.", stacklevel=2)
+        return path.name
+
+    def _own_files(self) -> dict[str, str]:
+        """For each usual name, the name under which we wrote that file."""
+        if self._cached_own_files is None:
+            # Only the last part of each name counts, so that no marker can point outside the directory.
+            self._cached_own_files = {usual: Path(name).name for usual, name in self._read_marker().items()}
+        return self._cached_own_files
+
+    def _read_marker(self) -> dict[str, str]:
+        marker = self.path / _MARKER
+        if not marker.exists():
+            return {}
+        try:
+            record = json.loads(marker.read_text("utf-8"))
+            version = record["version"]
+            own_files = {usual: os.fspath(name) for usual, name in record["files"].items()}
+        except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
+            warnings.warn(f"{marker} is damaged. Taking its list of files from the latest checkpoint.", stacklevel=2)
+            return self._recover_marker()
+        checks.format_version(marker, version, _MARKER_VERSION)
+        return own_files
+
+    def _recover_marker(self) -> dict[str, str]:
+        """Returns the newest checkpoint's copy of the marker's list. With the lock, it also mends the marker."""
+        own_files = {}
+        for path in reversed(self._checkpoints()):
+            state = _read_if_undamaged(path)
+            if state:
+                own_files = state.get("files", {})
+                break
+        if self._lock is not None:
+            self._write_marker(own_files)
+        return own_files
+
+    def _write_marker(self, own_files: dict[str, str]) -> None:
+        with files.written_aside(self.path / _MARKER) as partial:
+            partial.write_text(json.dumps({"version": _MARKER_VERSION, "files": own_files}), "utf-8")
 
 
-def _write(path: Path, state: Config) -> None:
-    arrays: dict[str, Any] = {}
-    text = json.dumps({"version": VERSION, "state": _encode(state, arrays, "state")})
-    np.savez(path, index=np.frombuffer(text.encode(), "uint8"), **arrays)
+def _serial_of(checkpoint: Path) -> int:
+    _, serial, _ = checkpoint.name.split("-")
+    return int(serial)
 
 
-def read(path: Path) -> Config:
-    with np.load(path) as arrays:
-        index = json.loads(arrays["index"].tobytes())
-        checks.format_version(path, index.get("version"), VERSION)
-        state = _decode(index["state"], arrays)
-    if index["version"] == 1:
-        return _from_version_1(state)
-    if index["version"] == 2 and "given" in state:
-        return _from_version_2(state)
-    return state
+def _digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:_DIGEST_LENGTH]
 
 
-def _read_whole(path: Path) -> Config | None:
-    """None if a checkpoint does not match the digest in its name, or if another worker has set it aside."""
-    return read(path) if path.exists() and path.stem.endswith(_digest(path)) else None
+def _read_if_undamaged(path: Path) -> Config | None:
+    """A checkpoint's state. None if it does not match the digest in its name, or if another worker has set it aside."""
+    if path.exists() and path.stem.endswith(_digest(path)):
+        return read_state(path)
+    return None
 
 
-def _from_version_2(state: Config) -> Config:
-    """That version digested samples of the data, which cannot be compared with digests of the whole."""
-    given = dict(state["given"])
-    content = given.pop("content")
-    del given["validation"]
-    if given["arrays"]:
-        given["sample"] = content[0]
-    return {**state, "given": given}
-
-
-def _from_version_1(state: Config) -> Config:
-    """That version knew one optimizer, and of the data only where our loaders stood."""
-    model, data, step = state["model"], state["data"], state["progress"]["step"]
-    optimizer = {"kinds": model["optimizers"], "values": model["optimizer"], "trains": None}
-    unknown: Config = {"averages": [], "global_seed": [], "tensors": [], "tables": []}
-    starts = {f"loader {i}": {"seed": seed, "next_pass": data["passes"][i]} for i, seed in enumerate(data["seeds"])}
-    claimed = 1 if step or data["carried"] else 0
-    random = {name: {**start, "next_pass": start["next_pass"] + claimed} for name, start in starts.items()}
-    random |= {f"cuda {i - 1}" if i else "torch": each for i, each in enumerate(state["random"] or ())}
-    return {
-        "model": {**model, **state["volatile"], **unknown, "optimizers": {"optimizer": optimizer}},
-        "progress": state["progress"],
-        "tracked": state["tracked"],
-        "given": {"steps": data["layout"][0], "loaders": data["layout"][1:]},
-        "data": {"log": None, "starts": starts, "carried": data["carried"], "shapes": []},
-        "validation": None,
-        "random": random,
-    }
-
-
-def _is_whole_archive(path: Path) -> bool:
+def _is_undamaged_archive(path: Path) -> bool:
     try:
         with zipfile.ZipFile(path) as archive:
             return archive.testzip() is None
     except (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, RuntimeError, ValueError):
         return False
-
-
-def _digest(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()[:16]
-
-
-def _encode(value: Nest, arrays: dict[str, Any], place: str) -> Json:
-    """JSON in which every container is tagged with its type, and arrays are set aside in `arrays`."""
-    if keras.ops.is_tensor(value) or isinstance(value, keras.Variable):
-        value = keras.ops.convert_to_numpy(value)
-    if isinstance(value, np.ndarray | np.generic) and value.dtype != object:
-        name = str(len(arrays))
-        # NumPy's files do not know bfloat16 and the 8-bit floats, which float32 holds exactly.
-        arrays[name] = value.astype("float32") if "float" in value.dtype.name and value.dtype.isbuiltin == 2 else value
-        return {"array" if isinstance(value, np.ndarray) else "scalar": name}
-    if value is None or isinstance(value, bool | int | float | str):
-        return value
-    if isinstance(value, dict):
-        return {"dict": [[_encode(k, arrays, place), _encode(v, arrays, f"{place}[{k!r}]")] for k, v in value.items()]}
-    if isinstance(value, list | tuple):
-        items = [_encode(item, arrays, f"{place}[{i}]") for i, item in enumerate(value)]
-        return {"tuple" if isinstance(value, tuple) else "list": items}
-    raise TypeError(f"Checkpoint saves nests of numbers, strings and arrays, but {place} is a {type(value).__name__}.")
-
-
-def _decode(value: Json, arrays: Mapping[str, np.ndarray]) -> Nest:
-    if not isinstance(value, dict):
-        return value
-    ((kind, content),) = value.items()
-    if kind in ("array", "scalar"):
-        return arrays[content] if kind == "array" else arrays[content][()]
-    if kind == "dict":
-        return {_decode(key, arrays): _decode(item, arrays) for key, item in content}
-    items = [_decode(item, arrays) for item in content]
-    return tuple(items) if kind == "tuple" else items

@@ -1,107 +1,184 @@
 """Replays the saved reads, so that the iterator reaches the saved batch."""
 
-import collections
 import itertools
 from collections.abc import Iterator
-from typing import Any
 
-from keras_seq._backend import epochs, pipelines
+from keras_seq._backend import pipelines
+from keras_seq._backend.epochs import EpochTap
 from keras_seq._backend.tensorflow import is_backend
 from keras_seq._core.types import Config, Data, Nest
-from keras_seq.callbacks._content import sample_digest
-from keras_seq.callbacks._data_kinds import Reading
 from keras_seq.callbacks.checkpoint import _generators as generators
-
-#: An entry of the log that `_data.py` describes.
-Event = list[Any]
+from keras_seq.callbacks.checkpoint._data_kinds import DataKind
+from keras_seq.callbacks.checkpoint._data_log import DataEvent, EpochRead, HookCall, NewIterator, reads_in
+from keras_seq.callbacks.checkpoint._digests import sample_digest
 
 
 class Replay:
-    """Does to the data what a log says, and reads no more of it than its state depends on."""
+    """Brings data to the state in which a log leaves it, and reads no more than that takes.
+
+    Args:
+        data, kind, tap: The data, what its state depends on, and the tap on the iterator of `fit` that reads it.
+        data_generators: The random generators that the data may draw from.
+        log: What the saved run did to the data.
+        is_epoch_open: Whether the log ends in mid-epoch.
+
+    Attributes:
+        iterator: After `run`, the iterator that `fit` held at the end of the log.
+        first_batch_matches: After `run`, whether the last epoch's first batch is as it was. None if that is not known.
+        generators_in_use: After `run`, the names of the generators that a thread is drawing from as it reads ahead.
+            They are already where they should be, and must not be set.
+    """
 
     def __init__(
-        self, data: Data, reading: Reading, tap: epochs.Tap, used: dict[str, object], log: list[Event], is_open: bool
+        self,
+        data: Data,
+        kind: DataKind,
+        tap: EpochTap,
+        data_generators: generators.GeneratorsByName,
+        log: list[DataEvent],
+        is_epoch_open: bool,
     ) -> None:
-        self._data, self._reading, self._tap, self._generators, self._log = data, reading, tap, used, log
-        events = [event[0] for event in log]
-        self._last_read = max((i for i, event in enumerate(events) if event == "read"), default=0)
-        #: Where the iterator of the last read was made, and whether training goes on with that one.
-        self._last_new = max((i for i, event in enumerate(events[: self._last_read]) if event == "new"), default=0)
-        self._goes_on = is_open or (tap.carries_on and "new" not in events[self._last_read :])
-        #: Whether the last epoch's first batch is as it was, if that is known.
-        self.matches: bool | None = None
-        #: The generators that a thread is drawing from as it reads ahead. They are already where they should be.
-        self.moved: set[str] = set()
+        self._data = data
+        self._kind = kind
+        self._tap = tap
+        self._generators = data_generators
+        self._log = log
+        self._last_read_place = _last_place_of(EpochRead, log)
+        #: Where in the log the iterator of the last read was made.
+        self._last_iterator_place = _last_place_of(NewIterator, log[: self._last_read_place])
+        was_replaced = any(isinstance(event, NewIterator) for event in log[self._last_read_place :])
+        #: Whether training goes on with that iterator.
+        self._continues_last_iterator = is_epoch_open or (tap.epochs_share_iterator and not was_replaced)
 
-    def run(self) -> Iterator[Nest] | None:
-        """Returns the iterator that `fit` held at the end of the log."""
-        if not self._log:
-            return None
-        return self._seek() if self._reading.seeks else self._repeat()
+        self.iterator: Iterator[Nest] | None = None
+        self.first_batch_matches: bool | None = None
+        self.generators_in_use: set[str] = set()
 
-    def _pull(self, iterator: Iterator[Nest], count: int, digest: int | None = None) -> None:
+    def run(self) -> None:
+        """Moves the data, and fills in the attributes."""
+        raise NotImplementedError
+
+    def _skip(self, iterator: Iterator[Nest], count: int, first_digest: int | None = None) -> None:
+        """Reads `count` items and drops them. If `first_digest` is given, the first is compared with it."""
         batches = itertools.islice(iterator, count)
-        if digest is not None:
+        if first_digest is not None:
             first = next(batches, None)
-            self.matches = first is not None and sample_digest(first) == digest
-        collections.deque(batches, maxlen=0)
+            self.first_batch_matches = first is not None and sample_digest(first) == first_digest
+        for _ in batches:
+            pass
 
-    def _seek(self) -> Iterator[Nest]:
-        tap, reads = self._tap, [i for i, event in enumerate(self._log) if event[0] == "read" and i > self._last_new]
-        ((_, position),) = pipelines.loaders_in(self._data)
-        for event in self._log[: reads[0]]:
-            if event[0] in ("begin", "end"):
-                generators.set_states(self._generators, event[1])
-        start, (*earlier, last) = position.next_pass, (self._log[i][1] * tap.steps_per_execution for i in reads)
-        position.seek(start, sum(earlier))
-        self._pull(tap.open(), 1, self._log[self._last_read][2])
-        if not self._goes_on:
-            return tap.open()
-        # An iterator claims its pass when it is first read, so this one starts a step early.
-        position.seek(start, sum(earlier) + last - tap.steps_per_execution)
-        self._pull(iterator := tap.open(), tap.reads_per_step())
-        if "RepeatDataset" in pipelines.kinds(self._data):
-            self.moved = set(self._generators)
-        return iterator
 
-    def _repeat(self) -> Iterator[Nest] | None:
-        reading, tap = self._reading, self._tap
-        states: Config = {}
-        at_first_read: Config = {}
-        iterator, iterators, is_fresh, is_needed = None, 0, True, False
-        for i, (event, *details) in enumerate(self._log):
-            if event == "new":
-                iterator, iterators, is_fresh = None, iterators + 1, True
-                is_needed = reading.reads_all or i >= self._last_new or (reading.reads_first_pass and iterators == 1)
-                # Only TensorFlow's backend makes the dataset's own iterator before the first read.
-                if is_needed or (reading.counts_iterators and is_backend()):
-                    iterator = tap.open()
-            elif event == "read":
-                if is_fresh:
-                    at_first_read, is_fresh = dict(states), False
-                    if iterator is None and reading.counts_iterators:
-                        iter(self._data)
-                if is_needed and iterator is not None:
-                    iterator = self._read(iterator, i, *details)
+class SeekingReplay(Replay):
+    """For data that comes batch for batch from one of our loaders, which can start anywhere."""
+
+    def run(self) -> None:
+        if not self._log:
+            return
+        tap = self._tap
+        (loader,) = pipelines.loaders_in(self._data)
+        self._set_generators_as_before_last_iterator()
+        first_pass = loader.position.next_pass
+        *earlier_reads, last_read = reads_in(self._log[self._last_iterator_place :])
+        epoch_start = sum(read.executions for read in earlier_reads) * tap.steps_per_execution
+
+        loader.position.seek(first_pass, epoch_start)
+        self._skip(tap.new_iterator(), 1, last_read.first_digest)
+        if not self._continues_last_iterator:
+            self.iterator = tap.new_iterator()
+            return
+
+        # An iterator claims its pass when it is first read, so this one starts an execution early and reads that.
+        last_execution_start = epoch_start + (last_read.executions - 1) * tap.steps_per_execution
+        loader.position.seek(first_pass, last_execution_start)
+        self.iterator = tap.new_iterator()
+        self._skip(self.iterator, tap.reads_per_execution())
+        if pipelines.has_repeat(self._data):
+            self.generators_in_use = set(self._generators)
+
+    def _set_generators_as_before_last_iterator(self) -> None:
+        """Sets the generators, and with them the loader's pass, as they were when that iterator was first read."""
+        for place, event in enumerate(self._log):
+            if isinstance(event, EpochRead) and place > self._last_iterator_place:
+                return
+            if isinstance(event, HookCall):
+                generators.set_states(self._generators, event.random_states)
+
+
+class RereadingReplay(Replay):
+    """For any other data. It calls every hook again, and reads the iterators that the data's state depends on."""
+
+    def run(self) -> None:
+        #: The latest logged state of each generator.
+        self._logged_states: Config = {}
+        #: Those states when the current iterator was first read.
+        self._states_at_first_read: Config = {}
+        self._iterators_logged = 0
+        self._is_iterator_unread = True
+        self._must_read_iterator = False
+
+        for place, event in enumerate(self._log):
+            if isinstance(event, NewIterator):
+                self._make_iterator(place)
+            elif isinstance(event, EpochRead):
+                self._read_epoch(place, event)
             else:
-                states |= details[0]
-                if not (reading.reads_ahead and tap.carries_on and not is_fresh and is_needed and iterator is not None):
-                    generators.set_states(self._generators, states)
-                tap.call_hook(event)
-        if reading.reads_ahead and self._goes_on:
-            self.moved = set(generators.changes(at_first_read, generators.get_states(self._generators))) & set(
-                at_first_read
-            )
-        return iterator
+                self._call_hook(event)
 
-    def _read(self, iterator: Iterator[Nest], i: int, executions: int, digest: int | None) -> Iterator[Nest] | None:
-        """Returns the iterator, unless it was left half way and must not read on."""
-        if i != self._last_read:
+        if self._kind.reads_ahead and self._continues_last_iterator:
+            states = generators.get_states(self._generators)
+            changed = generators.changed_states(self._states_at_first_read, states)
+            self.generators_in_use = changed.keys() & self._states_at_first_read.keys()
+
+    def _make_iterator(self, place: int) -> None:
+        self.iterator = None
+        self._iterators_logged += 1
+        self._is_iterator_unread = True
+        is_last = place >= self._last_iterator_place
+        fills_cache = self._kind.needs_first_pass and self._iterators_logged == 1
+        self._must_read_iterator = self._kind.needs_all_reads or is_last or fills_cache
+        # Only TensorFlow's backend makes the dataset's own iterator before the first read.
+        draws_order_now = self._kind.shuffles_per_iterator and is_backend()
+        if self._must_read_iterator or draws_order_now:
+            self.iterator = self._tap.new_iterator()
+
+    def _read_epoch(self, place: int, read: EpochRead) -> None:
+        kind = self._kind
+        if self._is_iterator_unread:
+            self._is_iterator_unread = False
+            self._states_at_first_read = dict(self._logged_states)
+            if self.iterator is None and kind.shuffles_per_iterator:
+                iter(self._data)  # Draws the order that this epoch had.
+        if self.iterator is None or not self._must_read_iterator:
+            return
+
+        count = read.executions * self._tap.reads_per_execution()
+        if place != self._last_read_place:
             # Where the order cannot be the same anyway, reading earlier epochs would gain nothing.
-            self._pull(iterator, 0 if self._reading.doubt else executions * self._tap.reads_per_step())
-        elif self._goes_on or self._reading.reads_all or self._reading.reads_first_pass:
-            self._pull(iterator, executions * self._tap.reads_per_step(), digest)
+            if not kind.why_unrepeatable:
+                self._skip(self.iterator, count)
+        elif self._continues_last_iterator or kind.needs_all_reads or kind.needs_first_pass:
+            self._skip(self.iterator, count, read.first_digest)
         else:
-            self._pull(iterator, 1, digest)
-            return None
-        return iterator
+            # Only the comparison needs this epoch. The iterator is then left half way, and must not read on.
+            self._skip(self.iterator, 1, read.first_digest)
+            self.iterator = None
+
+    def _call_hook(self, call: HookCall) -> None:
+        self._logged_states |= call.random_states
+        if not self._is_thread_reading_ahead():
+            generators.set_states(self._generators, self._logged_states)
+        if call.hook == "begin":
+            self._tap.begin_epoch()
+        else:
+            self._tap.end_epoch()
+
+    def _is_thread_reading_ahead(self) -> bool:
+        """Whether an iterator that outlives its epoch may be drawing from the generators at this moment."""
+        is_being_read = self.iterator is not None and self._must_read_iterator and not self._is_iterator_unread
+        return is_being_read and self._kind.reads_ahead and self._tap.epochs_share_iterator
+
+
+def _last_place_of(kind: type[DataEvent], log: list[DataEvent]) -> int:
+    """The index of the last event of this kind, or 0 if there is none."""
+    places = [place for place, event in enumerate(log) if isinstance(event, kind)]
+    return max(places, default=0)

@@ -4,39 +4,41 @@ import base64
 import io
 import math
 import time
-from typing import TYPE_CHECKING
 
 import keras
 import numpy as np
 
 from keras_seq import plots
+from keras_seq.callbacks.eta._notebook import NotebookOutput
 
-if TYPE_CHECKING:
-    from IPython.display import DisplayHandle
-
-# Drawing takes at most this share of the time.
-_SHARE = 0.1
+_MAX_SHARE_OF_TIME_DRAWING = 0.1
 
 
-class Curves:
+class HistoryPlot:
+    """Plots each logged number by epoch."""
+
     def __init__(self) -> None:
-        self._handle: DisplayHandle | None = None
-        self._due = -math.inf
+        self._output = NotebookOutput()
+        self._next_drawing_time = -math.inf
 
     def show(self, history: keras.callbacks.History, final: bool) -> None:
-        from IPython.display import display
-        from matplotlib import pyplot
-
+        """Draws the history. Unless the picture is the `final` one, it is left out if the last was drawn too lately."""
         curves = {name: values for name, values in history.history.items() if np.ndim(values[0]) == 0}
-        if not curves or (not final and time.monotonic() < self._due):
+        start = time.monotonic()
+        is_due = final or start >= self._next_drawing_time
+        if not curves or not is_due:
             return
-        start, picture = time.monotonic(), io.BytesIO()
-        figure = plots.history({**curves, "epoch": history.epoch})
-        figure.savefig(picture, format="png")
-        pyplot.close(figure)
-        bundle = {"image/png": base64.b64encode(picture.getvalue()).decode(), "text/plain": "The curves so far"}
-        if self._handle is None:
-            self._handle = display(bundle, raw=True, display_id=True)
-        else:
-            self._handle.update(bundle, raw=True)
-        self._due = start + (time.monotonic() - start) / _SHARE
+        png = _draw_png({**curves, "epoch": history.epoch})
+        self._output.show({"image/png": base64.b64encode(png).decode(), "text/plain": "The curves so far"})
+        seconds = time.monotonic() - start
+        self._next_drawing_time = start + seconds / _MAX_SHARE_OF_TIME_DRAWING
+
+
+def _draw_png(curves: dict[str, list[float]]) -> bytes:
+    from matplotlib import pyplot
+
+    picture = io.BytesIO()
+    figure = plots.history(curves)
+    figure.savefig(picture, format="png")
+    pyplot.close(figure)
+    return picture.getvalue()

@@ -248,7 +248,7 @@ def test_a_restored_model_predicts_as_the_saved_one_without_adapt(tmp_path, whic
 
 
 def test_a_keras_that_we_do_not_know_resumes_by_epoch(tmp_path, monkeypatch):
-    monkeypatch.setattr(epochs, "_NEEDED", ("renamed",))
+    monkeypatch.setattr(epochs, "_REQUIRED_ATTRIBUTES", ("renamed",))
     with (
         pytest.warns(UserWarning, match="only between epochs") as caught,
         pytest.raises(KeyboardInterrupt, match=r"^$"),

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import keras_seq as ks
-from keras_seq.callbacks.checkpoint import _folder
+from keras_seq.callbacks.checkpoint import _folder, _format
 from tests.callbacks.runs import Stop, X, Y, digest, make_model, outcome, train
 
 pytestmark = pytest.mark.portable
@@ -127,7 +127,7 @@ def test_a_different_model_is_refused(run, options, message):
 
 def test_a_newer_format_is_refused(run, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(_folder, "VERSION", 4)
+        patch.setattr(_format, "VERSION", 4)
         _folder.CheckpointFolder(run).save({}, keep=9)
     with pytest.raises(ValueError, match=r"format version 4.*Upgrade"):
         train(run)

@@ -9,8 +9,8 @@ import pytest
 
 import keras_seq as ks
 from keras_seq._core import digests
-from keras_seq.callbacks import Checkpoint, _content
-from keras_seq.callbacks.checkpoint import _folder
+from keras_seq.callbacks import Checkpoint
+from keras_seq.callbacks.checkpoint import _digests, _folder, _format
 from tests.callbacks.kinds import X, Y
 from tests.helpers import tensorflow_only, thorough
 
@@ -122,7 +122,7 @@ def test_every_value_is_digested(tmp_path, monkeypatch):
         ks.data.write_fixed_length(tmp_path / name, x, labels)
         windows = ks.data.window_dataset(x[:, 1], labels, 2, stride=100)
         kinds = [x, ks.data.array_dataset(x), ks.data.fixed_length_dataset(tmp_path / name, (2, 1)), windows]
-        found.append([_content.content_of(data) for data in kinds])
+        found.append([_digests.content_digests(data) for data in kinds])
         x[2911, 1] = 1
     assert all(before != after for before, after in zip(*found, strict=True))
 
@@ -132,20 +132,20 @@ def test_every_record_and_the_choice_of_label_are_digested(tmp_path):
     for name, last in {"old": 0, "new": 1}.items():
         ks.data.write_tfrecords(tmp_path / name, ({"a": 0, "b": last * (n == 99)} for n in range(100)))
     choices = [("old", "a"), ("old", "b"), ("new", "b")]
-    found = [_content.content_of(ks.data.tfrecord_dataset(tmp_path / name, label))[0] for name, label in choices]
+    found = [_digests.content_digests(ks.data.tfrecord_dataset(tmp_path / name, label))[0] for name, label in choices]
     assert len(set(found)) == 3
 
 
 def test_sampled_digests_of_the_older_format_are_not_taken_for_other_data(tmp_path, monkeypatch):
-    monkeypatch.setattr(_content, "_SAMPLE_BYTES", 200)
+    monkeypatch.setattr(_digests, "_SAMPLE_BYTES", 200)
     trained = fit(build(), Checkpoint(tmp_path), validation_data=(X, Y))
     folder = _folder.CheckpointFolder(tmp_path)
     state = folder.load()
     older = {key: state["given"][key] for key in ("steps", "loaders", "arrays", "seeds", "class_weight")}
-    older |= {"content": [state["given"]["sample"]], "validation": [_content.sample_digest((X, Y))]}
+    older |= {"content": [state["given"]["sample"]], "validation": [_digests.sample_digest((X, Y))]}
     assert older["content"] != state["given"]["content"]
     with monkeypatch.context() as patch:
-        patch.setattr(_folder, "VERSION", 2)
+        patch.setattr(_format, "VERSION", 2)
         folder.save({**state, "given": older}, keep=1)
     assert fit(build(), Checkpoint(tmp_path), validation_data=(X, Y)) == trained
     with pytest.raises(ValueError, match="values have changed"):
