@@ -44,5 +44,7 @@ def test_a_normalization_takes_up_its_restored_weights():
     layer = layers.Normalization()
     layer.build(X.shape)
     layer.set_weights([X.mean(axis=0), X.var(axis=0), np.array(0)])
-    assert layer_state.restore(layer, layer_state.capture(layer))
+    has_changed = layer_state.restore(layer, layer_state.capture(layer))
+    # On PyTorch the layer's moments are views of its weights, so they are never out of date.
+    assert has_changed == (keras.backend.backend() != "torch")
     np.testing.assert_allclose(numpy(layer(X)), (X - X.mean(axis=0)) / X.std(axis=0), rtol=1e-5)

@@ -11,7 +11,11 @@ RNG = np.random.default_rng(0)
 X = RNG.normal(size=(20, 3, 2)).astype("float32")
 X[::3, 2] = 0
 Y = (X.sum(axis=(1, 2)) > 0).astype("float32")[:, None]
-BATCH, STEPS = 4, 5
+BATCH = 4
+STEPS = 5
+
+
+# Kinds of data. Each returns arguments for `fit`.
 
 
 def loader():
@@ -49,9 +53,12 @@ def random_map():
 
 
 class Batches(keras.utils.PyDataset):
+    """Shuffles with NumPy's global generator, and counts the batches that are `read`."""
+
     def __init__(self, **options):
         super().__init__(**options)
-        self.rows, self.read = np.arange(len(X)), 0
+        self.rows = np.arange(len(X))
+        self.read = 0
 
     def __len__(self):
         return STEPS
@@ -89,7 +96,11 @@ def generator():
 DATA = [loader, arrays, pipeline, endless_pipeline, random_map, py_dataset, data_loader, generator]
 
 
+# Kinds of model. Each returns a compiled model and the callbacks that go with it.
+
+
 def _stack(*hidden, optimizer=None):
+    """A compiled binary classifier with these hidden layers."""
     model = keras.Sequential([keras.Input(X.shape[1:], BATCH), *hidden, layers.Dense(1, "sigmoid")])
     model.compile(optimizer or keras.optimizers.SGD(0.05, momentum=0.5), "binary_crossentropy")
     return model
@@ -121,7 +132,9 @@ class TwoHeads(keras.Model):
 
     def __init__(self, body):
         super().__init__()
-        self.body, self.first, self.second = body, layers.Dense(1, "sigmoid"), layers.Dense(1)
+        self.body = body
+        self.first = layers.Dense(1, "sigmoid")
+        self.second = layers.Dense(1)
 
     def build(self, shape):
         shape = self.body.compute_output_shape(shape)
@@ -153,9 +166,11 @@ class Adversaries(keras.Model):
 
     def compile(self):
         super().compile()
-        self.forger_optimizer, self.critic_optimizer = keras.optimizers.SGD(0.02, 0.5), keras.optimizers.SGD(0.04, 0.5)
+        self.forger_optimizer = keras.optimizers.SGD(0.02, 0.5)
+        self.critic_optimizer = keras.optimizers.SGD(0.04, 0.5)
 
     def _improve(self, part, optimizer, loss):
+        """Makes one step on the weights of `part`, down the function `loss`, and returns the loss before it."""
         if BACKEND == "tensorflow":
             import tensorflow as tf
 
@@ -177,11 +192,15 @@ class Adversaries(keras.Model):
         def verdict(x, sign):
             return ops.mean(ops.softplus(sign * self.critic(x)))
 
+        def critic_loss():
+            return verdict(self.forger(noise), 1) + verdict(batch[0], -1)
+
+        def forger_loss():
+            return verdict(self.forger(noise), -1)
+
         return {
-            "critic_loss": self._improve(
-                self.critic, self.critic_optimizer, lambda: verdict(self.forger(noise), 1) + verdict(batch[0], -1)
-            ),
-            "forger_loss": self._improve(self.forger, self.forger_optimizer, lambda: verdict(self.forger(noise), -1)),
+            "critic_loss": self._improve(self.critic, self.critic_optimizer, critic_loss),
+            "forger_loss": self._improve(self.forger, self.forger_optimizer, forger_loss),
         }
 
 
@@ -204,9 +223,10 @@ MODELS += {"tensorflow": [adversaries], "jax": [], "torch": [adversaries, torch_
 
 
 def train(make_data, make_model, *extra, epochs=3, **options):
-    """The script, which returns its model."""
+    """Seeds, makes the model and the data, and trains with the `extra` callbacks. Returns the model."""
     keras.utils.set_random_seed(0)
-    (model, callbacks), data = make_model(), make_data()
+    model, callbacks = make_model()
+    data = make_data()
     if make_model is not adversaries:
         options.setdefault("validation_data", (X[:8], Y[:8]))
         options.setdefault("validation_batch_size", BATCH)
@@ -219,5 +239,6 @@ def outcome(model):
     """All that must be the same, bit for bit."""
     optimizers = [value for value in vars(model).values() if isinstance(value, keras.Optimizer)]
     tensors = [*model.variables, *(variable for optimizer in optimizers for variable in optimizer.variables)]
-    tensors += list(model.buffers()) if BACKEND == "torch" else []
+    if BACKEND == "torch":
+        tensors += model.buffers()
     return [ops.convert_to_numpy(each).tolist() for each in tensors], model.history.epoch, model.history.history

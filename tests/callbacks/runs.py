@@ -18,26 +18,43 @@ Y = (X.sum(axis=(1, 2)) + RNG.normal(0, 4, 70) > 0).astype("float32")
 
 
 class Stop(keras.callbacks.Callback):
-    """Acts the `count`th time that `hook` is called."""
+    """Breaks off a run the `count`th time that `hook` is called.
+
+    Args:
+        how: "stop" sets `stop_training`, "raise" raises `KeyboardInterrupt`, "crash" raises `ZeroDivisionError`, and
+            the name of a signal sends that.
+        hook: A hook's name without its `on_`, or "save" for the moment before a file is committed.
+    """
 
     def __init__(self, how, hook, count):
         super().__init__()
-        self.how, self.count = how, int(count)
+        self.how = how
+        self.count = int(count)
         if hook == "save":
-            commit = files.commit
-            files.commit = lambda *paths: self.tick() or commit(*paths)
+            self._tick_before_each_commit()
         else:
             setattr(self, f"on_{hook}", self.tick)
 
+    def _tick_before_each_commit(self):
+        commit = files.commit
+
+        def tick_and_commit(*paths):
+            self.tick()
+            commit(*paths)
+
+        files.commit = tick_and_commit
+
     def tick(self, *_, **__):
         self.count -= 1
-        if self.count == 0 and self.how == "stop":
+        if self.count != 0:
+            return
+        if self.how == "stop":
             self.model.stop_training = True
-        elif self.count == 0 and self.how == "raise":
+        elif self.how == "raise":
             raise KeyboardInterrupt
-        elif self.count == 0 and self.how == "crash":
+        elif self.how == "crash":
             raise ZeroDivisionError("crash")
-        elif self.count == 0:
+        else:
             os.kill(os.getpid(), getattr(signal, self.how))
 
 
@@ -57,7 +74,10 @@ def make_model(recurrent=False, optimizer=None, steps_per_execution=1, seed=0, a
 
 
 def train(directory, *extra, model=None, data=None, reverse=False, epochs=4, patience=9, checkpoint=None, **options):
-    """Trains on 7 batches an epoch, of which the last is short."""
+    """Trains on 7 batches an epoch, of which the last is short, and returns the model.
+
+    Unless `directory` is None there is a Checkpoint, with the arguments in `checkpoint`. `reverse` lists it first.
+    """
     model = model or make_model()
     if data is None:
         data = ks.data.array_dataset(X[:50], Y[:50], batch_size=8, shuffle=True, repeat="steps_per_epoch" in options)
@@ -91,7 +111,11 @@ def outcome(model, directory=None):
 if __name__ == "__main__":
     signal.signal(signal.SIGINT, signal.default_int_handler)
     directory, *stop = sys.argv[1:]
-    extra = [ks.callbacks.TimeLimit(0)] if stop == ["TimeLimit"] else [Stop(*stop)] if stop else []
+    extra = []
+    if stop == ["TimeLimit"]:
+        extra = [ks.callbacks.TimeLimit(0)]
+    elif stop:
+        extra = [Stop(*stop)]
     trained = train(directory, *extra, model=make_model(recurrent=True), checkpoint={"every_steps": 3})
     if not stop:
         print(outcome(trained, directory))

@@ -49,7 +49,8 @@ def test_evaluating_leaves_a_recurrent_state_as_it_was():
 def test_auc_leaves_out_masked_steps():
     model = keras.Sequential([keras.Input((3, 2)), keras.layers.Masking(), keras.layers.Dense(1, "sigmoid")])
     model.compile("sgd", "binary_crossentropy")
-    y, real = (X[..., :1] > 0).astype("float32"), X.any(axis=-1)
+    y = (X[..., :1] > 0).astype("float32")
+    real = X.any(axis=-1)
     logs = model.fit(X, y, validation_data=(X, y), verbose=0, callbacks=[AUC((X, y))]).history
     assert logs["val_auc"][0] == pytest.approx(roc_auc_score(y[real], model.predict(X, verbose=0)[real]))
     assert logs["val_log_loss"] == pytest.approx(logs["val_loss"], abs=1e-5)
@@ -57,7 +58,8 @@ def test_auc_leaves_out_masked_steps():
 
 @tensorflow_only
 def test_auc_tells_saturated_predictions_apart_by_their_logits():
-    model, x = logistic(keras.optimizers.SGD(0.0)), np.abs(FLAT) * 100 + 20
+    model = logistic(keras.optimizers.SGD(0.0))
+    x = np.abs(FLAT) * 100 + 20
     model.set_weights([np.ones((6, 1)), np.zeros(1)])
     logs = model.fit(x, Y, validation_data=(x, Y), verbose=0, callbacks=[AUC((x, Y))]).history
     assert logs["val_auc"][0] == pytest.approx(roc_auc_score(Y, x.sum(axis=1)))
@@ -68,12 +70,12 @@ def test_auc_tells_saturated_predictions_apart_by_their_logits():
 def test_auc_picks_one_of_several_outputs_or_refuses_before_the_first_step(as_dict, output):
     inputs = keras.Input((6,))
     outputs = {name: keras.layers.Dense(1, name=name)(inputs / 99) for name in ("size", "class")}
-    parts = [
-        outputs,
-        {"size": FLAT[:, :1], "class": Y},
-        {"size": "mse", "class": keras.losses.BinaryCrossentropy(True)},
-    ]
-    outputs, y, loss = parts if as_dict else [list(part.values()) for part in parts]
+    y = {"size": FLAT[:, :1], "class": Y}
+    loss = {"size": "mse", "class": keras.losses.BinaryCrossentropy(True)}
+    if not as_dict:
+        outputs = list(outputs.values())
+        y = list(y.values())
+        loss = list(loss.values())
     model = keras.Model(inputs, outputs)
     model.compile("sgd", loss)
     with pytest.raises(ValueError, match=r"has \[.*'class'.*Choose it with `output`"):
@@ -92,7 +94,8 @@ def test_auc_takes_a_sparse_matrix():
 
 @pytest.mark.parametrize("logger", [lambda: AUC((FLAT, Y), 3), lambda: Validate((FLAT, Y), 3)], ids=["AUC", "Validate"])
 def test_skipped_epochs_use_up_no_patience(logger):
-    model, name = logistic(keras.optimizers.SGD(0.0)), "val_log_loss" if isinstance(logger(), AUC) else "val_loss"
+    model = logistic(keras.optimizers.SGD(0.0))
+    name = "val_log_loss" if isinstance(logger(), AUC) else "val_loss"
     monitors = [keras.callbacks.EarlyStopping(name, patience=2), keras.callbacks.ReduceLROnPlateau(name, patience=9)]
     history = model.fit(FLAT, Y, epochs=20, verbose=0, callbacks=[logger(), *monitors]).history
     assert (len(history[name]), len(history["learning_rate"]), monitors[1].wait) == (9, 9, 2)

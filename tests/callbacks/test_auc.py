@@ -14,7 +14,8 @@ def logs_for(data, width=1, loss="binary_crossentropy", **options):
     """The logs for a model whose predictions are its inputs."""
     model = keras.Sequential([keras.Input((width,)), keras.layers.Identity()])
     model.compile("sgd", loss)
-    callback, logs = ks.callbacks.AUC(data, batch_size=64, **options), {}
+    callback = ks.callbacks.AUC(data, batch_size=64, **options)
+    logs = {}
     callback.set_model(model)
     callback.on_train_begin()
     callback.on_epoch_end(0, logs)
@@ -25,7 +26,8 @@ def logs_for(data, width=1, loss="binary_crossentropy", **options):
 @pytest.mark.parametrize("as_dataset", [False, True])
 def test_binary_with_ties_and_weights(logits, as_dataset):
     z = np.random.normal(size=(301, 1)).round(1).astype("float32")
-    p, weights = special.expit(z), np.random.random(301)
+    p = special.expit(z)
+    weights = np.random.random(301)
     y = np.random.random(301) < p[:, 0]
     data = (z if logits else p, y, weights)
     logs = logs_for(ks.data.array_dataset(*data, shuffle=True) if as_dataset else data)
@@ -41,7 +43,8 @@ def test_small_logits_are_known_by_the_loss():
 @pytest.mark.parametrize("classes", [2, 4])
 @pytest.mark.parametrize("one_hot", [False, True])
 def test_multi_class(classes, one_hot):
-    z, y = np.random.normal(size=(200, classes)).astype("float32"), np.arange(200) % classes
+    z = np.random.normal(size=(200, classes)).astype("float32")
+    y = np.arange(200) % classes
     p = special.softmax(z, axis=1)
     auc = metrics.roc_auc_score(y, p[:, 1] if classes == 2 else p, multi_class="ovr")
     for outputs in (p, z):
@@ -50,18 +53,19 @@ def test_multi_class(classes, one_hot):
 
 
 def test_multi_label():
-    p, y = np.random.random((200, 3)).astype("float32"), np.random.random((200, 3)) < 0.4
+    p = np.random.random((200, 3)).astype("float32")
+    y = np.random.random((200, 3)) < 0.4
     expected = {"val_auc": metrics.roc_auc_score(y, p), "val_log_loss": metrics.log_loss(y.ravel(), p.ravel())}
     assert logs_for((p, y), 3) == pytest.approx(expected, rel=1e-6)
 
 
 def test_groups():
-    p, y = np.random.random((200, 1)).round(1), np.random.random(200) < 0.4
+    p = np.random.random((200, 1)).round(1)
+    y = np.random.random(200) < 0.4
     groups = np.random.choice(["a", "b", "c"], 200, p=[0.6, 0.3, 0.1])
     y[groups == "c"] = 0
-    aucs, sizes = zip(
-        *[(metrics.roc_auc_score(y[groups == g], p[groups == g]), sum(groups == g)) for g in "ab"], strict=True
-    )
+    aucs = [metrics.roc_auc_score(y[groups == group], p[groups == group]) for group in "ab"]
+    sizes = [sum(groups == group) for group in "ab"]
     assert logs_for((p, y), groups=groups)["val_group_auc"] == pytest.approx(np.average(aucs, weights=sizes))
     with pytest.raises(ValueError, match="cannot follow shuffled"):
         ks.callbacks.AUC(ks.data.array_dataset(p, y, shuffle=True), groups=groups)
@@ -86,9 +90,8 @@ def test_drives_the_stock_monitors_without_a_mode(tmp_path, source):
         keras.callbacks.ReduceLROnPlateau("val_auc", min_delta=0),
     ]
     first = [ks.callbacks.AUC((X, Y), every_epochs=2)] if source == "callback" else []
-    history = model.fit(X, Y, validation_data=(X, Y), epochs=6, verbose=0, callbacks=first + monitors).history[
-        "val_auc"
-    ]
+    logs = model.fit(X, Y, validation_data=(X, Y), epochs=6, verbose=0, callbacks=first + monitors).history
+    history = logs["val_auc"]
     assert np.isnan(history).tolist() == [source == "callback", False] * 3
     assert np.nanmax(history) > np.nanmin(history)
     assert [monitor.best for monitor in monitors] == [np.nanmax(history)] * 3

@@ -18,8 +18,12 @@ pytestmark = pytest.mark.portable
 
 @pytest.fixture
 def lines(monkeypatch):
-    """Every line that is shown, while a step takes 20 s, compiling 1000 s and a validation batch 10 s."""
-    shown, clock = [], types.SimpleNamespace(now=0.0)
+    """A list that collects every line that is shown, and a callback class that drives a false clock.
+
+    By that clock a step takes 20 s, compiling 1000 s and a validation batch 10 s.
+    """
+    shown = []
+    clock = types.SimpleNamespace(now=0.0)
     monkeypatch.setattr(eta, "time", types.SimpleNamespace(monotonic=lambda: clock.now))
     monkeypatch.setattr(_display.Display, "show", lambda _, share, parts, final: shown.append(", ".join(parts)))
 
@@ -75,15 +79,19 @@ def test_a_log_file_gets_few_plain_lines(capsys):
     assert not set(output) & set("\r\x1b")
 
 
+def pictures_given_to(function):
+    contents = [call.args[0] for call in function.call_args_list]
+    return [content["image/png"] for content in contents if "image/png" in content]
+
+
 def test_a_notebook_gets_one_picture_that_is_redrawn(monkeypatch):
     monkeypatch.setattr("IPython.get_ipython", mock.Mock())
-    monkeypatch.setattr("IPython.display.display", display := mock.Mock())
+    display = mock.Mock()
+    monkeypatch.setattr("IPython.display.display", display)
     model = keras.Sequential([keras.Input((1,)), keras.layers.Dense(1)])
     model.compile("sgd", "mse")
     model.fit(np.ones((2, 1)), np.ones(2), epochs=2, verbose=0, callbacks=[ks.callbacks.ETA(plot=True)])
-    first, last = (
-        [call.args[0]["image/png"] for call in each.call_args_list if "image/png" in call.args[0]]
-        for each in (display, display.return_value.update)
-    )
+    first = pictures_given_to(display)
+    last = pictures_given_to(display.return_value.update)
     assert len(first) == len(last) == 1
     assert first != last

@@ -32,7 +32,9 @@ def outcome(folder, ours_first, checkpoint):
 
 @pytest.mark.parametrize("checkpoint", [False, True])
 def test_first_or_last(tmp_path_factory, checkpoint):
-    first, last = (outcome(tmp_path_factory.mktemp("run"), ours_first, checkpoint) for ours_first in (True, False))
+    first = outcome(tmp_path_factory.mktemp("run"), ours_first=True, checkpoint=checkpoint)
+    last = outcome(tmp_path_factory.mktemp("run"), ours_first=False, checkpoint=checkpoint)
     assert first == last
-    assert first[0]["learning_rate"] == pytest.approx([0.4, 0.2, 0.1, 0.005])
-    assert "val_auc" in first[2]
+    history, _, log = first
+    assert history["learning_rate"] == pytest.approx([0.4, 0.2, 0.1, 0.005])
+    assert "val_auc" in log

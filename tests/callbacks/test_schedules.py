@@ -34,14 +34,15 @@ def test_periods(options, powers):
 
 
 def test_rates_by_optimizer_name():
-    def two():
-        first, second = (keras.optimizers.SGD(0.1, name=name) for name in "ab")
+    def two_optimizers():
+        first = keras.optimizers.SGD(0.1, name="a")
+        second = keras.optimizers.SGD(0.1, name="b")
         return keras.optimizers.MultiOptimizer(keras.optimizers.OptimizerMap(first, {".*bias": second}))
 
-    history = fit(LearningRateDecay({"b": 0.5}), optimizer=two(), epochs=2).history.history
+    history = fit(LearningRateDecay({"b": 0.5}), optimizer=two_optimizers(), epochs=2).history.history
     assert history["learning_rate_a"] + history["learning_rate_b"] == pytest.approx([0.1, 0.1, 0.1, 0.05])
     with pytest.raises(ValueError, match="names the optimizer 'c'"):
-        fit(LearningRateDecay({"c": 0.5}), optimizer=two())
+        fit(LearningRateDecay({"c": 0.5}), optimizer=two_optimizers())
 
 
 def test_bad_decay():
@@ -55,7 +56,8 @@ def test_bad_decay():
 
 def test_validate_leaves_training_as_it_was():
     validate = Validate((X[:30], Y[:30]), every_steps=14)
-    plain, validated = fit(recurrent=True), fit(Validate((X, Y), 3, prefix="all_"), validate, recurrent=True)
+    plain = fit(recurrent=True)
+    validated = fit(Validate((X, Y), 3, prefix="all_"), validate, recurrent=True)
     assert digest(plain.variables) == digest(validated.variables)
     assert plain.history.history.items() <= validated.history.history.items()
     assert validate.history["step"] == [14, 28]

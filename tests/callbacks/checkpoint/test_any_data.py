@@ -1,6 +1,7 @@
 """With anybody's data and anybody's model, an interrupted run ends where one with no Checkpoint does."""
 
 import contextlib
+import itertools
 import warnings
 
 import keras
@@ -17,11 +18,9 @@ from tests.helpers import KERAS_3_15, tensorflow_only, thorough
 
 pytestmark = pytest.mark.portable
 
-IN_A_STEP, IN_VALIDATION, AT_AN_END = (
-    ("SIGINT", "train_batch_end", 7),
-    ("SIGINT", "test_batch_end", 3),
-    ("SIGINT", "epoch_end", 2),
-)
+IN_A_STEP = ("SIGINT", "train_batch_end", 7)
+IN_VALIDATION = ("SIGINT", "test_batch_end", 3)
+AT_AN_END = ("SIGINT", "epoch_end", 2)
 
 
 @pytest.fixture(autouse=True)
@@ -31,22 +30,25 @@ def quiet_keras():
         yield
 
 
-def resumed(folder, data, model, *stops, extra=list, **options):
+def resumed(folder, data, model, *stops):
+    """Runs the script until each of the stops in turn, and then to its end. Returns the model."""
     for stop in stops:
         with pytest.raises(KeyboardInterrupt, match=r"^$"):
-            train(data, model, Stop(*stop), *extra(), Checkpoint(folder, monitor=options.get("monitor")))
-    return train(data, model, *extra(), Checkpoint(folder, monitor=options.get("monitor")))
+            train(data, model, Stop(*stop), Checkpoint(folder))
+    return train(data, model, Checkpoint(folder))
 
 
 def crossed():
     """Every pair. Each kind of data and of model is in CI at least once, and `make thorough` runs the other pairs."""
     for i, data in enumerate(kinds.DATA):
         for j, model in enumerate(kinds.MODELS):
-            stops = [IN_A_STEP, AT_AN_END, IN_VALIDATION][: 2 if model is kinds.adversaries else 3]
-            marks = [] if i % len(kinds.MODELS) == j else [pytest.mark.thorough]
-            yield pytest.param(
-                data, model, stops[(i + i // 3 + j) % len(stops)], marks=marks, id=f"{data.__name__}-{model.__name__}"
-            )
+            stops = [IN_A_STEP, AT_AN_END]
+            if model is not kinds.adversaries:  # That one has no validation.
+                stops.append(IN_VALIDATION)
+            stop = stops[(i + i // 3 + j) % len(stops)]
+            is_in_ci = i % len(kinds.MODELS) == j
+            marks = [] if is_in_ci else [pytest.mark.thorough]
+            yield pytest.param(data, model, stop, marks=marks, id=f"{data.__name__}-{model.__name__}")
 
 
 @pytest.mark.parametrize(("data", "model", "stop"), list(crossed()))
@@ -123,8 +125,11 @@ def parallel_random_map():
     return {"x": data, "shuffle": False}
 
 
-def unseeded(seeds=iter(range(99))):  # noqa: B008
-    np.random.seed(next(seeds))
+EVER_NEW_SEEDS = itertools.count()
+
+
+def unseeded():
+    np.random.seed(next(EVER_NEW_SEEDS))
     return kinds.py_dataset()
 
 
@@ -163,8 +168,9 @@ def test_the_global_generators_and_the_files_of_stock_callbacks(tmp_path):
         try:
             train(kinds.arrays, kinds.masked, drawn, saver, *loggers, board, *more, epochs=4)
         finally:
-            for writer in (*loggers, board) if more and isinstance(more[0], Stop) else ():
-                writer.on_train_end()  # Keras leaves their files open after an exception.
+            if any(isinstance(callback, Stop) for callback in more):
+                for writer in (*loggers, board):
+                    writer.on_train_end()  # Keras leaves their files open after an exception.
         logs = [path.read_text() for path in sorted(folder.glob("*.csv"))]
         return logs, sorted(path.name for path in folder.glob("*.h5")), board._global_train_batch
 
@@ -196,7 +202,8 @@ def test_an_optimizer_of_pytorchs_and_no_compiled_one(tmp_path):
     class Native(keras.Sequential):
         def train_step(self, batch):
             self.native.zero_grad()
-            (loss := ((self(batch[0]) - batch[1]) ** 2).mean()).backward()
+            loss = ((self(batch[0]) - batch[1]) ** 2).mean()
+            loss.backward()
             self.native.step()
             return {"loss": loss}
 
@@ -213,11 +220,13 @@ def test_an_optimizer_of_pytorchs_and_no_compiled_one(tmp_path):
 
 @pytest.mark.parametrize("model", [kinds.two_heads, *kinds.MODELS[5:]])
 def test_the_best_of_a_model_that_keras_cannot_save(tmp_path, model):
-    monitor, seen = "critic_loss" if model is kinds.adversaries else "loss", []
+    monitor = "critic_loss" if model is kinds.adversaries else "loss"
+    seen = []
     note = keras.callbacks.LambdaCallback(
         on_epoch_end=lambda *_: seen.append([np.array(w) for w in note.model.get_weights()])
     )
-    trained = train(kinds.arrays, model, note, checkpoint := Checkpoint(tmp_path, monitor=monitor, mode="max"))
+    checkpoint = Checkpoint(tmp_path, monitor=monitor, mode="max")
+    trained = train(kinds.arrays, model, note, checkpoint)
     checkpoint.restore(trained, "best")
     np.testing.assert_equal(trained.get_weights(), seen[np.argmax(trained.history.history[monitor])])
 
@@ -225,26 +234,28 @@ def test_the_best_of_a_model_that_keras_cannot_save(tmp_path, model):
 @tensorflow_only
 @pytest.mark.parametrize("which", ["last", "best"])
 def test_a_restored_model_predicts_as_the_saved_one_without_adapt(tmp_path, which):
-    words, numbers = np.array(["a b", "b c", "c c", "d"] * 2, object), 50 + 10 * X[:8, 0]
+    words = np.array(["a b", "b c", "c c", "d"] * 2, object)
+    numbers = 50 + 10 * X[:8, 0]
 
     def model(adapted):
-        text, number = keras.Input((), dtype="string"), keras.Input((2,))
-        parts = (
-            keras.layers.TextVectorization(8, output_mode="tf_idf", pad_to_max_tokens=True),
-            keras.layers.Normalization(),
-        )
-        parts[0].adapt(words if adapted else words[:1])
+        text = keras.Input((), dtype="string")
+        number = keras.Input((2,))
+        vectorization = keras.layers.TextVectorization(8, output_mode="tf_idf", pad_to_max_tokens=True)
+        normalization = keras.layers.Normalization()
+        vectorization.adapt(words if adapted else words[:1])
         if adapted:
-            parts[1].adapt(numbers)
-        joined = keras.layers.concatenate([parts[0](text), parts[1](number)])
+            normalization.adapt(numbers)
+        joined = keras.layers.concatenate([vectorization(text), normalization(number)])
         return keras.Model([text, number], keras.layers.Dense(1)(joined))
 
-    trained, other = model(True), model(False)
+    trained = model(adapted=True)
+    other = model(adapted=False)
     trained.compile(keras.optimizers.SGD(0.1, use_ema=which == "last"), "mse")
     trained.fit([words, numbers], Y[:8], batch_size=2, verbose=0, callbacks=[Checkpoint(tmp_path, monitor="loss")])
     other.predict([words, numbers], verbose=0)
     Checkpoint(tmp_path).restore(other, which)
-    np.testing.assert_array_equal(*(each.predict([words, numbers], verbose=0) for each in (other, trained)))
+    expected = trained.predict([words, numbers], verbose=0)
+    np.testing.assert_array_equal(other.predict([words, numbers], verbose=0), expected)
 
 
 def test_a_keras_that_we_do_not_know_resumes_by_epoch(tmp_path, monkeypatch):

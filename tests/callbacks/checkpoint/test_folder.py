@@ -16,12 +16,14 @@ pytestmark = pytest.mark.portable
 
 @pytest.fixture(scope="module")
 def finished(tmp_path_factory):
+    """The directory and the model of a finished run."""
     directory = tmp_path_factory.mktemp("finished")
     return directory, train(directory)
 
 
 @pytest.fixture
 def run(finished, tmp_path):
+    """A copy of that directory, which the test may change."""
     return shutil.copytree(finished[0], tmp_path / "run")
 
 
@@ -31,13 +33,13 @@ def contents(directory):
 
 def test_keeps_the_last_few_the_best_and_the_history(run):
     assert [path.name[:17] for path in sorted(run.glob("*.npz"))] == [f"checkpoint-00000{n}" for n in (2, 3, 4)]
-    assert (run / "history.csv").read_text().splitlines()[
-        0
-    ] == "epoch,accuracy,loss,val_accuracy,val_loss,learning_rate"
+    header = (run / "history.csv").read_text().splitlines()[0]
+    assert header == "epoch,accuracy,loss,val_accuracy,val_loss,learning_rate"
 
 
 def test_restore(run, finished):
-    model, checkpoint = make_model(seed=5), ks.callbacks.Checkpoint(run)
+    model = make_model(seed=5)
+    checkpoint = ks.callbacks.Checkpoint(run)
     checkpoint.restore(model)
     assert digest(model.optimizer.variables) == digest(finished[1].optimizer.variables)
     val_losses = finished[1].history.history["val_loss"]
@@ -48,7 +50,15 @@ def test_restore(run, finished):
         ks.callbacks.Checkpoint(run / "nothing").restore(model)
 
 
-@pytest.mark.parametrize("damage", [lambda b: b[:-30], lambda b: b[:900] + bytes([b[900] ^ 1]) + b[901:]])
+def cut_short(content):
+    return content[:-30]
+
+
+def flip_a_bit(content):
+    return content[:900] + bytes([content[900] ^ 1]) + content[901:]
+
+
+@pytest.mark.parametrize("damage", [cut_short, flip_a_bit])
 def test_a_damaged_checkpoint_falls_back(run, finished, damage):
     newest = max(run.glob("*.npz"))
     newest.write_bytes(damage(newest.read_bytes()))
@@ -71,9 +81,12 @@ def test_a_damaged_marker_is_named_and_mended(run, content, resume):
     folder = _folder.CheckpointFolder(run)
     folder.lock()
     with pytest.warns(UserWarning, match=r"\.keras_seq\.json is damaged"):
-        assert folder.best() == run / "best.keras" if resume else (folder.move_aside() / "best.keras").exists()
+        best = folder.best() if resume else folder.move_aside() / "best.keras"
     folder.unlock()
-    assert _folder.CheckpointFolder(run if resume else run / "earlier-1").existing("history.csv")
+    directory = run if resume else run / "earlier-1"
+    assert best == directory / "best.keras"
+    assert best.exists()
+    assert _folder.CheckpointFolder(directory).existing("history.csv")
 
 
 def test_a_damaged_best_model_is_named_and_replaced(run):
@@ -108,7 +121,8 @@ def test_starting_afresh_moves_the_run_aside_and_spares_the_users_files(tmp_path
         with pytest.warns(UserWarning, match="did not write"):
             model = train(tmp_path, epochs=2, checkpoint={"resume": False, "keep": 1})
     assert mine.items() <= contents(tmp_path).items()
-    ks.callbacks.Checkpoint(tmp_path / "earlier-1").restore(earlier := make_model(seed=3), "best")
+    earlier = make_model(seed=3)
+    ks.callbacks.Checkpoint(tmp_path / "earlier-1").restore(earlier, "best")
     assert digest(earlier.weights) == digest(model.weights)
 
 
@@ -142,7 +156,8 @@ def test_a_second_run_is_refused_while_the_first_lives(tmp_path):
 
 
 def test_non_finite_weights_are_not_saved(run):
-    model, before = make_model(), contents(run)
+    model = make_model()
+    before = contents(run)
     poison = keras.callbacks.LambdaCallback(on_epoch_end=lambda *_: model.layers[-1].bias.assign([np.nan]))
     with pytest.warns(UserWarning, match="not finite"):
         train(run, poison, model=model, epochs=5)

@@ -31,6 +31,7 @@ def fit(model, *callbacks, x=X, **options):
 
 
 def fine_tuning(checkpoint, *stop):
+    """A script that trains with a frozen layer, and then with all. `checkpoint` is a list of one or none."""
     model = build(frozen=True)
     first = fit(model, *checkpoint)
     model.layers[1].trainable = True
@@ -47,7 +48,8 @@ def test_a_script_that_unfreezes_and_fits_again_resumes_in_its_second_fit(tmp_pa
 
 
 def test_unfreezing_in_a_new_model_carries_on_from_the_saved_weights(tmp_path, capsys):
-    fit(frozen := build(frozen=True), Checkpoint(tmp_path))
+    frozen = build(frozen=True)
+    fit(frozen, Checkpoint(tmp_path))
     model = build(0.0)
     assert fit(model, Checkpoint(tmp_path), epochs=3).epoch == [2]
     np.testing.assert_equal(model.get_weights(), frozen.get_weights())
@@ -69,7 +71,8 @@ def test_a_refusal_changes_nothing(tmp_path):
     fit(build(), Checkpoint(tmp_path), epochs=1)
     model = build()
     model.compile(keras.optimizers.SGD(0.1, use_ema=True), "binary_crossentropy")
-    model.set_weights(before := [np.ones_like(weight) for weight in model.get_weights()])
+    before = [np.ones_like(weight) for weight in model.get_weights()]
+    model.set_weights(before)
     with pytest.raises(ValueError, match="different model"):
         fit(model, Checkpoint(tmp_path))
     np.testing.assert_equal(model.get_weights(), before)
@@ -83,8 +86,9 @@ def test_another_learning_rate_is_taken_up_and_a_decayed_one_is_not_mistaken_for
         )
         return history.history["learning_rate"]
 
+    model = build()
     with pytest.raises(ZeroDivisionError, match="crash"):
-        rates(model := build(), 4, Stop("crash", "train_batch_end", 17))
+        rates(model, 4, Stop("crash", "train_batch_end", 17))
     assert rates(model, 4) == pytest.approx([0.1, 0.05, 0.025, 0.0125])
     assert "learning rate" not in capsys.readouterr().out
     assert rates(build(0.8), 5)[-1] == pytest.approx(0.8)
@@ -118,6 +122,8 @@ def test_another_loader_is_named(tmp_path, capsys, x, seed, words):
 
 
 class Patient(keras.callbacks.Callback):
+    """Stops by a count of its own, which Checkpoint cannot save."""
+
     def on_train_begin(self, logs=None):
         self.wait = 0
 
@@ -138,7 +144,8 @@ class GoodEnoughStep(keras.callbacks.Callback):
 
 @pytest.mark.parametrize("stopper", [Patient, GoodEnough, GoodEnoughStep])
 def test_a_run_that_stopped_itself_stays_stopped(tmp_path, stopper):
-    first, again = build(), build()
+    first = build()
+    again = build()
     for model in first, again:
         fit(model, stopper(), Checkpoint(tmp_path), epochs=9)
     assert outcome(again) == outcome(first)
@@ -177,7 +184,9 @@ def test_a_metric_that_keras_has_renamed_is_followed(tmp_path):
 
 class Failing(Batches):
     def __getitem__(self, index):
-        return super().__getitem__(index) if self.read < 9 else 1 / 0
+        if self.read >= 9:
+            raise ZeroDivisionError("division by zero")
+        return super().__getitem__(index)
 
 
 @pytest.mark.parametrize(
@@ -192,9 +201,12 @@ class Failing(Batches):
 )
 def test_any_exception_frees_the_lock_and_the_signals(tmp_path, mistake):
     before = signal.getsignal(signal.SIGINT), signal.getsignal(signal.SIGTERM), sys.gettrace()
-    options = {"x": X, "y": Y, **mistake} | ({"x": Failing()} if "x" in mistake else {})
+    options = {"x": X, "y": Y, **mistake}
+    if options["x"] is Failing:
+        options["x"] = Failing()
+    model = build()
     with pytest.raises(Exception, match=r"shape|cardinality|validation_freq|division"):
-        (model := build()).fit(**options, epochs=3, verbose=0, callbacks=[Checkpoint(tmp_path)])
+        model.fit(**options, epochs=3, verbose=0, callbacks=[Checkpoint(tmp_path)])
     assert (signal.getsignal(signal.SIGINT), signal.getsignal(signal.SIGTERM), sys.gettrace()) == before
     assert "evaluate" not in vars(model)
     with filelock.FileLock(tmp_path / ".keras_seq.lock", timeout=0) as lock:

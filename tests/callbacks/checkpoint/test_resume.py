@@ -23,6 +23,7 @@ def unbroken(tmp_path_factory):
 
 
 def stopped(directory, stop, **options):
+    """Trains until `Stop(*stop)` breaks the run off, and expects the exception that this leads to."""
     expected = {"stop": contextlib.nullcontext(), "crash": pytest.raises(ZeroDivisionError, match="crash")}
     with expected.get(stop[0], pytest.raises(KeyboardInterrupt)):
         train(directory, Stop(*stop), **options)
@@ -57,13 +58,12 @@ def test_stop_and_run_again(tmp_path, unbroken, stop, reverse):
 def test_the_same_objects_run_again_and_again(tmp_path):
     results = []
     for name, minutes in (("whole", 10), ("pieces", 0)):
-        model, data = make_model(), ks.data.array_dataset(X, Y, batch_size=32, shuffle=True, seed=0)
+        model = make_model()
+        data = ks.data.array_dataset(X, Y, batch_size=32, shuffle=True, seed=0)
         valid = (X[:20], Y[:20])
         callbacks = [ks.callbacks.TimeLimit(minutes), ks.callbacks.LearningRateDecay(0.5), ks.callbacks.AUC(valid)]
-        callbacks += [
-            ks.callbacks.Checkpoint(tmp_path / name, track=[data]),
-            validate := ks.callbacks.Validate(valid, 2),
-        ]
+        validate = ks.callbacks.Validate(valid, 2)
+        callbacks += [ks.callbacks.Checkpoint(tmp_path / name, track=[data]), validate]
         for _ in range(7):
             model.fit(data.map(lambda x, y: (2 * x, y)), epochs=2, shuffle=False, verbose=0, callbacks=callbacks)
         results.append((outcome(model), validate.history))
@@ -134,7 +134,8 @@ def test_skipped_batches_are_not_read(tmp_path, monkeypatch):
         return block(self, position)
 
     monkeypatch.setattr(loading._Readers, "block", spy)
-    model, data = make_model(), ks.data.array_dataset(X, Y, batch_size=2)
+    model = make_model()
+    data = ks.data.array_dataset(X, Y, batch_size=2)
     train(tmp_path, model=model, data=data, epochs=1)
     assert sorted(set(starts))[-6:] == [58, 60, 62, 64, 66, 68]
     # The epoch's first batch is compared with the saved run's, and the loader reads a few ahead.
@@ -151,7 +152,8 @@ def test_anything_can_be_tracked(tmp_path):
         def set_state(self, state):
             self.state = state
 
-    before, after = Thing(), Thing()
+    before = Thing()
+    after = Thing()
     before.state = {1: ("é", None, [2.5, float("inf")]), "array": np.arange(3, dtype="int8"), "scalar": np.float32(0.1)}
     train(tmp_path, epochs=1, checkpoint={"track": [before]})
     train(tmp_path, epochs=1, checkpoint={"track": [after]})

@@ -106,10 +106,11 @@ def test_an_earlier_fit_of_a_script_is_passed_over_only_for_its_own_data(tmp_pat
 
 def test_other_data_gets_a_whole_epoch_where_the_old_was_stopped_in_one(tmp_path):
     stopper = keras.callbacks.LambdaCallback(
-        on_train_batch_end=lambda batch, logs: setattr(model, "stop_training", batch >= 3)
+        on_train_batch_end=lambda batch, logs: setattr(stopper.model, "stop_training", batch >= 3)
     )
-    fit(model := build(), stopper, Checkpoint(tmp_path), batch_size=4)
-    fit(model := build(), stopper, Checkpoint(tmp_path), x=X[:8], y=Y[:8], batch_size=4)
+    fit(build(), stopper, Checkpoint(tmp_path), batch_size=4)
+    model = build()
+    fit(model, stopper, Checkpoint(tmp_path), x=X[:8], y=Y[:8], batch_size=4)
     assert int(model.optimizer.iterations.numpy()) == 4 + 2
 
 
@@ -164,7 +165,8 @@ def test_best_starts_again_with_new_data(tmp_path):
     model, losses = script(1 - easy, 6)
     assert min(losses[:4]) < min(losses[4:])
     assert model.evaluate(X, 1 - easy, verbose=0) == pytest.approx(min(losses[4:]))
-    Checkpoint(tmp_path).restore(model := build(), "best")
+    model = build()
+    Checkpoint(tmp_path).restore(model, "best")
     assert model.evaluate(X, 1 - easy, verbose=0) == pytest.approx(min(losses[4:]))
     assert (tmp_path / "earlier-1/best.keras").exists()
     with pytest.raises(ValueError, match="chosen by 'val_loss', not 'loss'"):
