@@ -45,7 +45,7 @@ class Member(Generic[TaskKind]):
 
     @property
     def name(self) -> str:
-        """Its name in `members_`."""
+        """The member's name in `members_`."""
         return getattr(self, "_name", None) or type(self).__name__.lower().strip("_")
 
     def build(self, task: TaskKind) -> keras.Model:
@@ -58,7 +58,7 @@ class Member(Generic[TaskKind]):
         raise NotImplementedError(f"{type(self).__name__} must have a method `build(self, task)`.")
 
     def cost(self, task: TaskKind) -> float:
-        """Its share of `max_minutes`, beside the other members'. By default that of the estimator's own network."""
+        """Returns the member's share of `max_minutes`, relative to the others'. By default it is a network's."""
         return task.network_cost()
 
     def fit(self, task: TaskKind, turn: Turn) -> Fitted:
@@ -70,7 +70,7 @@ class Member(Generic[TaskKind]):
 
 
 def check_name(member: Member) -> None:
-    """The name becomes that of a file, and of a layer."""
+    """Raises unless the member's name can serve as the name of a file and of a layer."""
     if not isinstance(member.name, str) or not re.fullmatch(r"[A-Za-z][A-Za-z0-9_-]*", member.name):
         raise ValueError(
             f"A member's name must be a letter, and then letters, digits, _ or -. Received: {member.name!r}"
@@ -78,13 +78,19 @@ def check_name(member: Member) -> None:
 
 
 def fingerprint(member: Member) -> list[object]:
-    """A member's settings and code. A class that was edited in a notebook must not find its old checkpoints."""
-    own_classes = [kind for kind in type(member).__mro__ if issubclass(kind, Member) and kind is not Member]
-    methods = [value for kind in own_classes for value in vars(kind).values() if isinstance(value, types.FunctionType)]
+    """Returns a member's settings and code, so that a class edited in a notebook does not find its old checkpoints."""
+    methods = []
+    for kind in type(member).__mro__:
+        if issubclass(kind, Member) and kind is not Member:
+            methods += [value for value in vars(kind).values() if isinstance(value, types.FunctionType)]
     return [member.name, vars(member), [_content_of(method.__code__) for method in methods]]
 
 
 def _content_of(code: types.CodeType) -> list[object]:
-    """What a function does, without the file and the line in which it stands."""
-    constants = [_content_of(each) if isinstance(each, types.CodeType) else each for each in code.co_consts]
+    """Returns a function's bytecode, names and constants, without its file and line numbers."""
+    constants = []
+    for constant in code.co_consts:
+        if isinstance(constant, types.CodeType):
+            constant = _content_of(constant)
+        constants.append(constant)
     return [code.co_code, code.co_names, constants]

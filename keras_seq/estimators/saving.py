@@ -29,14 +29,15 @@ def load(path: PathLike) -> "BaseEstimator":
 
 
 def from_pickle(kind: str | type, attributes: Config, saved: bytes | None) -> "BaseEstimator":
-    """The function that an estimator's pickle names.
+    """Rebuilds a pickled estimator. Pickles name this function, so it must not move.
 
     Args:
         kind: The name of one of our classes, or a user's subclass.
         attributes: The estimator's arguments, as they were given.
         saved: The content of the file that `save` writes, if it was fitted.
     """
-    estimator = object.__new__(CLASSES[kind] if isinstance(kind, str) else kind)
+    estimator_class = CLASSES[kind] if isinstance(kind, str) else kind
+    estimator = object.__new__(estimator_class)
     vars(estimator).update(attributes)
     if saved is not None:
         with tempfile.TemporaryDirectory() as folder:

@@ -24,6 +24,9 @@ _QUIET_SHARE = 0.5
 # A column that was missing more often than this may well be missing for a whole file.
 _OFTEN_MISSING = 0.5
 _SAMPLE_VALUES = 1 << 18
+_MAX_COLUMNS_IN_WARNING = 5
+# The fields of a `Schema` that hold columns.
+_ROLES = ("columns", "dropped", "targets", "static")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -54,21 +57,24 @@ class Column:
 
     @classmethod
     def measure(cls, name: Hashable, pieces: np.ndarray, is_real: np.ndarray | None = None) -> Self:
-        """From `(pieces, steps)` values, in which `is_real` marks the steps that are no padding."""
+        """Measures a column from `(pieces, steps)` values. `is_real` marks the steps that are not padding."""
         lowest = np.fmin.reduce(pieces, axis=None)
         highest = np.fmax.reduce(pieces, axis=None)
         if np.isnan(lowest):
             return cls(name, left_out="empty", gaps=1.0)
         is_known = ~np.isnan(pieces)
-        gaps = 1 - np.count_nonzero(is_known) / (pieces.size if is_real is None else np.count_nonzero(is_real))
+        real_steps = pieces.size if is_real is None else np.count_nonzero(is_real)
+        gaps = 1 - np.count_nonzero(is_known) / real_steps
         if lowest == highest:
             level = float(lowest)
             return cls(name, left_out="constant", centre=level, deviation=0.0, low=level, high=level, gaps=float(gaps))
         filled = np.flatnonzero(is_known.any(axis=1))
-        sample = pieces[filled[:: 1 + pieces.size // _SAMPLE_VALUES]].astype("float64")
+        stride = 1 + pieces.size // _SAMPLE_VALUES
+        sample = pieces[filled[::stride]].astype("float64")
         low, high = np.nanquantile(sample, [_TAIL, 1 - _TAIL])
         if low == high:
-            low, high = lowest, highest
+            low = lowest
+            high = highest
         quietest = np.quantile(np.nanstd(sample, axis=1), 2 * _TAIL, method="lower")
         return cls(
             name,
@@ -83,10 +89,12 @@ class Column:
     @property
     def offset(self) -> float:
         """What is subtracted before the values become float32: the centre if it is very large, and else 0."""
-        return self.centre if is_far_from_zero(np.array(self.centre), np.array(self.deviation)) else 0.0
+        if is_far_from_zero(np.array(self.centre), np.array(self.deviation)):
+            return self.centre
+        return 0.0
 
     def surprise(self, values: np.ndarray) -> str | None:
-        """How new values of this column differ from those of training, if they plainly do."""
+        """Describes how new values differ from those of training. Returns None unless they clearly do."""
         known = values[~np.isnan(values)]
         if not len(known):
             is_dead = len(values) >= _MIN_VALUES and self.gaps < _OFTEN_MISSING
@@ -95,7 +103,10 @@ class Column:
         is_stray = (known < self.low - width) | (known > self.high + width)
         if is_stray.mean() > _STRAY_SHARE:
             return f"runs from {known.min():.6g} to {known.max():.6g}, and did from {self.low:.6g} to {self.high:.6g}"
-        if len(known) >= _MIN_VALUES and (deviation := known.std(dtype="float64")) < _QUIET_SHARE * self.quietest:
+        if len(known) < _MIN_VALUES:
+            return None
+        deviation = known.std(dtype="float64")
+        if deviation < _QUIET_SHARE * self.quietest:
             return f"varies by {deviation:.3g}, and did by {self.quietest:.3g} or more"
         return None
 
@@ -144,11 +155,11 @@ class Schema:
         return bool(offsets_of([*self.columns, *self.targets, *self.static]).any())
 
     def title(self, position: int) -> Hashable:
-        """An input's name, or its position if it has none."""
+        """Returns an input's name, or its position if it has none."""
         return _title(position, self.columns[position])
 
     def to_frame(self) -> pd.DataFrame:
-        """A row for each column."""
+        """Returns a table with a row for each input, static fact and target."""
         roles = {"input": (*self.columns, *self.dropped), "static": self.static, "target": self.targets}
         rows = [
             {**dataclasses.asdict(column), "name": _title(i, column), "role": role}
@@ -159,7 +170,7 @@ class Schema:
 
     def __repr__(self) -> str:
         table = self.to_frame().dropna(axis=1, how="all").astype(object)
-        cells = table.map(lambda cell: f"{cell:.6g}" if isinstance(cell, float) else cell).where(table.notna(), "")
+        cells = table.map(_formatted).where(table.notna(), "")
         lines = [cells.to_string(index=False)]
         if self.step is not None:
             lines.append(f"step: {self.step}")
@@ -174,7 +185,7 @@ class Schema:
         return hash(self.to_json())
 
     def to_json(self) -> str:
-        """For a program in another language. A duration is in seconds, and a label that JSON lacks is text."""
+        """Returns the schema as JSON. A duration is in seconds, and a label of a type that JSON lacks is text."""
         config = self.get_config()
         if isinstance(self.step, pd.Timedelta):
             config["step"] = {"seconds": self.step / pd.Timedelta(seconds=1)}
@@ -188,19 +199,22 @@ class Schema:
 
     @classmethod
     def from_config(cls, config: Config) -> Self:
-        columns = {role: tuple(Column(**column) for column in config[role]) for role in _ROLES}
-        return cls(**{**config, **columns})
-
-
-_ROLES = ("columns", "dropped", "targets", "static")
+        arguments = dict(config)
+        for role in _ROLES:
+            arguments[role] = tuple(Column(**column) for column in config[role])
+        return cls(**arguments)
 
 
 def names_of(columns: Sequence[Column]) -> list[Hashable] | None:
+    """Returns the columns' names, or None if there are no columns or one has no name."""
     names = [column.name for column in columns]
-    return None if None in names or not names else names
+    if not names or None in names:
+        return None
+    return names
 
 
 def offsets_of(columns: Iterable[Column]) -> np.ndarray:
+    """Returns each column's offset, which is 0 for a column that is left out."""
     return np.array([0.0 if column.left_out else column.offset for column in columns])
 
 
@@ -209,11 +223,15 @@ def warn_of_surprises(argument: str, columns: Sequence[Column], values: np.ndarr
     sample = values[:: 1 + len(values) // _SAMPLE_VALUES]
     found = []
     for i, column in enumerate(columns):
-        if not column.left_out and (surprise := column.surprise(sample[:, i])):
+        if column.left_out:
+            continue
+        surprise = column.surprise(sample[:, i])
+        if surprise:
             found.append(f"column {_title(i, column)!r} {surprise}")
     if found:
+        listed = "; ".join(found[:_MAX_COLUMNS_IN_WARNING])
         warnings.warn(
-            f"`{argument}` looks unlike the training data: {'; '.join(found[:5])}. Check its units and its sensors, "
+            f"`{argument}` looks unlike the training data: {listed}. Check its units and its sensors, "
             "since the predictions may be far off.",
             stacklevel=4,
         )
@@ -224,7 +242,14 @@ def _title(position: int, column: Column) -> Hashable:
     return position if column.name is None else column.name
 
 
+def _formatted(cell: object) -> object:
+    if isinstance(cell, float):
+        return f"{cell:.6g}"
+    return cell
+
+
 def _without_nan(value: Json) -> Json:
+    """Replaces each NaN with None, since JSON has no NaN."""
     if isinstance(value, dict):
         return {key: _without_nan(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
@@ -235,6 +260,7 @@ def _without_nan(value: Json) -> Json:
 
 
 def _as_text(value: object) -> object:
+    """Converts a label of a type that `json` cannot write."""
     if isinstance(value, bytes):
         return value.decode(errors="replace")
     if isinstance(value, np.number | np.bool_):

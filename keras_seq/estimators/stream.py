@@ -35,25 +35,27 @@ class EstimatorStream:
 
         A table, a dict, a named tuple and a row of a DataFrame are matched by name.
         """
-        schema = self._estimator.schema_
         values = self._estimator._pushed_values(frames)
-        if (
-            isinstance(frames, pd.DataFrame)
-            and "step" in frames.attrs
-            and step_ratio(step_of(frames), schema.step) != 1
-        ):
-            raise ValueError(
-                f"A stream takes frames at the training's time step, {schema.step}. Received: {step_of(frames)}. Pass "
-                "that `step` to `recordings_from_table`."
-            )
+        self._check_step(frames)
         self._compare(values)
+        centred = columns.centred(values, self._estimator.schema_.columns)
         with training.one_thread_at_a_time():
-            return self._results(self._inner.push(columns.centred(values, schema.columns)))
+            return self._results(self._inner.push(centred))
 
     def flush(self) -> np.ndarray:
         """Returns the results that remain, and readies the stream for another recording."""
         with training.one_thread_at_a_time():
             return self._results(self._inner.flush())
+
+    def _check_step(self, frames: ArrayLike) -> None:
+        """Refuses frames at another rate than the training data's, since a stream cannot resample."""
+        step = self._estimator.schema_.step
+        has_step = isinstance(frames, pd.DataFrame) and "step" in frames.attrs
+        if has_step and step_ratio(step_of(frames), step) != 1:
+            raise ValueError(
+                f"A stream takes frames at the training's time step, {step}. Received: {step_of(frames)}. Pass "
+                "that `step` to `recordings_from_table`."
+            )
 
     def _results(self, outputs: np.ndarray) -> np.ndarray:
         if self._probabilities:
@@ -61,6 +63,7 @@ class EstimatorStream:
         return self._estimator._predictions(outputs)
 
     def _compare(self, values: np.ndarray) -> None:
+        """Collects frames, and warns once if they look unlike the training data."""
         if self._has_warned:
             return
         self._uncompared.append(values.copy())
@@ -73,5 +76,6 @@ class EstimatorStream:
         return {"estimator": self._estimator, "probabilities": self._probabilities, "place": self._inner.get_state()}
 
     def __setstate__(self, state: Config) -> None:
-        vars(self).update(vars(EstimatorStream(state["estimator"], state["probabilities"])))
+        fresh = EstimatorStream(state["estimator"], state["probabilities"])
+        vars(self).update(vars(fresh))
         self._inner.set_state(state["place"])

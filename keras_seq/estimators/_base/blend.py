@@ -31,7 +31,7 @@ class Scores(NamedTuple):
     is_scored: np.ndarray
 
     def on(self, mask: np.ndarray) -> np.ndarray:
-        """The values of some of the scored rows."""
+        """Returns the values of the rows in `mask`, all of which must have been scored."""
         return self.values[mask[self.is_scored]].astype("float64", copy=False)
 
 
@@ -50,7 +50,7 @@ class Blend:
     scores: Scores
 
     def apply(self, models: Sequence[keras.Model], inputs: Nest) -> Tensor:
-        """The sum, without the members of weight 0."""
+        """Returns the weighted sum of the models' outputs. A model of weight 0 is not called."""
         pairs = zip(models, self.factors.tolist(), strict=True)
         first, *others = [model(inputs) * factor for model, factor in pairs if factor]
         return sum(others, first)
@@ -88,6 +88,7 @@ def fit_blend(members: Sequence[Scores], objective: Objective, groups: np.ndarra
 
 
 def _on_common_rows(members: Sequence[Scores], objective: Objective) -> Blend:
+    """Blends the members on the rows that all of them have scored."""
     is_common = np.all([member.is_scored for member in members], axis=0)
     objective = objective.taken(is_common)
     stack = np.array([member.on(is_common) for member in members])
@@ -100,7 +101,7 @@ def _on_common_rows(members: Sequence[Scores], objective: Objective) -> Blend:
 
 
 def _shares(stack: np.ndarray, objective: Objective) -> np.ndarray:
-    """The weights, summing to 1, with the least penalised loss. Those too small to matter are 0."""
+    """Returns the weights, summing to 1, with the least penalised loss. Those too small to matter are 0."""
     if len(stack) == 1:
         return np.ones(1)
     equal = np.full(len(stack), 1 / len(stack))
@@ -113,14 +114,18 @@ def _shares(stack: np.ndarray, objective: Objective) -> np.ndarray:
         slope = scale * np.tensordot(stack, gradient, 2) + 2 * _SHRINKAGE * away
         return (loss + _SHRINKAGE * away @ away) / rows, slope / rows
 
-    total = optimize.LinearConstraint(np.ones(len(stack)), 1, 1)
-    found = optimize.minimize(penalised, equal, jac=True, bounds=[(0, 1)] * len(stack), constraints=total, tol=1e-9).x
+    sums_to_one = optimize.LinearConstraint(np.ones(len(stack)), 1, 1)
+    bounds = [(0, 1)] * len(stack)
+    found = optimize.minimize(penalised, equal, jac=True, bounds=bounds, constraints=sums_to_one, tol=1e-9).x
     found[found < _SMALLEST_WEIGHT] = 0
     return found / found.sum()
 
 
 def _helps_new_groups(before: Scores, after: Scores, objective: Objective, groups: np.ndarray) -> bool:
-    """A paired t-test over the held-out groups. Rows of one subject are alike, so their number says little."""
+    """Returns whether `after` beats `before` in a paired t-test over the held-out groups.
+
+    The test is not over rows, because those of one subject are alike, and so their number says little.
+    """
     rows = after.is_scored
     objective = objective.taken(rows)
     earlier = before.on(rows)
@@ -131,5 +136,6 @@ def _helps_new_groups(before: Scores, after: Scores, objective: Objective, group
     by_group = np.bincount(numbers, objective.weights * gains) / np.bincount(numbers, objective.weights)
     if len(by_group) < 2:
         return False
-    error = by_group.std(ddof=1) / np.sqrt(len(by_group))
-    return bool(by_group.mean() > stats.t.ppf(_CONFIDENCE, len(by_group) - 1) * error)
+    standard_error = by_group.std(ddof=1) / np.sqrt(len(by_group))
+    critical_value = stats.t.ppf(_CONFIDENCE, len(by_group) - 1)
+    return bool(by_group.mean() > critical_value * standard_error)

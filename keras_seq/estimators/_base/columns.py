@@ -18,7 +18,7 @@ _PIECE_FRAMES = 100
 def measured(
     names: Sequence[Hashable] | None, pieces: np.ndarray, is_real: np.ndarray | None, keeps_one: bool = True
 ) -> tuple[Column, ...]:
-    """The inputs of a schema, from `(pieces, steps, columns)` values. `is_real` marks the steps that are no padding.
+    """Measures a schema's inputs from `(pieces, steps, columns)` values. `is_real` marks steps that are not padding.
 
     With `keeps_one`, columns are not left out if all would be, since a model needs something to take.
     """
@@ -34,21 +34,25 @@ def measured(
 
 
 def measured_frames(names: Sequence[Hashable] | None, frames: np.ndarray) -> tuple[Column, ...]:
-    """As `measured`, from `(frames, columns)` values."""
+    """Measures a schema's inputs from `(frames, columns)` values."""
     spare = -len(frames) % _PIECE_FRAMES
     # The last piece is filled up with earlier frames, so that it is no quieter than the others.
-    filled = np.concatenate([frames, np.resize(frames[-_PIECE_FRAMES:], (spare, frames.shape[1]))])
+    filler = np.resize(frames[-_PIECE_FRAMES:], (spare, frames.shape[1]))
+    filled = np.concatenate([frames, filler])
     return measured(names, filled.reshape(-1, _PIECE_FRAMES, frames.shape[1]), None)
 
 
 def measured_targets(names: Sequence[Hashable] | None, values: np.ndarray) -> tuple[Column, ...]:
-    """The targets of a schema, from `(rows, outputs)` values."""
-    columns = [Column.measure(name, values[:, [i]]) for i, name in enumerate(names or [None] * values.shape[1])]
-    return tuple(dataclasses.replace(column, left_out=None) for column in columns)
+    """Measures a schema's targets from `(rows, outputs)` values. A target is never left out."""
+    columns = []
+    for i, name in enumerate(names or [None] * values.shape[1]):
+        column = Column.measure(name, values[:, [i]])
+        columns.append(dataclasses.replace(column, left_out=None))
+    return tuple(columns)
 
 
 def positions_of(argument: str, columns: Sequence[Column], present: Sequence[Hashable]) -> list[int | None] | None:
-    """Where each column is among the `present` names, or None if the schema has no names and goes by position.
+    """Finds each column among the `present` names. Returns None if the columns have no names, and go by position.
 
     A column that has no effect may be absent, and its position is then None. Letter case does not matter.
     """
@@ -67,16 +71,19 @@ def positions_of(argument: str, columns: Sequence[Column], present: Sequence[Has
 
 
 def table_values(argument: str, table: pd.DataFrame, columns: Sequence[Column] | None) -> np.ndarray:
-    """A table's numbers: in the order of a schema's `columns` if these have names, and else as they stand."""
-    places = None if columns is None else positions_of(argument, columns, table.columns)
+    """Returns a table's numbers: in the order of `columns` if these have names, and else as they stand."""
+    places = None
+    if columns is not None:
+        places = positions_of(argument, columns, table.columns)
     if places is None:
         return as_sequences(argument, table)[0]
-    found = as_sequences(argument, table.iloc[:, [place for place in places if place is not None]])[0]
+    present = [place for place in places if place is not None]
+    found = as_sequences(argument, table.iloc[:, present])[0]
     return with_absent_columns(found, places)
 
 
 def with_absent_columns(found: np.ndarray, places: Sequence[int | None]) -> np.ndarray:
-    """From the values of the columns that have a place, those of all, with NaN for the others."""
+    """Inserts a column of NaN into `found` for each place that is None."""
     is_present = np.array([place is not None for place in places])
     if is_present.all():
         return found
@@ -86,7 +93,7 @@ def with_absent_columns(found: np.ndarray, places: Sequence[int | None]) -> np.n
 
 
 def centred(values: np.ndarray, columns: Sequence[Column]) -> np.ndarray:
-    """float32 values without their columns' offsets. They are not copied if they are float32 and have none."""
+    """Subtracts the columns' offsets, and returns float32. float32 values with no offsets are not copied."""
     offsets = offsets_of(columns)
     if offsets.any():
         values = values - offsets

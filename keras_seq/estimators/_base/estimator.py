@@ -31,7 +31,7 @@ from keras_seq.estimators._base.objectives import Quantities
 from keras_seq.estimators._base.run import Run, Turn, generators_kept
 from keras_seq.estimators._base.task import Fitted, Task
 from keras_seq.estimators.member import Member, check_name, fingerprint
-from keras_seq.estimators.schema import Schema
+from keras_seq.estimators.schema import Column, Schema
 
 #: `(X, y)` or `(X, y, sample_weight)`.
 Validation = Sequence[ArrayLike] | None
@@ -50,7 +50,10 @@ class Given(NamedTuple):
     is_validation: bool = False
 
     def name(self, part: str) -> str:
-        return f"validation_data[{self._fields.index(part)}]" if self.is_validation else part
+        """Returns what an error calls one of the fields, such as `y` or `validation_data[1]`."""
+        if self.is_validation:
+            return f"validation_data[{self._fields.index(part)}]"
+        return part
 
 
 class Estimator(BaseEstimator, abc.ABC):
@@ -76,7 +79,8 @@ class Estimator(BaseEstimator, abc.ABC):
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
-        if cls.__module__.startswith("keras_seq.") and not cls.__name__.startswith("_"):
+        is_ours_and_public = cls.__module__.startswith("keras_seq.") and not cls.__name__.startswith("_")
+        if is_ours_and_public:
             saving.CLASSES[cls.__name__] = cls
 
     @abc.abstractmethod
@@ -106,7 +110,7 @@ class Estimator(BaseEstimator, abc.ABC):
         return self._fit(Given(X, y, sample_weight, None, groups), validation_data)
 
     def _fit(self, training: Given, validation_data: Validation) -> Self:
-        """An estimator whose `fit` is refused or interrupted stays as it was."""
+        """Fits a copy and then takes over its state, so that a refused or interrupted `fit` changes nothing."""
         self._check_arguments(training.y, validation_data)
         training = Given(*map(as_pandas, training[:-1]))
         validation = None
@@ -127,26 +131,31 @@ class Estimator(BaseEstimator, abc.ABC):
         return self
 
     def _fit_members(self, task: Task, run: Run) -> None:
+        """Trains the members, blends them, and sets the fitted attributes."""
         members = self._chosen_members(task)
         fitted: list[Fitted] = []
         rows = []
         for turn in run.turns({name: member.cost(task) for name, member in members.items()}):
             result, seconds = _fit_or_read_back(members[turn.name], task, turn)
             fitted.append(result)
-            rows.append({"name": turn.name, **report.member_figures(result.scores, task.objective), "seconds": seconds})
+            figures = report.member_figures(result.scores, task.objective)
+            rows.append({"name": turn.name, **figures, "seconds": seconds})
         models = [each.model for each in fitted]
         blend = fit_blend([each.scores for each in fitted], task.objective, task.groups)
-        self.model_ = offsets.for_raw_values(task.join(models, blend), *self._offsets())
+        centred_model = task.join(models, blend)
+        self.model_ = offsets.for_raw_values(centred_model, *self._offsets())
         self.members_ = pd.DataFrame(rows)
-        self.members_.insert(len(self.members_.columns) - 1, "weight", blend.weights)
+        self.members_.insert(self.members_.columns.get_loc("seconds"), "weight", blend.weights)
         self.held_out_ = report.blend_figures(blend.scores, task.objective, task.how)
         if isinstance(task.objective, Quantities):
             self._errors_ = intervals.held_out_errors(blend.scores, task.objective)
         self.__dict__.update(task.learned(fitted, blend))
 
     def _chosen_members(self, task: Task) -> dict[str, Member]:
+        """Resolves the argument `members` to `Member` objects by name, in the order in which they are fitted."""
+        entries = [self.members] if isinstance(self.members, str) else self.members
         chosen = {}
-        for entry in [self.members] if isinstance(self.members, str) else self.members:
+        for entry in entries:
             if isinstance(entry, Member):
                 chosen[entry.name] = entry
             elif entry == "auto":
@@ -156,21 +165,27 @@ class Estimator(BaseEstimator, abc.ABC):
         return chosen
 
     def _offsets(self) -> tuple[list[np.ndarray], np.ndarray]:
-        """What is subtracted from each input of `model_`, in a shape that fits it, and added to its output."""
+        """Returns what is subtracted from each input of `model_`, and what is added to its output."""
         return offsets.of_schema(self.schema_)
 
+    def _columns_beyond_float32(self) -> list[Column]:
+        """Returns the inputs and outputs of `model_` that need more digits than an export's float32 has."""
+        columns = (*self.schema_.columns, *self.schema_.static, *self.schema_.targets)
+        return [column for column in columns if column.offset and not column.left_out]
+
     def _can_export(self) -> bool:
-        """Whether float32 holds the digits of all that `model_` takes and gives."""
-        return not self.schema_.has_offsets
+        return not self._columns_beyond_float32()
 
     def _half_widths(self, coverage: float) -> np.ndarray:
-        """Of a regressor's intervals, for each output."""
+        """Returns half the width of a regressor's prediction interval, for each output."""
         check_is_fitted(self)
         return intervals.half_widths(getattr(self, "_errors_", None), coverage)
 
     def _centred_model(self) -> keras.Model:
-        """`model_`, for inputs and targets without their offsets."""
-        return offsets.centred_part(self.model_) if self.schema_.has_offsets else self.model_
+        """Returns the part of `model_` that works on inputs and targets without their offsets."""
+        if self.schema_.has_offsets:
+            return offsets.centred_part(self.model_)
+        return self.model_
 
     def save(self, path: PathLike) -> None:
         """Writes one `.keras` file, which `load` opens as an estimator and `keras.saving.load_model` as `model_`.
@@ -180,13 +195,17 @@ class Estimator(BaseEstimator, abc.ABC):
         """
         check_is_fitted(self)
         ours = next(kind for kind in type(self).__mro__ if kind in saving.CLASSES.values())
+        record = {"class": ours.__name__, "arguments": self._saved_arguments(ours), "state": self._get_state()}
+        storage.write(path, self.model_, record)
+
+    def _saved_arguments(self, ours: type) -> Config:
+        """Returns the arguments in a form that a file can hold. Those that a user's subclass adds are left out."""
         arguments = {**self.get_params(deep=False), "callbacks": ()}
         if not isinstance(self.random_state, numbers.Integral):
             arguments["random_state"] = None
         if any(isinstance(each, Member) for each in self.members):
             arguments["members"] = [getattr(each, "name", each) for each in self.members]
-        arguments = {name: arguments[name] for name in inspect.signature(ours).parameters if name in arguments}
-        storage.write(path, self.model_, {"class": ours.__name__, "arguments": arguments, "state": self._get_state()})
+        return {name: arguments[name] for name in inspect.signature(ours).parameters if name in arguments}
 
     def export(self, path: PathLike, format: str = "tf_saved_model", **kwargs: Any) -> None:
         """Writes `model_` as a SavedModel, or with `format` `"onnx"` or `"litert"` as one file.
@@ -195,12 +214,12 @@ class Estimator(BaseEstimator, abc.ABC):
         of the models' `export`.
         """
         check_is_fitted(self)
-        if not self._can_export():
-            exports.refuse_offsets(self.schema_)
-        exports.write(self.model_, self._notes(), path, format, {"verbose": bool(self.verbose), **kwargs})
+        exports.refuse_offsets(self._columns_beyond_float32())
+        options = {"verbose": bool(self.verbose), **kwargs}
+        exports.write(self.model_, self._notes(), path, format, options)
 
     def _notes(self) -> str:
-        """The JSON that an export carries."""
+        """Returns the JSON that an export carries."""
         return self.schema_.to_json()
 
     def __sklearn_is_fitted__(self) -> bool:
@@ -212,8 +231,10 @@ class Estimator(BaseEstimator, abc.ABC):
         return twin
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """A pickle holds the `save` format, and so names no class that a later release may move."""
-        kind = type(self).__name__ if type(self) in saving.CLASSES.values() else type(self)
+        """Pickles the estimator in the format of `save`, so as to name no class that a later release may move."""
+        kind: str | type = type(self)
+        if kind in saving.CLASSES.values():
+            kind = type(self).__name__
         attributes = {name: value for name, value in vars(self).items() if name not in self._learned()}
         if not self.__sklearn_is_fitted__():
             return saving.from_pickle, (kind, attributes, None)
@@ -223,14 +244,15 @@ class Estimator(BaseEstimator, abc.ABC):
             return saving.from_pickle, (kind, attributes, path.read_bytes())
 
     def __setstate__(self, state: Config) -> None:
-        """Only the pickles of release 0.2 come this way."""
+        """Opens a pickle of release 0.2. Later ones go through `saving.from_pickle`."""
         self._set_state({name: value for name, value in state.items() if name != "_sklearn_version"})
 
     def _learned(self) -> list[str]:
+        """Returns the names of the attributes that `fit` has set."""
         return [name for name in vars(self) if name.endswith("_") and not name.endswith("__")]
 
     def _get_state(self) -> Config:
-        """What `save` stores besides the model, in the types that `storage.write` takes."""
+        """Returns what `save` stores besides the model, in the types that `storage.write` takes."""
         learned = {name: getattr(self, name) for name in self._learned()}
         return {name: value for name, value in learned.items() if not isinstance(value, keras.Model)}
 
@@ -251,8 +273,12 @@ class Estimator(BaseEstimator, abc.ABC):
             raise ValueError(f"`callbacks` must be a list of Keras callbacks. Received: callbacks={self.callbacks!r}")
         if y is None:
             raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
+        if validation is not None:
+            self._check_validation_data(validation)
+
+    def _check_validation_data(self, validation: object) -> None:
         is_whole = isinstance(validation, list | tuple) and 2 <= len(validation) <= len(self._VALIDATION_PARTS)
-        if validation is not None and not is_whole:
+        if not is_whole:
             raise ValueError(
                 f"`validation_data` must be (X, y), or up to ({', '.join(self._VALIDATION_PARTS)}). Received: "
                 f"{type(validation).__name__}"
@@ -266,16 +292,17 @@ class Estimator(BaseEstimator, abc.ABC):
         for member in own:
             check_name(member)
         known = ["auto", *self._MEMBERS]
-        names = [entry for entry in entries if isinstance(entry, str) and entry in known]
-        names += [member.name for member in own if member.name not in known]
-        if not entries or len(set(names)) < len(entries):
+        valid_names = [entry for entry in entries if isinstance(entry, str) and entry in known]
+        valid_names += [member.name for member in own if member.name not in known]
+        has_invalid_or_repeated = len(set(valid_names)) < len(entries)
+        if not entries or has_invalid_or_repeated:
             raise ValueError(
                 f'`members` must be "auto", or a list of different names from {known} and of `Member` objects with '
                 f"other names. A Keras model goes into the `build` of a `Member`. Received: members={self.members!r}"
             )
 
     def _identity(self, training: Given, validation: Given | None) -> list[object]:
-        """All that decides the model. Each fold of a search, and each change to the data, has other checkpoints."""
+        """Returns all that decides the model. Its hash names the checkpoints' folder, so other data gets another."""
         ignored = ("callbacks", "checkpoint_dir", "verbose")
         arguments = {name: value for name, value in self.get_params(deep=False).items() if name not in ignored}
         if not isinstance(self.members, str):
@@ -284,7 +311,8 @@ class Estimator(BaseEstimator, abc.ABC):
 
     def _seed(self) -> int:
         # A copy, so that neither the user's generator nor NumPy's global one moves.
-        return int(copy.deepcopy(check_random_state(self.random_state)).randint(1 << 31))
+        generator = copy.deepcopy(check_random_state(self.random_state))
+        return int(generator.randint(1 << 31))
 
     def _run(self, training: Given, validation: Given | None) -> Run:
         seed = self._seed()
@@ -293,12 +321,13 @@ class Estimator(BaseEstimator, abc.ABC):
             digest = joblib.hash(self._identity(training, validation))
             folder = Path(self.checkpoint_dir).expanduser() / f"fit-{digest[:16]}"
             if self.random_state is None:
+                # A resumed fit must split the data as the interrupted one did.
                 seed = int(digest[:7], 16)
         return Run(seed, self.max_minutes, folder, self.callbacks, bool(self.verbose))
 
 
 def _fit_or_read_back(member: Member, task: Task, turn: Turn) -> tuple[Fitted, float]:
-    """A trained member and its seconds. One that an earlier run finished is not trained again."""
+    """Returns a trained member, and the seconds that it took. One that an earlier run finished is read back."""
     path = turn.folder and turn.folder.parent / f"{turn.name}.keras"
     if path and path.exists():
         model, record = storage.read(path)
@@ -311,6 +340,11 @@ def _fit_or_read_back(member: Member, task: Task, turn: Turn) -> tuple[Fitted, f
         )
     seconds = time.monotonic() - turn.start
     if path:
-        record = {"scores": fitted.scores.values, "is_scored": fitted.scores.is_scored, "seconds": seconds}
-        storage.write(path, fitted.model, {**record, "importances": fitted.importances})
+        record = {
+            "scores": fitted.scores.values,
+            "is_scored": fitted.scores.is_scored,
+            "seconds": seconds,
+            "importances": fitted.importances,
+        }
+        storage.write(path, fitted.model, record)
     return fitted, seconds

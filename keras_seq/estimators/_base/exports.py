@@ -1,24 +1,28 @@
 """Writes an estimator's model for another runtime, with its schema."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import keras
 
 from keras_seq._core.files import folder_written_aside
 from keras_seq._core.types import Config, PathLike
-from keras_seq.estimators.schema import Schema
+from keras_seq.estimators.schema import Column
 from keras_seq.models._base import converters, metadata
 
 
 def write(model: keras.Model, notes: str, path: PathLike, format: str, options: Config) -> None:
-    """Takes the `notes` that the export is to carry, and the arguments of the models' `export`."""
+    """Exports the model with `notes` as its metadata. `options` are the arguments of the models' `export`."""
     if format in converters.FORMATS:
         converters.convert(model, path, format, notes=notes, **options)
     elif format == "tf_saved_model":
         quiet = {**options, "verbose": False}
-        write_saved_model(lambda folder: model.export(os.fspath(folder), **quiet), notes, path, options["verbose"])
+
+        def fill(folder: Path) -> None:
+            model.export(os.fspath(folder), **quiet)
+
+        write_saved_model(fill, notes, path, options["verbose"])
     else:
         model.export(os.fspath(path), format=format, **options)
 
@@ -32,11 +36,13 @@ def write_saved_model(fill: Callable[[Path], object], notes: str, path: PathLike
         print(f"Saved {path}.")
 
 
-def refuse_offsets(schema: Schema) -> None:
-    for column in (*schema.columns, *schema.static, *schema.targets):
-        if column.offset and not column.left_out:
-            title = "A column" if column.name is None else f"The column {column.name!r}"
-            raise ValueError(
-                f"{title} varies by {column.deviation:.3g} around {column.centre:.12g}, which an export's float32 "
-                "cannot hold, so it would not give `predict`'s numbers. Subtract that level before `fit`."
-            )
+def refuse_offsets(columns: Sequence[Column]) -> None:
+    """Takes the columns that need more digits than float32 has, and raises if there are any."""
+    if not columns:
+        return
+    column = columns[0]
+    title = "A column" if column.name is None else f"The column {column.name!r}"
+    raise ValueError(
+        f"{title} varies by {column.deviation:.3g} around {column.centre:.12g}, which an export's float32 "
+        "cannot hold, so it would not give `predict`'s numbers. Subtract that level before `fit`."
+    )

@@ -51,27 +51,30 @@ class Split:
     spans: Spans | None = None
 
     def excluded(self, held: np.ndarray) -> np.ndarray:
-        """From a mask of held-out rows, that of all the rows which may not be trained on."""
+        """Extends a mask of held-out rows by their neighbours, which may not be trained on either."""
         if self.spans is None or not held.any():
             return held
         starts, ends = self.spans
         order = np.argsort(starts[held])
         furthest_ends = np.maximum.accumulate(ends[held][order])
         begun_before = np.searchsorted(starts[held][order], ends)
-        return held | ((begun_before > 0) & (furthest_ends[begun_before - 1] > starts))
+        overlaps = (begun_before > 0) & (furthest_ends[begun_before - 1] > starts)
+        return held | overlaps
 
     def held_once(self) -> np.ndarray:
-        """A mask of part 0, and of further parts until there are enough groups to judge by."""
+        """Returns the mask for a member that holds out only once: part 0, and more if it has too few groups."""
         last = 0
         while self.has_groups:
             held = self.parts <= last
             has_enough = len(np.unique(self.units[held])) >= _GROUPS_TO_JUDGE_BY
-            if has_enough or np.mean(self.parts <= last + 1) > _MAX_HELD_SHARE:
+            next_is_too_much = np.mean(self.parts <= last + 1) > _MAX_HELD_SHARE
+            if has_enough or next_is_too_much:
                 break
             last += 1
         return self.parts <= last
 
     def taken(self, rows: np.ndarray) -> Self:
+        """Returns the split of some of the rows."""
         spans = self.spans and Spans(self.spans.starts[rows], self.spans.ends[rows])
         return dataclasses.replace(self, parts=self.parts[rows], units=self.units[rows], spans=spans)
 
@@ -88,8 +91,12 @@ def split_signals(
         fraction: The share of the signals in a part.
         rng: Deals the groups.
     """
-    order = np.arange(len(labels)) if windows is None else np.argsort(windows.starts, kind="stable")
-    within = "unbroken stretches" if windows else "runs of neighbours within each class"
+    if windows is None:
+        order = np.arange(len(labels))
+        within = "runs of neighbours within each class"
+    else:
+        order = np.argsort(windows.starts, kind="stable")
+        within = "unbroken stretches"
     if _are_several(groups):
         split = _whole_groups("whole groups", groups, labels, fraction, rng)
         split, is_in_run = _spread_lonely_classes(split, labels, order, fraction, within)
@@ -100,8 +107,11 @@ def split_signals(
         split = Split(within, parts, parts)
         is_in_run = np.ones(len(labels), bool)
     if windows is None:
-        return _finished(dataclasses.replace(split, spans=_neighbourhoods(labels, is_in_run, fraction)))
-    how = f"{split.how}, without the windows that overlap them" if is_in_run.any() else split.how
+        spans = _neighbourhoods(labels, is_in_run, fraction)
+        return _finished(dataclasses.replace(split, spans=spans))
+    how = split.how
+    if is_in_run.any():
+        how += ", without the windows that overlap them"
     return _finished(dataclasses.replace(split, how=how, spans=windows))
 
 
@@ -145,7 +155,9 @@ def split_rows(
     else:
         parts = _runs(labels, rng.permutation(len(labels)), fraction)
         return _finished(Split("rows at random", parts, parts))
-    order = np.arange(len(labels)) if times is None else np.argsort(times, kind="stable")
+    order = np.arange(len(labels))
+    if times is not None:
+        order = np.argsort(times, kind="stable")
     split, _ = _spread_lonely_classes(split, labels, order, fraction, "runs of rows")
     return _finished(split)
 
@@ -155,12 +167,12 @@ def _are_several(groups: np.ndarray | None) -> TypeGuard[np.ndarray]:
 
 
 def _parts_at(shares: np.ndarray, fraction: float) -> np.ndarray:
-    """The parts of rows that lie these shares of the way through some order."""
+    """Returns each row's part, from its relative position in some order, which is between 0 and 1."""
     return np.floor(shares / fraction + 1e-9).astype("int32")
 
 
 def _ranks(labels: np.ndarray, order: np.ndarray) -> np.ndarray:
-    """How many rows of its class come before each in `order`."""
+    """Returns how many rows of the same class come before each row in `order`."""
     by_class = order[np.argsort(labels[order], kind="stable")]
     sizes = np.bincount(labels)
     ranks = np.empty(len(labels), "int64")
@@ -172,12 +184,14 @@ def _runs(labels: np.ndarray, order: np.ndarray, fraction: float) -> np.ndarray:
     """Cuts each class into runs along `order`. Part 0 is the last run of every class."""
     sizes = np.bincount(labels)
     # Small classes start at different places, so that all parts fill alike. A class of one goes into the last part.
-    starts = np.where(sizes > 1, (0.5 + _GOLDEN_RATIO * np.arange(len(sizes))) % 1, 1 - 1e-6)
-    return _parts_at((_ranks(labels, order[::-1]) + starts[labels]) / sizes[labels], fraction)
+    staggered = (0.5 + _GOLDEN_RATIO * np.arange(len(sizes))) % 1
+    starts = np.where(sizes > 1, staggered, 1 - 1e-6)
+    ranks_from_end = _ranks(labels, order[::-1])
+    return _parts_at((ranks_from_end + starts[labels]) / sizes[labels], fraction)
 
 
 def _neighbourhoods(labels: np.ndarray, is_in_run: np.ndarray, fraction: float) -> Spans:
-    """Spans by which a signal in a run overlaps the nearest others of its class."""
+    """Returns spans by which a signal in a run overlaps the nearest other signals of its class."""
     reach = np.minimum(np.bincount(labels) * fraction // 3, _MAX_NEIGHBOURS).astype("int64")
     apart = len(labels) + _MAX_NEIGHBOURS + 1
     starts = labels * apart + _ranks(labels, np.arange(len(labels)))
@@ -189,22 +203,26 @@ def _whole_groups(how: str, groups: np.ndarray, labels: np.ndarray, fraction: fl
     _, units, sizes = np.unique(groups, return_inverse=True, return_counts=True)
     usual_labels = np.round(np.bincount(units, labels) / sizes).astype("int64")
     ranks = _ranks(usual_labels, rng.permutation(len(sizes)))
-    order = np.argsort((ranks + rng.random(len(sizes))) / np.bincount(usual_labels)[usual_labels])
+    places_in_class = (ranks + rng.random(len(sizes))) / np.bincount(usual_labels)[usual_labels]
+    order = np.argsort(places_in_class)
     middles = np.empty(len(sizes))
     middles[order] = (np.cumsum(sizes[order]) - sizes[order] / 2) / len(groups)
     return Split(how, _parts_at(middles, fraction)[units], units, has_groups=True)
 
 
 def _stretches(frames: int, fraction: float) -> Split:
+    """Cuts the time line into stretches, and deals them to the parts in turn."""
     count = min(frames, max(2, round(1 / fraction)))
-    in_a_part = int(np.clip(frames // (_STRETCH_FRAMES * count), min(2, frames // count), _MAX_STRETCHES))
+    affordable = frames // (_STRETCH_FRAMES * count)
+    fewest = min(2, frames // count)
+    in_a_part = int(np.clip(affordable, fewest, _MAX_STRETCHES))
     units = np.arange(frames) * (count * in_a_part) // frames
     # The first stretch is the last part's, since a model that has seen no input yet is at its worst there.
     return Split("unbroken stretches", (count - 1 - units) % count, units)
 
 
 def _latest(times: np.ndarray, groups: np.ndarray | None, fraction: float) -> Split:
-    """Of equal times, the later row counts as later. A group is as late as its first row."""
+    """Splits by time, with the latest rows in part 0. Ties go by row, and a group is as late as its first row."""
     ranks = np.empty(len(times), "int64")
     ranks[np.argsort(times, kind="stable")] = np.arange(len(times))
     if groups is None:
@@ -222,8 +240,10 @@ def _spread_lonely_classes(
 
     Returns the new split, and a mask of the rows that are now in runs.
     """
-    cells = np.unique(labels * np.int64(split.parts.max() + 1) + split.parts, return_inverse=True)[1]
-    is_lonely = np.bincount(cells)[cells] > _MOST_OF_A_CLASS * np.bincount(labels)[labels]
+    class_and_part = labels * np.int64(split.parts.max() + 1) + split.parts
+    _, cells, cell_sizes = np.unique(class_and_part, return_inverse=True, return_counts=True)
+    class_sizes = np.bincount(labels)
+    is_lonely = cell_sizes[cells] > _MOST_OF_A_CLASS * class_sizes[labels]
     if not is_lonely.any():
         return split, is_lonely
     own_labels = np.where(is_lonely, labels + 1, 0)
@@ -235,14 +255,19 @@ def _spread_lonely_classes(
     units = np.where(is_lonely, split.units.max() + 1 + runs, split.units)
     if is_lonely.mean() > 0.5:
         return Split(within, parts, units), is_lonely
-    how = split.how if split.how == within else f"{split.how}, and {within} of a class that lies in one"
+    how = split.how
+    if how != within:
+        how += f", and {within} of a class that lies in one"
     return Split(how, parts, units, split.has_groups), is_lonely
 
 
 def _finished(split: Split) -> Split:
-    """Numbers the parts without gaps, and sees that there are two."""
+    """Numbers the parts without gaps. If there is only one, it cuts the rows into halves."""
     is_present = np.bincount(split.parts) > 0
     if is_present.sum() > 1:
-        return dataclasses.replace(split, parts=(np.cumsum(is_present, dtype="int32") - 1)[split.parts])
-    parts = (np.arange(len(split.parts)) < math.ceil(len(split.parts) / 2)).astype("int32")
+        new_numbers = np.cumsum(is_present, dtype="int32") - 1
+        return dataclasses.replace(split, parts=new_numbers[split.parts])
+    rows = len(split.parts)
+    is_in_first_half = np.arange(rows) < math.ceil(rows / 2)
+    parts = is_in_first_half.astype("int32")
     return dataclasses.replace(split, parts=parts, units=parts)

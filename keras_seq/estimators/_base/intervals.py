@@ -14,7 +14,7 @@ _MAX_KEPT = 1000
 
 
 def held_out_errors(scores: Scores, objective: Objective) -> Config:
-    """For each output, the sorted sizes of its errors, and how many there were. Rows of weight 0 do not count."""
+    """Returns each output's sorted absolute errors, and their number. Rows of weight 0 do not count."""
     objective = objective.taken(scores.is_scored)
     errors = np.abs(scores.values - objective.truth)[objective.weights > 0]
     counts = np.count_nonzero(~np.isnan(errors), axis=0)
@@ -25,7 +25,7 @@ def held_out_errors(scores: Scores, objective: Objective) -> Config:
 
 
 def half_widths(errors: Config | None, coverage: float) -> np.ndarray:
-    """For each output, the size that a new error stays within with the probability `coverage`."""
+    """Returns, for each output, the size that a new error stays within with the probability `coverage`."""
     coverage = checks.number("coverage", coverage, 0, 1, "()")
     if errors is None:
         raise ValueError("This estimator was saved without its held-out errors, which intervals need. Fit it again.")

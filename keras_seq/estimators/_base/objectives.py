@@ -8,6 +8,7 @@ import numpy as np
 from scipy import optimize, special
 from sklearn import metrics
 
+# The range in which the factor on the logits is searched.
 _INVERSE_TEMPERATURES = (0.05, 150.0)
 
 
@@ -24,31 +25,32 @@ class Objective(abc.ABC):
         self.weights = weights.astype("float64") / weights.mean(dtype="float64")
 
     def taken(self, rows: np.ndarray) -> Self:
+        """Returns the objective for some of the rows."""
         return type(self)(self.truth[rows], self.weights[rows])
 
     @abc.abstractmethod
     def loss_and_gradient(self, scores: np.ndarray) -> tuple[float, np.ndarray]:
-        """The summed negative log likelihood, and its gradient with respect to the scores."""
+        """Returns the summed negative log likelihood, and its gradient with respect to the scores."""
 
     @abc.abstractmethod
     def row_losses(self, scores: np.ndarray) -> np.ndarray:
-        """Each row's loss, without its weight."""
+        """Returns each row's loss, without its weight."""
 
     @abc.abstractmethod
     def best_scale(self, scores: np.ndarray) -> float:
-        """The factor that calibrates the scores."""
+        """Returns the factor that calibrates the scores."""
 
     @abc.abstractmethod
     def constant(self, outputs: int) -> np.ndarray:
-        """The scores of the best model that ignores its inputs."""
+        """Returns the scores of the best model that ignores its inputs."""
 
     @abc.abstractmethod
     def figures(self, scores: np.ndarray) -> dict[str, float]:
-        """What a user is told of calibrated scores: a `score`, a `loss`, and perhaps more."""
+        """Returns the metrics that the user sees for calibrated scores, such as `score` and `loss`."""
 
 
 class Classes(Objective):
-    """The truth is `(rows,)` class numbers, and the scores are logits."""
+    """The objective of a classifier. The truth is `(rows,)` class numbers, and the scores are logits."""
 
     def loss_and_gradient(self, scores: np.ndarray) -> tuple[float, np.ndarray]:
         rows, classes = scores.shape
@@ -77,7 +79,8 @@ class Classes(Objective):
             np.exp(np.multiply(below_best, scale, out=odds), out=odds)
             return self.weights @ (np.log(odds.sum(axis=1)) - scale * wanted)
 
-        return float(np.exp(optimize.minimize_scalar(loss, bounds=np.log(_INVERSE_TEMPERATURES)).x))
+        best = optimize.minimize_scalar(loss, bounds=np.log(_INVERSE_TEMPERATURES))
+        return float(np.exp(best.x))
 
     def constant(self, outputs: int) -> np.ndarray:
         totals = np.bincount(self.truth, self.weights, outputs)
@@ -98,19 +101,21 @@ class Classes(Objective):
 
 
 def _doubt(rows: int) -> float:
-    """How far the labels are smoothed. As in Platt's scaling, a few rows that are all right justify no certainty."""
+    """Returns the label smoothing. As in Platt's scaling, a few rows that are all right justify no certainty."""
     return 1 / (rows + 2)
 
 
 class Quantities(Objective):
-    """The truth and the scores are `(rows, outputs)` targets. A target that is NaN weighs nothing."""
+    """The objective of a regressor. The truth and the scores are `(rows, outputs)`. A NaN target has no weight."""
 
     def loss_and_gradient(self, scores: np.ndarray) -> tuple[float, np.ndarray]:
-        """Gaussian errors with a fitted variance for each output, so that the targets' units do not matter."""
+        """Assumes Gaussian errors with a fitted variance for each output, so that units do not matter."""
         errors = self._errors(scores)
         rows, outputs = errors.shape
         sums = self.weights @ errors**2 + rows * (1e-12 * self._variances + 1e-60)
-        return rows / 2 * np.log(sums).mean(), rows / outputs * self.weights[:, None] * errors / sums
+        loss = rows / 2 * np.log(sums).mean()
+        gradient = rows / outputs * self.weights[:, None] * errors / sums
+        return loss, gradient
 
     def row_losses(self, scores: np.ndarray) -> np.ndarray:
         return np.mean(self._errors(scores) ** 2 / (self._variances + 1e-60), axis=1)
@@ -122,22 +127,25 @@ class Quantities(Objective):
         return np.broadcast_to(self._mean_of(np.nan_to_num(self.truth)), self.truth.shape)
 
     def figures(self, scores: np.ndarray) -> dict[str, float]:
-        """R² and the root mean squared error, each as the mean over the outputs."""
+        """Returns R² and the root mean squared error, each as the mean over the outputs."""
         is_known = ~np.isnan(self.truth).all(axis=0)
         squared_errors = self._mean_of(self._errors(scores) ** 2)[is_known]
         variances = self._variances[is_known]
         varies = variances > 0
-        score = np.mean(1 - squared_errors[varies] / variances[varies]) if varies.any() else np.nan
+        score = np.nan
+        if varies.any():
+            score = np.mean(1 - squared_errors[varies] / variances[varies])
         return {"score": float(score), "loss": float(np.sqrt(squared_errors).mean())}
 
     def _errors(self, scores: np.ndarray) -> np.ndarray:
         return np.where(np.isnan(self.truth), 0, scores - self.truth)
 
     def _mean_of(self, values: np.ndarray) -> np.ndarray:
-        """For each output, over the rows whose target is known."""
+        """Returns each output's weighted mean of `values`, over the rows whose target is known."""
         totals = self.weights @ ~np.isnan(self.truth)
         return self.weights @ values / np.maximum(totals, 1e-300)
 
     @functools.cached_property
     def _variances(self) -> np.ndarray:
-        return self._mean_of(self._errors(self.constant(self.truth.shape[1])) ** 2)
+        means = self.constant(self.truth.shape[1])
+        return self._mean_of(self._errors(means) ** 2)

@@ -5,8 +5,9 @@ from keras_seq.estimators.schema import Column, Schema
 
 
 def with_schema(state: Config) -> Config:
-    """An estimator's fitted attributes, as they are today. That of a click table gets its schema from its encoder."""
-    if "schema_" in state or "model_" not in state or "encoder_" in state:
+    """Adds `schema_` to fitted attributes that lack it. A `ClickClassifier` makes its own, from its encoder."""
+    needs_schema = "model_" in state and "schema_" not in state and "encoder_" not in state
+    if not needs_schema:
         return state
     state = dict(state)
     if "_channels_" in state:

@@ -24,18 +24,20 @@ _SAMPLE_ROWS = 100_000
 
 
 def member_figures(scores: Scores, objective: Objective) -> dict[str, float]:
-    """The held-out figures of one member, as it would do alone."""
+    """Returns the held-out metrics of one member on its own, after calibration."""
     objective = objective.taken(scores.is_scored)
     values = scores.values.astype("float64", copy=False)
     return objective.figures(values * objective.best_scale(values))
 
 
 def blend_figures(scores: Scores, objective: Objective, how: str) -> Config:
-    """The content of `held_out_`."""
+    """Returns the content of `held_out_`."""
     objective = objective.taken(scores.is_scored)
     rows, outputs = scores.values.shape
     constant = objective.constant(outputs)
-    nats = objective.loss_and_gradient(constant)[0] - objective.loss_and_gradient(scores.values)[0]
+    constant_nats, _ = objective.loss_and_gradient(constant)
+    blend_nats, _ = objective.loss_and_gradient(scores.values)
+    nats = constant_nats - blend_nats
     figures = objective.figures(scores.values)
     constant_loss = objective.figures(constant)["loss"]
     beats_constant = nats > _LEAST_NATS and figures["loss"] < (1 - _LEAST_GAIN) * constant_loss
@@ -43,8 +45,10 @@ def blend_figures(scores: Scores, objective: Objective, how: str) -> Config:
 
 
 def summary(figures: Config, classifies: bool) -> str:
+    """Returns the line with which the progress bar ends."""
     titles = {"score": "accuracy" if classifies else "R2", **_TITLES}
-    return "held-out " + ", ".join(f"{title} {figures[name]:.4f}" for name, title in titles.items() if name in figures)
+    parts = [f"{title} {figures[name]:.4f}" for name, title in titles.items() if name in figures]
+    return "held-out " + ", ".join(parts)
 
 
 def warn_if_no_better_than_constant(figures: Config) -> None:
@@ -57,12 +61,12 @@ def warn_if_no_better_than_constant(figures: Config) -> None:
 
 
 def sample_of(rows: int) -> slice:
-    """Enough rows, from all over, to find a column that gives the label away."""
+    """Returns a slice of evenly spaced rows, enough to find a column that gives the label away."""
     return slice(None, None, 1 + rows // _SAMPLE_ROWS)
 
 
 def warn_of_giveaways(columns: Iterable[tuple[Hashable, np.ndarray]], truth: np.ndarray) -> None:
-    """Names the columns that tell the truth all alone, as the time of a purchase tells a purchase.
+    """Warns of columns that predict the target on their own, as the time of a purchase predicts a purchase.
 
     Args:
         columns: Each column's name and its `(rows,)` numbers. A name may come several times.
@@ -71,23 +75,21 @@ def warn_of_giveaways(columns: Iterable[tuple[Hashable, np.ndarray]], truth: np.
     tells = _tells_classes if truth.ndim == 1 else _tells_targets
     names = list(dict.fromkeys(name for name, values in columns if tells(values, truth)))
     if names:
+        others = ", and so do others" if len(names) > 1 else ""
         warnings.warn(
-            f"The column {names[0]!r} alone gives the label away{', and so do others' * (len(names) > 1)}. If it is "
+            f"The column {names[0]!r} alone gives the label away{others}. If it is "
             "only known afterwards, leave it out, or the model will fail on new data.",
             stacklevel=5,
         )
 
 
 def _tells_classes(values: np.ndarray, labels: np.ndarray) -> bool:
-    """Learns each level's class from one half of the rows, and tries that on the other half."""
+    """Returns whether each level's commonest class in one half of the rows predicts the other half."""
     labels, classes = pd.factorize(labels)
     sizes = np.bincount(labels)
     if len(classes) < 2 or sizes.min() < _MIN_ROWS_OF_A_CLASS:
         return False
-    levels, found = pd.factorize(values, use_na_sentinel=False)
-    if len(found) > _MAX_LEVELS:
-        shares = pd.Series(values).rank(method="min", pct=True).fillna(0).to_numpy()
-        levels = np.ceil(shares * _MAX_LEVELS).astype("int64")
+    levels = _levels_of(values)
     learns = pd.Series(labels).groupby(labels).cumcount().to_numpy() % 2 == 0
     votes = np.zeros((levels.max() + 1, len(classes)))
     np.add.at(votes, (levels[learns], labels[learns]), 1 / sizes[labels[learns]])
@@ -95,10 +97,22 @@ def _tells_classes(values: np.ndarray, labels: np.ndarray) -> bool:
     is_right = votes.argmax(axis=1)[levels[is_tried]] == labels[is_tried]
     tried = np.bincount(labels[is_tried], minlength=len(classes))
     right = np.bincount(labels[is_tried], is_right, len(classes))
-    return bool((tried > sizes / 4).all() and (right >= _GIVEAWAY_RECALL * tried).all())
+    have_enough_tries = (tried > sizes / 4).all()
+    are_all_found = (right >= _GIVEAWAY_RECALL * tried).all()
+    return bool(have_enough_tries and are_all_found)
+
+
+def _levels_of(values: np.ndarray) -> np.ndarray:
+    """Numbers the distinct values, or their quantile bins if there are many."""
+    levels, distinct = pd.factorize(values, use_na_sentinel=False)
+    if len(distinct) <= _MAX_LEVELS:
+        return levels
+    shares = pd.Series(values).rank(method="min", pct=True).fillna(0).to_numpy()
+    return np.ceil(shares * _MAX_LEVELS).astype("int64")
 
 
 def _tells_targets(values: np.ndarray, targets: np.ndarray) -> bool:
+    """Returns whether the values correlate almost perfectly with one of the targets."""
     for target in targets.T:
         is_known = ~np.isnan(values) & ~np.isnan(target)
         pair = np.stack([values[is_known], target[is_known]]).astype("float64")

@@ -23,7 +23,7 @@ _VERSION = 2
 
 
 def write(path: PathLike, model: keras.Model, record: Config) -> None:
-    """`record` holds numbers, text, paths and the types of `_TAGS`, in lists."""
+    """Saves the model with a `record`, which may hold numbers, text, paths, lists and the types in `_TAGS`."""
     if not os.fspath(path).endswith(".keras"):
         raise ValueError(f"`path` must end in .keras. Received: path={os.fspath(path)!r}")
     text = json.dumps({"version": _VERSION, "record": encoded(record)})
@@ -34,6 +34,7 @@ def write(path: PathLike, model: keras.Model, record: Config) -> None:
 
 
 def read(path: PathLike) -> tuple[keras.Model, Config]:
+    """Returns the model and the record that `write` saved."""
     path = existing_file(path)
     check_archive(path)
     try:
@@ -48,7 +49,7 @@ def read(path: PathLike) -> tuple[keras.Model, Config]:
 
 
 def encoded(value: object) -> Json:
-    """JSON in which every object has one key, which names the type. Raises `TypeError` at a type that has none."""
+    """Converts a value to JSON in which each object has one key, its type's name. Other types raise `TypeError`."""
     if isinstance(value, list):
         return [encoded(item) for item in value]
     for name, tag in _TAGS.items():
@@ -64,6 +65,7 @@ def encoded(value: object) -> Json:
 
 
 def decoded(value: Json) -> Json:
+    """Undoes `encoded`."""
     if isinstance(value, list):
         return [decoded(item) for item in value]
     if not isinstance(value, dict):
@@ -81,7 +83,7 @@ def _array_parts(array: np.ndarray) -> list[object]:
 
 
 def _array(parts: Json) -> np.ndarray:
-    """A tuple in it is one object, and not another axis."""
+    """Undoes `_array_parts`. A tuple among the values is one element, and not another axis."""
     dtype, values = parts
     if values and isinstance(values[0], tuple):
         return np.fromiter(values, dtype)
@@ -93,6 +95,8 @@ def _series_parts(series: pd.Series) -> Config:
 
 
 class _Tag(NamedTuple):
+    """How values of one type are converted to simpler ones for JSON, and back."""
+
     kind: type | tuple[type, ...]
     take_apart: Callable[[Any], object]
     put_together: Callable[[Json], object]

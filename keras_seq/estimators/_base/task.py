@@ -55,11 +55,11 @@ class Task(abc.ABC):
 
     @abc.abstractmethod
     def usual_members(self) -> list[str]:
-        """The names that `"auto"` stands for, in the order in which they are fitted."""
+        """Returns the names of the members that `"auto"` stands for, in the order in which they are fitted."""
 
     @abc.abstractmethod
     def network_cost(self) -> float:
-        """The share of the time that a user's network gets, beside the other members' costs."""
+        """Returns the cost of a user's network, which sets its share of the time."""
 
     @abc.abstractmethod
     def fit_network(self, build: Callable[[Self], keras.Model], turn: Turn) -> Fitted:
@@ -67,10 +67,10 @@ class Task(abc.ABC):
 
     @abc.abstractmethod
     def join(self, models: Sequence[keras.Model], blend: Blend) -> keras.Model:
-        """One model from the schema's centred columns to probabilities or centred targets."""
+        """Joins the members into one model, from the schema's centred columns to probabilities or centred targets."""
 
     def learned(self, fitted: Sequence[Fitted], blend: Blend) -> Config:
-        """More attributes for the estimator, from all the members."""
+        """Returns further fitted attributes for the estimator, by name."""
         return {}
 
     def checked_network(self, model: object, name: str) -> keras.Model:
@@ -84,9 +84,7 @@ class Task(abc.ABC):
                 f"The member {name!r} must turn {(None, *self.input_shape)} into {expected}. Received: "
                 f"{getattr(outputs, 'shape', outputs)}"
             )
-        last = model
-        while isinstance(last, keras.Model) and last.layers:
-            last = last.layers[-1]
+        last = _last_layer(model)
         squashes = isinstance(last, keras.layers.Softmax) or getattr(last, "activation", None) in _SQUASHING
         if self.classifies and squashes:
             raise ValueError(
@@ -96,5 +94,15 @@ class Task(abc.ABC):
 
 
 def optimizer_of(model: keras.Model | None, usual: keras.Optimizer) -> keras.Optimizer:
-    """That of a compiled model, or else the `usual` one."""
-    return model.optimizer if model is not None and model.compiled else usual
+    """Returns the model's optimizer if it has been compiled, and else the `usual` one."""
+    if model is not None and model.compiled:
+        return model.optimizer
+    return usual
+
+
+def _last_layer(model: keras.Model) -> keras.Layer:
+    """Returns the model's last layer, looking inside nested models."""
+    last = model
+    while isinstance(last, keras.Model) and last.layers:
+        last = last.layers[-1]
+    return last

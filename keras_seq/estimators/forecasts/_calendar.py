@@ -2,7 +2,7 @@
 
 import abc
 import dataclasses
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -23,6 +23,11 @@ _TIME_TO_SEE_CLOSED_DAYS = 3 * _WEEK
 # A cycle becomes an input once the history holds it this often.
 _CYCLES_TO_LEARN = 2
 _HARMONICS = {"day": 4, "year": 2}
+# A step is some months if it misses their mean length by less than this.
+_MONTH_TOLERANCE = 4 * _DAY
+# The last business day of a month is later than this day.
+_LATE_IN_MONTH = 25
+_WEEKDAY_NAMES = ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,7 +35,7 @@ class Calendar(abc.ABC):
     """Counts steps between times, which come as a pandas Index.
 
     Attributes:
-        cycles: Those of "day", "week" and "year" whose phase is an input of the networks.
+        cycles: The cycles, among "day", "week" and "year", whose phase is an input of the networks.
     """
 
     KINDS: ClassVar[dict[str, type["Calendar"]]] = {}
@@ -44,28 +49,27 @@ class Calendar(abc.ABC):
 
     @abc.abstractmethod
     def steps_between(self, earlier: pd.Index, later: pd.Index) -> np.ndarray:
-        """As floats, which are not whole if a time lies between two steps."""
+        """Returns the steps from each earlier time to the later one. They are not whole for a time between steps."""
 
     @abc.abstractmethod
     def after(self, times: pd.Index, steps: np.ndarray) -> pd.Index:
-        """The times that so many steps follow each of `times`."""
+        """Returns the times that lie so many steps after each of `times`."""
 
     def usual_season(self) -> int:
-        """The season to assume if the data shows none."""
+        """Returns the season to assume if the data shows none."""
         return 1
 
     def phases(self, times: pd.Index) -> dict[str, np.ndarray]:
-        """The inputs that the `cycles` give, by name."""
+        """Returns the networks' inputs that tell where in each of the `cycles` the times lie, by name."""
         inputs = {}
         for cycle in self.cycles:
             if cycle == "week":
                 inputs.update({f"weekday={day}": times.day_of_week == day for day in range(7)})
-                continue
-            share = (times.hour + times.minute / 60) / 24 if cycle == "day" else times.day_of_year / 365.25
-            for harmonic in range(1, _HARMONICS[cycle] + 1):
-                angles = 2 * np.pi * harmonic * np.asarray(share)
-                inputs[f"{cycle}.sin{harmonic}"] = np.sin(angles)
-                inputs[f"{cycle}.cos{harmonic}"] = np.cos(angles)
+            elif cycle == "day":
+                hours = times.hour + times.minute / 60
+                inputs.update(_harmonics(cycle, hours / 24))
+            else:
+                inputs.update(_harmonics(cycle, times.day_of_year / 365.25))
         return inputs
 
     def get_config(self) -> Config:
@@ -73,11 +77,15 @@ class Calendar(abc.ABC):
 
     @staticmethod
     def from_config(config: Config) -> "Calendar":
-        return Calendar.KINDS[config["kind"]](**{name: value for name, value in config.items() if name != "kind"})
+        fields = dict(config)
+        kind = fields.pop("kind")
+        return Calendar.KINDS[kind](**fields)
 
 
 @dataclasses.dataclass(frozen=True)
 class Numbers(Calendar):
+    """The times are plain numbers, `step` apart."""
+
     has_units = False
 
     step: float
@@ -94,7 +102,7 @@ class Numbers(Calendar):
 
 @dataclasses.dataclass(frozen=True)
 class Durations(Calendar):
-    """Steps of a day or more go by the local clock, so that they keep their hour when that is put forward."""
+    """Each step is a fixed duration. One of a day or more goes by the local clock, across daylight saving."""
 
     step: pd.Timedelta
 
@@ -119,7 +127,7 @@ class Durations(Calendar):
 
 @dataclasses.dataclass(frozen=True)
 class Months(Calendar):
-    """Each step falls on this `day` of its month, or on the last one if the month is shorter."""
+    """Each step is some `months`. It falls on this `day` of its month, or on the last if the month is shorter."""
 
     months: int
     day: int
@@ -130,7 +138,8 @@ class Months(Calendar):
     def after(self, times: pd.Index, steps: np.ndarray) -> pd.Index:
         months = (_month_numbers(times) + steps * self.months).astype("datetime64[M]")
         last_days = (months + 1).astype("datetime64[D]") - 1
-        return _at_time_of(times, np.minimum(months.astype("datetime64[D]") + self.day - 1, last_days))
+        days = months.astype("datetime64[D]") + self.day - 1
+        return _at_time_of(times, np.minimum(days, last_days))
 
     def usual_season(self) -> int:
         return max(1, 12 // self.months)
@@ -141,7 +150,7 @@ class Months(Calendar):
 
 @dataclasses.dataclass(frozen=True)
 class OpenDays(Calendar):
-    """`weekmask` has a 1 or a 0 for each day from Monday on. A holiday is a gap."""
+    """Each step is the next open day. `weekmask` has a 1 or a 0 for each day from Monday on. A holiday is a gap."""
 
     weekmask: str
 
@@ -149,6 +158,7 @@ class OpenDays(Calendar):
         first = _days(earlier)
         second = _days(later)
         are_open = np.is_busday(first, self.weekmask) & np.is_busday(second, self.weekmask)
+        # Half a step marks a closed day as lying between two steps.
         return np.busday_count(first, second, self.weekmask) + 0.5 * ~are_open
 
     def after(self, times: pd.Index, steps: np.ndarray) -> pd.Index:
@@ -158,21 +168,28 @@ class OpenDays(Calendar):
         return self.weekmask.count("1")
 
     def __str__(self) -> str:
-        names = "Mon Tue Wed Thu Fri Sat Sun".split()  # noqa: SIM905
-        return f"1 day of {' '.join(name for name, flag in zip(names, self.weekmask, strict=True) if flag == '1')}"
+        open_days = [name for name, flag in zip(_WEEKDAY_NAMES, self.weekmask, strict=True) if flag == "1"]
+        return f"1 day of {' '.join(open_days)}"
 
 
 def calendar_of(earlier: pd.Index, later: pd.Index) -> Calendar:
-    """From the times of all neighbouring rows, of which no two are the same."""
-    distances = later - earlier
-    shortest = distances.sort_values()[int(_COMMON_SHARE * len(distances))]
-    alike = distances[distances <= shortest * (1 + TOLERANCE)].sort_values()
-    step = alike[len(alike) // 2]
+    """Infers the calendar from the times of all pairs of neighbouring rows, which must differ within a pair."""
+    step = _usual_distance(later - earlier)
     if later.dtype.kind not in "mM":
         return Numbers((), step.item())
     if later.dtype.kind == "m":
         return Durations((), step)
+    return _calendar_of_dates(earlier, later, step)
 
+
+def _usual_distance(distances: pd.Index) -> Any:
+    """Returns the median of the shortest common distances, which ignores both gaps and stray rows."""
+    shortest = distances.sort_values()[int(_COMMON_SHARE * len(distances))]
+    alike = distances[distances <= shortest * (1 + TOLERANCE)].sort_values()
+    return alike[len(alike) // 2]
+
+
+def _calendar_of_dates(earlier: pd.Index, later: pd.Index, step: pd.Timedelta) -> Calendar:
     span = later.max() - earlier.min()
     lengths = {"day": _DAY, "week": _WEEK, "year": _YEAR}
     cycles = tuple(name for name, length in lengths.items() if 2 * step <= length <= span / _CYCLES_TO_LEARN)
@@ -180,19 +197,37 @@ def calendar_of(earlier: pd.Index, later: pd.Index) -> Calendar:
     goes_by_weeks = len(weekdays) == 1 and len(later) > 2
     if step >= _SHORTEST_MONTH and not goes_by_weeks:
         months = _month_numbers(later) - _month_numbers(earlier)
-        in_step = round(step / (_YEAR / 12))
-        if months.min() > 0 and abs(step - in_step * _YEAR / 12) < 4 * _DAY:
-            return Months(cycles, in_step, _day_of_month(later))
-    if step == _DAY and len(weekdays) < 7 and span >= _TIME_TO_SEE_CLOSED_DAYS:
-        return OpenDays(cycles, "".join(str(int(day in weekdays)) for day in range(7)))
+        months_in_step = round(step / (_YEAR / 12))
+        is_whole_months = abs(step - months_in_step * _YEAR / 12) < _MONTH_TOLERANCE
+        if months.min() > 0 and is_whole_months:
+            return Months(cycles, months_in_step, _day_of_month(later))
+    has_closed_days = len(weekdays) < 7 and span >= _TIME_TO_SEE_CLOSED_DAYS
+    if step == _DAY and has_closed_days:
+        weekmask = "".join("1" if day in weekdays else "0" for day in range(7))
+        return OpenDays(cycles, weekmask)
     return Durations(cycles, step)
 
 
+def _harmonics(cycle: str, shares: pd.Index) -> dict[str, np.ndarray]:
+    """Returns sines and cosines by name, from the share of the cycle that has passed at each time."""
+    inputs = {}
+    for harmonic in range(1, _HARMONICS[cycle] + 1):
+        angles = 2 * np.pi * harmonic * np.asarray(shares)
+        inputs[f"{cycle}.sin{harmonic}"] = np.sin(angles)
+        inputs[f"{cycle}.cos{harmonic}"] = np.cos(angles)
+    return inputs
+
+
 def _day_of_month(times: pd.Index) -> int:
-    """31 for the ends of months, also if these are the last business days."""
+    """Returns the commonest day of the month, or 31 if the times are the months' last days or last business days."""
+    if times.is_month_end.all():
+        return 31
     days = np.asarray(times.day)
-    are_ends = times.is_month_end.all() or (days.min() > 25 and days[np.asarray(times.month) != 2].std() > 0)
-    return 31 if are_ends else int(np.bincount(days).argmax())
+    days_outside_february = days[np.asarray(times.month) != 2]
+    are_last_business_days = days.min() > _LATE_IN_MONTH and days_outside_february.std() > 0
+    if are_last_business_days:
+        return 31
+    return int(np.bincount(days).argmax())
 
 
 def _local(times: pd.Index) -> pd.Index:
@@ -200,12 +235,13 @@ def _local(times: pd.Index) -> pd.Index:
 
 
 def _in_zone_of(times: pd.Index, local: pd.Index) -> pd.Index:
+    """Gives local times the zone and the unit of `times`. An hour that occurs twice counts as summer time."""
     is_summer = np.ones(len(local), bool)
     return local.tz_localize(times.tz, ambiguous=is_summer, nonexistent="shift_forward").as_unit(times.unit)
 
 
 def _at_time_of(times: pd.Index, days: np.ndarray) -> pd.Index:
-    """These `days`, at the time of day and in the zone of `times`."""
+    """Returns these `days`, at the time of day and in the zone of `times`."""
     local = _local(times)
     return _in_zone_of(times, pd.DatetimeIndex(days) + (local - local.normalize()))
 

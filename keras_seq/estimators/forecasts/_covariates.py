@@ -1,5 +1,6 @@
 """Turns the columns beside the targets into standardised channels."""
 
+import dataclasses
 from collections.abc import Hashable
 
 import numpy as np
@@ -12,23 +13,26 @@ from keras_seq.estimators.schema import Column
 
 # A column of text has a channel for each of its commonest values.
 _MAX_CATEGORIES = 24
-_DATE_SAMPLE_ROWS = 200
+#: So many cells of a column of text are enough to tell whether it holds dates.
+DATE_SAMPLE_ROWS = 200
 
 
 def measure(column: pd.Series, role: str, na_values: list[str] | None) -> Column:
-    """What a covariate is. Its `kind` starts with its `role`, which is "past" or "known"."""
+    """Finds out what a covariate is. The result's `kind` starts with the `role`, which is "past" or "known"."""
     name = column.name
     if column.isna().all():
         return Column(name, left_out="empty")
     if not columns.is_text(column):
-        values = columns.as_floats(columns.as_channel(column, na_values))
+        values = numbers_of(column, na_values)
         if is_saved_index(name, values):
             return Column(name, left_out="a saved index")
         found = Column.measure(name, values[None])
-        return Column(**{**vars(found), "kind": f"{role} number"})
-    if looks_like_times(column.dropna().iloc[:_DATE_SAMPLE_ROWS]):
+        return dataclasses.replace(found, kind=f"{role} number")
+    if looks_like_times(column.dropna().iloc[:DATE_SAMPLE_ROWS]):
         return Column(name, left_out="a time")
-    counts = _words(column, na_values).value_counts().sort_index().sort_values(ascending=False, kind="stable")
+    counts = _words(column, na_values).value_counts()
+    # Words that are equally common stay in alphabetical order.
+    counts = counts.sort_index().sort_values(ascending=False, kind="stable")
     categories = tuple(counts.index[counts > 1][:_MAX_CATEGORIES])
     if not categories:
         return Column(name, left_out="text that does not recur")
@@ -38,16 +42,21 @@ def measure(column: pd.Series, role: str, na_values: list[str] | None) -> Column
 
 
 def channels(column: pd.Series, fitted: Column, na_values: list[str] | None) -> dict[Hashable, np.ndarray]:
-    """By name. An unseen or missing category is 0 in all of them."""
+    """Returns a covariate's channels by name. An unseen or missing category is 0 in all of them."""
     if not fitted.categories:
-        values = columns.as_floats(columns.as_channel(column, na_values))
+        values = numbers_of(column, na_values)
         return {fitted.name: (values - fitted.centre) / fitted.deviation}
     numbers = pd.Index(fitted.categories).get_indexer(_words(column, na_values))
     return {f"{fitted.name}={word}": numbers == i for i, word in enumerate(fitted.categories)}
 
 
+def numbers_of(column: pd.Series, na_values: list[str] | None) -> np.ndarray:
+    """Returns a column as floats, with NaN for what is missing."""
+    return columns.as_floats(columns.as_channel(column, na_values))
+
+
 def _words(column: pd.Series, na_values: list[str] | None) -> pd.Series:
-    """In lower case, and without the spaces around them."""
+    """Returns a column's text in lower case, without the spaces around it."""
     codes, values = pd.factorize(columns.without_na_values(column, na_values))
     words = [str(value).strip().casefold() or None for value in values]
     return pd.Series(np.array([*words, None], object)[codes], dtype=object)

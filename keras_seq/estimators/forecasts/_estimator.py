@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import json
 from collections.abc import Hashable, Sequence
-from typing import Self
+from typing import Any, Self
 
 import keras
 import numpy as np
@@ -14,13 +14,15 @@ from sklearn.utils.validation import check_is_fitted
 
 from keras_seq._core import checks, missing
 from keras_seq._core.types import ArrayLike, Config, PathLike
+from keras_seq.data._panel import Panel
 from keras_seq.data.long_tables._columns import Names, as_list
 from keras_seq.estimators._base.estimator import Estimator, Given, Members
 from keras_seq.estimators._base.run import Run
 from keras_seq.estimators.forecasts._forecasting import forecasts_at, training_panel
 from keras_seq.estimators.forecasts._members import MEMBERS
-from keras_seq.estimators.forecasts._reader import History, Reader
+from keras_seq.estimators.forecasts._reader import ForecastReader, History, places_after
 from keras_seq.estimators.forecasts._task import ForecastTask
+from keras_seq.estimators.schema import Column
 
 # The longest series must have this many horizons: one to judge by, and one to forecast that from.
 _MIN_HORIZONS = 2
@@ -159,41 +161,50 @@ class Forecaster(Estimator):
         """
         history = self._history(frame, takes_any_value=True)
         panel = history.panel
-        stride = checks.integer("stride", self._horizon if stride is None else stride)
+        if stride is None:
+            stride = self._horizon
+        stride = checks.integer("stride", stride)
         back = self._horizon + stride * np.arange(checks.integer("windows", windows))[::-1]
-        longest = int((panel.ends - panel.starts).max())
+        longest = _longest_series(panel)
         if back[0] >= longest:
             raise ValueError(f"{windows} windows reach back {back[0]} steps, and the longest series has {longest}.")
 
-        if self._has_seen(history.times[history.cutoffs(back)].min()):
-            is_before = history.places < (panel.ends - back[0])[history.rows.series]
-            known = [column.name for column in self._reader_.columns_of("known")]
-            earlier = clone(self).set_params(time=self._reader_.time or None, known=known)
-            earlier.fit(history.rows.frame[is_before], self._reader_.target_names)
-            return earlier._compared(earlier._history(frame, takes_any_value=True), back)
-        return self._compared(history, back)
+        first_forecast_time = history.times[history.cutoffs(back)].min()
+        if not self._has_seen(first_forecast_time):
+            return self._compared(history, back)
+        earlier = self._fitted_before(history, back[0])
+        return earlier._compared(earlier._history(frame, takes_any_value=True), back)
+
+    def _fitted_before(self, history: History, steps: int) -> "Forecaster":
+        """Returns a copy that is fitted without the last `steps` of each series."""
+        ends = history.panel.ends - steps
+        is_before = history.places < ends[history.rows.series]
+        known = [column.name for column in self._reader_.columns_of("known")]
+        earlier = clone(self).set_params(time=self._reader_.time or None, known=known)
+        return earlier.fit(history.rows.frame[is_before], self._reader_.target_names)
 
     def _has_seen(self, time: object) -> bool:
-        if isinstance(time, pd.Timestamp):
-            return bool(time.tz_localize(None) <= self._fitted_until_)
-        return bool(time <= self._fitted_until_)
+        """Returns whether the training data reached this time."""
+        return bool(_without_zone(time) <= self._fitted_until_)
 
     def _compared(self, history: History, back: np.ndarray) -> pd.DataFrame:
+        """Returns the forecasts from so many steps `back` in each series, beside the actual values."""
         cutoffs = history.cutoffs(back)
         table = self._table(history, cutoffs, may_lack_history=True)
-        table.insert(len(self._reader_.by), "cutoff", history.times[np.repeat(cutoffs - 1, self._horizon)])
-        actual = history.targets[(cutoffs[:, None] + np.arange(self._horizon)).ravel()]
+        last_seen = history.times[np.repeat(cutoffs - 1, self._horizon)]
+        table.insert(len(self._reader_.by), "cutoff", last_seen)
+        actual = history.targets[places_after(cutoffs, self._horizon)]
         for name, values in zip(self._reader_.target_names, actual.T, strict=True):
             table[f"{name}_actual"] = values
         return table
 
     @property
     def _horizon(self) -> int:
-        """That of the fitted model, whatever `set_params` has done since."""
+        """The horizon of the fitted model, whatever `set_params` has done since."""
         return self.model_.output_shape[1]
 
     def _history(self, frame: ArrayLike, takes_any_value: bool = False) -> History:
-        """A backtest takes even what looks like a code for a missing value, since it shows what happened."""
+        """Reads a table. With `takes_any_value`, as in a backtest, a number like -999 counts as a real value."""
         check_is_fitted(self)
         reader = self._reader_
         if takes_any_value:
@@ -201,16 +212,20 @@ class Forecaster(Estimator):
         return reader.history(reader.rows(frame), self._horizon)
 
     def _table(self, history: History, cutoffs: np.ndarray, may_lack_history: bool = False) -> pd.DataFrame:
+        """Returns the forecasts from these cut-offs as a long table."""
         forecasts = forecasts_at(self.model_, history, cutoffs)
         names = self._reader_.target_names
         is_lost = np.isnan(forecasts[:, 0, :, 0])
         if is_lost.any() and not may_lack_history:
             series, target = np.argwhere(is_lost)[0]
+            which = history.rows.title(series)
+            if self._reader_.by:
+                which = f" with {which}"
             raise ValueError(
                 f"There is no value of {names[target]!r} in the last {self.lookback_} steps to forecast from. Leave "
-                f"out the series{' with ' * bool(self._reader_.by)}{history.rows.title(series)}, or its empty rows."
+                f"out the series{which}, or its empty rows."
             )
-        table = history.labels((cutoffs[:, None] + np.arange(self._horizon)).ravel())
+        table = history.labels(places_after(cutoffs, self._horizon))
         levels = self._levels_
         for i, name in enumerate(names):
             table[name] = forecasts[:, :, i, levels.index(0.5)].ravel()
@@ -222,48 +237,50 @@ class Forecaster(Estimator):
 
     def _task(self, training: Given, validation: Given | None, run: Run, cleanup: contextlib.ExitStack) -> ForecastTask:
         horizon = checks.integer("horizon", self.horizon)
-        has_none = self.quantiles is None or (isinstance(self.quantiles, list | tuple) and not self.quantiles)
-        self._quantiles_ = () if has_none else checks.quantiles("quantiles", self.quantiles)
+        self._quantiles_ = _checked_quantiles(self.quantiles)
         self._levels_ = tuple(sorted({0.5, *self._quantiles_}))
         given = {"target": training.y, "time": self.time, "by": self.by, "known": self.known}
         roles = {role: _names(names) for role, names in given.items()}
-        reader, rows = Reader.learn(training.X, roles, self.time_format, missing.checked_na_values(self.na_values))
+        na_values = missing.checked_na_values(self.na_values)
+        reader, rows = ForecastReader.learn(training.X, roles, self.time_format, na_values)
         self._reader_ = reader
         self.schema_ = reader.schema
         self.channels_ = reader.channel_names(rows)
 
         history = reader.history(rows, horizon)
         panel = training_panel(history)
-        longest = int((panel.ends - panel.starts).max())
+        longest = _longest_series(panel)
         needed = max(_MIN_HORIZONS * horizon, _MIN_STEPS)
         if longest < needed:
             raise ValueError(
                 f"The history is too short for a horizon of {horizon}: the longest series has {longest} steps of "
                 f"{reader.calendar}, and needs {needed}. Give it more history, or lower `horizon`."
             )
-        latest = history.times[panel.ends[panel.ends > panel.starts] - 1].max()
-        self._fitted_until_ = latest.tz_localize(None) if isinstance(latest, pd.Timestamp) else latest
+        last_rows = panel.ends[panel.ends > panel.starts] - 1
+        self._fitted_until_ = _without_zone(history.times[last_rows].max())
         usual_season = reader.calendar.usual_season()
-        task = ForecastTask(
-            panel, horizon, self._levels_, self.validation_fraction, usual_season, bool(reader.schema.columns)
-        )
+        has_covariates = bool(reader.schema.columns)
+        task = ForecastTask(panel, horizon, self._levels_, self.validation_fraction, usual_season, has_covariates)
         if self.verbose:
             print(_summary(reader, len(panel.starts), task.seasons))
         return task
 
     def _offsets(self) -> tuple[list[np.ndarray], np.ndarray]:
-        """Each window is centred by its own values."""
+        """Returns no offsets, because each window is centred by its own values."""
         return [], np.zeros(0)
 
-    def _can_export(self) -> bool:
-        """A window's covariates are standardised."""
-        return True
+    def _columns_beyond_float32(self) -> list[Column]:
+        """Returns none, because the covariates in a window are already standardised."""
+        return []
 
     def _notes(self) -> str:
-        windows = {"lookback": self.lookback_, "horizon": self._horizon, "quantiles": self._levels_}
-        channels = [str(name) for name in self.channels_]
-        step = str(self._reader_.calendar)
-        return json.dumps({**json.loads(self.schema_.to_json()), "step": step, "channels": channels, **windows})
+        notes = json.loads(self.schema_.to_json())
+        notes["step"] = str(self._reader_.calendar)
+        notes["channels"] = [str(name) for name in self.channels_]
+        notes["lookback"] = self.lookback_
+        notes["horizon"] = self._horizon
+        notes["quantiles"] = self._levels_
+        return json.dumps(notes)
 
     def _get_state(self) -> Config:
         return {**super()._get_state(), "_reader_": self._reader_.get_config()}
@@ -271,15 +288,36 @@ class Forecaster(Estimator):
     def _set_state(self, state: Config) -> None:
         super()._set_state(state)
         if "_reader_" in state:
-            self._reader_ = Reader.from_config(state["_reader_"], self.schema_)
+            self._reader_ = ForecastReader.from_config(state["_reader_"], self.schema_)
 
 
 def _names(names: Names) -> list[Hashable]:
-    return list(names) if isinstance(names, tuple) else as_list(names)
+    """Returns the names of columns as a list. A tuple is several names, and not one."""
+    if isinstance(names, tuple):
+        return list(names)
+    return as_list(names)
 
 
-def _summary(reader: Reader, series: int, seasons: list[int]) -> str:
-    """What the table was taken to be."""
+def _checked_quantiles(quantiles: Sequence[float] | None) -> tuple[float, ...]:
+    is_empty = isinstance(quantiles, list | tuple) and not quantiles
+    if quantiles is None or is_empty:
+        return ()
+    return checks.quantiles("quantiles", quantiles)
+
+
+def _longest_series(panel: Panel) -> int:
+    return int((panel.ends - panel.starts).max())
+
+
+def _without_zone(time: Any) -> Any:
+    """Returns a date by its local clock, and any other time as it is."""
+    if isinstance(time, pd.Timestamp):
+        return time.tz_localize(None)
+    return time
+
+
+def _summary(reader: ForecastReader, series: int, seasons: list[int]) -> str:
+    """Describes what the table was taken to be."""
     found = " and ".join(str(season) for season in seasons if season > 1) or "none"
     lines = [f"{series:,} series in steps of {reader.calendar}. Seasons: {found}."]
     lines += [f"{column.name}: {column.kind}" for column in reader.schema.columns]

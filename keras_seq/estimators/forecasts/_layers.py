@@ -31,13 +31,19 @@ class Band(keras.Layer):
     def call(self, forecasts: Tensor, windows: Tensor) -> Tensor:
         median = forecasts[..., self.middle : self.middle + 1]
         forecasts = median + (forecasts - median) * constant(np.array(self.factors))
-        lowest = ops.min(without_nan(windows[:, :, : len(self.never_negative)]), axis=1, keepdims=True)
-        has_floor = ops.expand_dims(ops.cast(lowest >= 0, "float32") * constant(np.array(self.never_negative)), -1)
+        targets = windows[:, :, : len(self.never_negative)]
+        lowest = ops.min(without_nan(targets), axis=1, keepdims=True)
+        has_floor = ops.cast(lowest >= 0, "float32") * constant(np.array(self.never_negative))
+        has_floor = ops.expand_dims(has_floor, -1)
         return forecasts - has_floor * ops.minimum(forecasts, 0.0)
 
     def get_config(self) -> Config:
-        names = ("factors", "middle", "never_negative")
-        return {**super().get_config(), **{name: getattr(self, name) for name in names}}
+        return {
+            **super().get_config(),
+            "factors": self.factors,
+            "middle": self.middle,
+            "never_negative": self.never_negative,
+        }
 
 
 @keras.saving.register_keras_serializable("keras_seq")
@@ -57,17 +63,23 @@ class ScaledNetwork(keras.Layer):
 
     def call(self, windows: Tensor, training: bool = False) -> Tensor:
         histories = histories_of(windows, self.lookback, self.targets)
-        medians = self.network(ops.reshape(histories.values, (-1, self.lookback, 1)), training=training)
+        one_by_one = ops.reshape(histories.values, (-1, self.lookback, 1))
+        medians = self.network(one_by_one, training=training)
         medians = ops.reshape(ops.cast(medians, "float32"), (-1, self.targets, self.horizon, 1))
-        return histories.restored(medians + in_order(ops.convert_to_tensor(self.band), self.quantiles))
+        band = in_order(ops.convert_to_tensor(self.band), self.quantiles)
+        return histories.restored(medians + band)
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return input_shape[0], self.horizon, self.targets, len(self.quantiles)
 
     def get_config(self) -> Config:
-        network = keras.saving.serialize_keras_object(self.network)
-        sizes = {"lookback": self.lookback, "shape": (self.horizon, self.targets), "quantiles": self.quantiles}
-        return {**super().get_config(), "network": network, **sizes}
+        return {
+            **super().get_config(),
+            "network": keras.saving.serialize_keras_object(self.network),
+            "lookback": self.lookback,
+            "shape": (self.horizon, self.targets),
+            "quantiles": self.quantiles,
+        }
 
     @classmethod
     def from_config(cls, config: Config) -> Self:

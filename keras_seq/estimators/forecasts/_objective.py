@@ -12,7 +12,9 @@ _MOST_STRETCH = 3.0
 
 
 class Outcomes(Objective):
-    """The truth is `(windows, values)` in units of each series' scale, and the scores have each value's quantiles.
+    """The objective of a forecaster.
+
+    The truth is `(windows, values)` in units of each series' scale, and the scores have each value's quantiles.
 
     Args:
         usual: For each value of the truth, its series' mean before the held-out part.
@@ -29,7 +31,7 @@ class Outcomes(Objective):
         return type(self)(self.truth[rows], self._usual[rows], self._quantiles)
 
     def loss_and_gradient(self, scores: np.ndarray) -> tuple[float, np.ndarray]:
-        """Laplace errors of the medians, with a fitted scale. The steps of one window count as one observation."""
+        """Assumes Laplace errors of the medians, with a fitted scale. A whole window counts as one observation."""
         errors = self._errors(scores)
         total = np.abs(errors).sum() + 1e-12
         gradient = np.zeros((*errors.shape, len(self._quantiles)))
@@ -46,12 +48,12 @@ class Outcomes(Objective):
         return np.repeat(self._usual, len(self._quantiles), axis=1)
 
     def figures(self, scores: np.ndarray) -> dict[str, float]:
-        """The mean absolute scaled error, which is the loss too."""
+        """Returns the mean absolute scaled error, which is the loss too."""
         mase = float(self.row_losses(scores).mean())
         return {"mase": mase, "loss": mase}
 
     def stretches(self, scores: np.ndarray, independent: float) -> list[float]:
-        """For each quantile, the factor on its distance from the median that puts the outermost ones right.
+        """Returns a factor for each quantile's distance from the median, which calibrates the outermost quantiles.
 
         `independent` is the number of held-out windows that do not overlap.
         """
@@ -60,7 +62,9 @@ class Outcomes(Objective):
         errors = self.truth[self._is_known] - medians
         trust = independent / (independent + _PRIOR_WINDOWS)
         factors = np.ones(len(self._quantiles))
-        for side, outermost in (slice(None, self._middle), 0), (slice(self._middle + 1, None), -1):
+        below = slice(None, self._middle)
+        above = slice(self._middle + 1, None)
+        for side, outermost in [(below, 0), (above, -1)]:
             distances = forecasts[:, outermost] - medians
             has_band = distances != 0
             if has_band.any():

@@ -13,11 +13,11 @@ from keras_seq.data.long_tables import _columns as columns
 from keras_seq.data.long_tables._times import looks_like_times
 from keras_seq.estimators.forecasts import _covariates as covariates
 from keras_seq.estimators.forecasts._calendar import TOLERANCE, Calendar, calendar_of
-from keras_seq.estimators.forecasts._rows import Rows, sorted_rows
+from keras_seq.estimators.forecasts._rows import SortedRows, sorted_rows
 from keras_seq.estimators.schema import Column, Schema
 
+# An error lists up to this many of the rows that `future` lacks.
 _ROWS_NAMED = 20
-_DATE_SAMPLE_ROWS = 200
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,27 +30,27 @@ class History:
         targets: `(panel rows, targets)` in float64.
     """
 
-    rows: Rows
+    rows: SortedRows
     places: np.ndarray
     times: pd.Index
     targets: np.ndarray
     panel: Panel
 
     def cutoffs(self, back: np.ndarray) -> np.ndarray:
-        """Those that lie so many steps before the end of each series, and after its start."""
+        """Returns the cut-offs that lie so many steps before the end of each series, and after its start."""
         cutoffs = self.panel.ends[:, None] - back
         return cutoffs[cutoffs > self.panel.starts[:, None]]
 
     def labels(self, places: np.ndarray) -> pd.DataFrame:
-        """The series and the time of some rows of the panel."""
+        """Returns a table with the series and the time of some rows of the panel."""
         table = self.rows.keys.iloc[self.panel.owners(places + 1)].reset_index(drop=True)
         table[self.rows.times.name] = self.times[places]
         return table
 
 
 @dataclasses.dataclass(frozen=True)
-class Reader:
-    """What `fit` found out about the table.
+class ForecastReader:
+    """Holds what `fit` found out about the training table, and reads other tables in the same way.
 
     Attributes:
         time_format, fitted_format: The format of dates that the user gave, and that which the training data had.
@@ -67,8 +67,8 @@ class Reader:
     @classmethod
     def learn(
         cls, table: ArrayLike, roles: dict[str, list[Hashable]], time_format: str | None, na_values: list[str] | None
-    ) -> tuple[Self, Rows]:
-        """`roles` has the names of the columns for "target", "time", "by" and "known"."""
+    ) -> tuple[Self, SortedRows]:
+        """Learns from a table, and returns its rows too. `roles` names the "target", "time", "by" and "known"."""
         frame = _as_frame(table)
         named = [name for names in roles.values() for name in names]
         if len(set(named)) < len(named):
@@ -96,27 +96,33 @@ class Reader:
         return [column.name for column in self.schema.targets]
 
     def columns_of(self, role: str) -> list[Column]:
+        """Returns the covariates whose role is "past", or those whose role is "known"."""
         return [column for column in self.schema.columns if column.kind.startswith(role)]
 
-    def rows(self, table: ArrayLike) -> Rows:
-        """Of a table with all the columns that were used in training."""
+    def rows(self, table: ArrayLike) -> SortedRows:
+        """Sorts a new table, which must have all the columns that were used in training."""
         frame = _as_frame(table, self.target_names[0])
-        return self._rows(frame, "frame", [*self.target_names, *(column.name for column in self.schema.columns)])
+        covariate_names = [column.name for column in self.schema.columns]
+        return self._rows(frame, "frame", [*self.target_names, *covariate_names])
 
-    def _rows(self, frame: pd.DataFrame, argument: str, needed: list[Hashable]) -> Rows:
+    def _rows(self, frame: pd.DataFrame, argument: str, needed: list[Hashable]) -> SortedRows:
         needed = [*self.by, *self.time, *needed]
-        if lacking := [name for name in needed if name not in [*frame.columns, *frame.index.names]]:
+        present = [*frame.columns, *frame.index.names]
+        lacking = [name for name in needed if name not in present]
+        if lacking:
             raise ValueError(f"`{argument}` lacks the columns {lacking}. It has {frame.columns[:20].tolist()}.")
         frame = columns.with_columns(frame, by=self.by, time=self.time, target=needed)
         rows = sorted_rows(frame[needed], self.time, self.by, self.time_format, self.fitted_format)
-        if (rows.times.dtype.kind in "mM") != self.calendar.has_units:
+        has_units = rows.times.dtype.kind in "mM"
+        if has_units != self.calendar.has_units:
             raise ValueError(
                 f"The times in `{argument}` must be of the kind that training had, with steps of {self.calendar}. "
                 f"Received: {rows.times[0]}"
             )
         return rows
 
-    def history(self, rows: Rows, horizon: int) -> History:
+    def history(self, rows: SortedRows, horizon: int) -> History:
+        """Puts the rows on even steps, and lays the series end to end with room for a horizon after each."""
         steps = rows.steps(self.calendar)
         is_first = steps == 0
         places = np.cumsum(np.where(is_first, horizon + 1, steps)) - (horizon + 1)
@@ -128,25 +134,21 @@ class Reader:
 
         targets = np.full((size, len(self.target_names)), np.nan)
         for i, name in enumerate(self.target_names):
-            targets[places, i] = columns.as_floats(columns.as_channel(rows.frame[name], self.na_values))
+            targets[places, i] = covariates.numbers_of(rows.frame[name], self.na_values)
         past = self._channels(rows, "past")
         known = self._channels(rows, "known")
         phases = self.calendar.phases(times)
-        values = np.full((size, targets.shape[1] + len(past) + len(known) + len(phases)), np.nan, "float32")
-        values[:, : targets.shape[1]] = targets
-        for i, channel in enumerate([*past.values(), *known.values()], targets.shape[1]):
-            values[places, i] = channel
-        for i, channel in enumerate(phases.values(), values.shape[1] - len(phases)):
-            values[:, i] = channel
-        return History(rows, places, times, targets, Panel(values, starts, ends, targets.shape[1], len(past)))
+        values = _panel_values(targets, [*past.values(), *known.values()], places, list(phases.values()))
+        panel = Panel(values, starts, ends, targets.shape[1], len(past))
+        return History(rows, places, times, targets, panel)
 
-    def channel_names(self, rows: Rows) -> list[Hashable]:
-        """Those of a window, in order."""
+    def channel_names(self, rows: SortedRows) -> list[Hashable]:
+        """Returns the names of a window's channels, in order."""
         first = dataclasses.replace(rows, frame=rows.frame.iloc[:1])
         covariate_names = [*self._channels(first, "past"), *self._channels(first, "known")]
         return [*self.target_names, *covariate_names, *self.calendar.phases(rows.times[:1])]
 
-    def _channels(self, rows: Rows, role: str) -> dict[Hashable, np.ndarray]:
+    def _channels(self, rows: SortedRows, role: str) -> dict[Hashable, np.ndarray]:
         found = {}
         for column in self.columns_of(role):
             found.update(covariates.channels(rows.frame[column.name], column, self.na_values))
@@ -158,11 +160,11 @@ class Reader:
         if not names:
             return
         panel = history.panel
-        wanted = (panel.ends[:, None] + np.arange(horizon)).ravel()
+        wanted = places_after(panel.ends, horizon)
         filled = np.empty(0, "int64")
         if future is not None and len(future):
             rows = self._rows(_as_frame(future), "future", names)
-            places = self._places_after(history, rows, horizon)
+            places = self._places_of_future(history, rows, horizon)
             # A cell may be empty only in a column that had gaps in training, such as that of a holiday's name.
             needed = [column.name for column in self.columns_of("known") if column.gaps == 0]
             is_used = (places >= 0) & rows.frame[needed].notna().all(axis=1).to_numpy()
@@ -173,8 +175,8 @@ class Reader:
         if len(lacking):
             raise LackingRows(history.labels(lacking), names)
 
-    def _places_after(self, history: History, future: Rows, horizon: int) -> np.ndarray:
-        """For each row of the `future`, its row of the panel, or -1."""
+    def _places_of_future(self, history: History, future: SortedRows, horizon: int) -> np.ndarray:
+        """Returns the row of the panel for each row of `future`, or -1 if it is not a step to forecast."""
         series = future.series
         if self.by:
             known_keys = pd.MultiIndex.from_frame(history.rows.keys)
@@ -185,11 +187,13 @@ class Reader:
         else:
             exact = np.asarray(future.times) + 1
         steps = np.round(exact).astype("int64")
-        is_wanted = (series >= 0) & (steps >= 1) & (steps <= horizon) & (np.abs(exact - steps) <= TOLERANCE)
+        is_in_horizon = (steps >= 1) & (steps <= horizon)
+        is_on_a_step = np.abs(exact - steps) <= TOLERANCE
+        is_wanted = (series >= 0) & is_in_horizon & is_on_a_step
         return np.where(is_wanted, last_rows + steps, -1)
 
     def get_config(self) -> Config:
-        """Without the schema."""
+        """Returns all fields but the schema, which the estimator stores itself."""
         config = {name: value for name, value in vars(self).items() if name != "schema"}
         return {**config, "calendar": self.calendar.get_config()}
 
@@ -199,7 +203,7 @@ class Reader:
 
 
 class LackingRows(ValueError):
-    """`rows` has the series and the time of each row that `future` lacks."""
+    """Raised if `future` lacks steps to forecast. `rows` has the series and the time of each."""
 
     def __init__(self, rows: pd.DataFrame, names: list[Hashable]) -> None:
         super().__init__(rows, names)
@@ -207,13 +211,35 @@ class LackingRows(ValueError):
 
     def __str__(self) -> str:
         rows, names = self.args
-        more = f"\nand {len(rows) - _ROWS_NAMED:,} more, all in this error's `rows`." * (len(rows) > _ROWS_NAMED)
+        more = ""
+        if len(rows) > _ROWS_NAMED:
+            more = f"\nand {len(rows) - _ROWS_NAMED:,} more, all in this error's `rows`."
         listed = rows[:_ROWS_NAMED].to_string(index=False)
         return f"`future` must give {names} for each step to forecast, and lacks {len(rows):,}:\n{listed}{more}"
 
 
+def places_after(cutoffs: np.ndarray, horizon: int) -> np.ndarray:
+    """Returns the panel's rows for the `horizon` steps from each cut-off on, in one flat array."""
+    return (cutoffs[:, None] + np.arange(horizon)).ravel()
+
+
+def _panel_values(
+    targets: np.ndarray, channels: list[np.ndarray], places: np.ndarray, phases: list[np.ndarray]
+) -> np.ndarray:
+    """Puts the targets, the covariates' channels and the phases side by side. The channels fill only `places`."""
+    size, first_channel = targets.shape
+    first_phase = first_channel + len(channels)
+    values = np.full((size, first_phase + len(phases)), np.nan, "float32")
+    values[:, :first_channel] = targets
+    for i, channel in enumerate(channels, first_channel):
+        values[places, i] = channel
+    for i, phase in enumerate(phases, first_phase):
+        values[:, i] = phase
+    return values
+
+
 def _as_frame(table: ArrayLike, name: Hashable = "value") -> pd.DataFrame:
-    """A Series is a table of one column, and an index of dates has a name."""
+    """Converts a table or a Series to a DataFrame, and names an index of dates that has no name."""
     if isinstance(table, pd.Series):
         table = table.to_frame(name if table.name is None else table.name)
     frame = columns.with_columns(table)
@@ -223,18 +249,22 @@ def _as_frame(table: ArrayLike, name: Hashable = "value") -> pd.DataFrame:
 
 
 def _only_time(frame: pd.DataFrame, taken: list[Hashable]) -> list[Hashable]:
-    """The table's one column or index of dates, or nothing if it has none."""
+    """Returns the name of the table's one column or index of dates in a list, which is empty if there is none."""
     if isinstance(frame.index, pd.DatetimeIndex | pd.PeriodIndex):
         return [frame.index.name]
-    samples = {name: frame[name].dropna().iloc[:_DATE_SAMPLE_ROWS] for name in frame if name not in taken}
-    found = [name for name, each in samples.items() if len(each) and columns.is_text(each) and looks_like_times(each)]
+    found = [name for name in frame if name not in taken and _holds_times(frame[name])]
     if len(found) > 1:
         raise ValueError(f"The columns {found} all hold times. Name the one that orders the rows, or all, in `time`.")
     return found
 
 
+def _holds_times(column: pd.Series) -> bool:
+    sample = column.dropna().iloc[: covariates.DATE_SAMPLE_ROWS]
+    return len(sample) > 0 and columns.is_text(sample) and looks_like_times(sample)
+
+
 def _measured_target(column: pd.Series, na_values: list[str] | None) -> Column:
-    values = columns.as_floats(columns.as_channel(column, na_values))
+    values = covariates.numbers_of(column, na_values)
     if np.isnan(values).all():
         raise ValueError(f"The target {column.name!r} has no values.")
     return Column(column.name, low=float(np.nanmin(values)), high=float(np.nanmax(values)))

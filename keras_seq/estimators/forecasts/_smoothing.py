@@ -11,10 +11,13 @@ from scipy import stats
 from keras_seq._core.types import Config, Shape, Tensor
 from keras_seq.models._histories import Histories, constant, histories_of, mean_of
 
+# The rates of smoothing that are averaged.
 _ALPHAS = np.array([0.05, 0.12, 0.25, 0.45, 0.7, 0.95])
 _TREND_SHARE = 0.5
 # The season is a factor if every value lies at least this share of the mean above 0.
 _LEAST_SHARE_OF_LEVEL = 0.02
+# A gap or two within a cycle still leaves a fair mean. At the window's ends, half a cycle would not.
+_LEAST_COVERAGE = 0.8
 _TINY = 1e-12
 
 
@@ -57,7 +60,7 @@ class Smoothing(keras.Layer):
         return histories.restored(ops.expand_dims(middle, -1) + offsets)
 
     def _season(self, histories: Histories, level: Tensor) -> tuple[Tensor, Tensor]:
-        """A factor and a term for each step of the window. A positive series has factors, and any other terms."""
+        """Returns the season as a factor and a term for each step. A positive series uses factors, any other terms."""
         values = histories.values
         known = histories.is_known
         steps = np.arange(self.lookback + self.horizon)
@@ -66,9 +69,8 @@ class Smoothing(keras.Layer):
             return nothing + 1, nothing
         distances = np.abs(steps[: self.lookback, None] - steps[: self.lookback])
         kernel = constant(np.clip(self.season / 2 + 0.5 - distances, 0, 1) / self.season)
-        # A gap or two within a cycle still leaves a fair mean. At the window's ends, half a cycle would not.
         coverage = ops.matmul(known, kernel)
-        has_trend = known * ops.cast(coverage > 0.8, "float32")
+        has_trend = known * ops.cast(coverage > _LEAST_COVERAGE, "float32")
         trend = ops.matmul(values, kernel) / ops.maximum(coverage, 0.5)
 
         lowest = ops.min(values, axis=-1, keepdims=True) + level
@@ -76,11 +78,14 @@ class Smoothing(keras.Layer):
         divisor = is_positive * ops.maximum(trend + level, _TINY) + (1 - is_positive)
         detrended = (values - trend) / divisor * has_trend
         phases = constant(steps[:, None] % self.season == np.arange(self.season))
-        pattern = ops.matmul(self._pattern(detrended, has_trend, phases[: self.lookback]), ops.transpose(phases))
-        return ops.maximum(1 + is_positive * pattern, _LEAST_SHARE_OF_LEVEL), (1 - is_positive) * pattern
+        by_phase = self._pattern(detrended, has_trend, phases[: self.lookback])
+        pattern = ops.matmul(by_phase, ops.transpose(phases))
+        factors = ops.maximum(1 + is_positive * pattern, _LEAST_SHARE_OF_LEVEL)
+        terms = (1 - is_positive) * pattern
+        return factors, terms
 
     def _pattern(self, detrended: Tensor, is_used: Tensor, phases: Tensor) -> Tensor:
-        """The shrunk mean of each phase."""
+        """Returns the mean of each phase, shrunk by as much as noise could explain."""
         counts = ops.matmul(is_used, phases)
         is_seen = ops.cast(counts > 0, "float32")
         means = ops.matmul(detrended, phases) / ops.maximum(counts, 1)
@@ -93,7 +98,7 @@ class Smoothing(keras.Layer):
         return kept_share * means
 
     def _extrapolated(self, values: Tensor, known: Tensor) -> tuple[Tensor, Tensor]:
-        """`(batch, targets, horizon)` forecasts of a series with no season, and their standard deviations."""
+        """Returns `(batch, targets, horizon)` forecasts of a series with no season, and their deviations."""
         steps = constant(np.arange(self.lookback))
         centred_steps = steps - mean_of(steps + ops.zeros_like(known), known)
         slope = mean_of(centred_steps * values, known) / ops.maximum(mean_of(centred_steps**2, known), _TINY)
@@ -103,7 +108,8 @@ class Smoothing(keras.Layer):
         levels, variances = zip(*(self._smoothed(detrended, known, alpha) for alpha in _ALPHAS), strict=True)
         variances = ops.concatenate(variances, axis=-1)
         # Half the usual weight of evidence, which averages over more rates.
-        shares = ops.softmax(-ops.sum(known, axis=-1, keepdims=True) / 4 * ops.log(variances + _TINY), axis=-1)
+        evidence = -ops.sum(known, axis=-1, keepdims=True) / 4 * ops.log(variances + _TINY)
+        shares = ops.softmax(evidence, axis=-1)
         level = ops.sum(shares * ops.concatenate(levels, axis=-1), axis=-1, keepdims=True)
         ahead = np.arange(1, self.horizon + 1)
         growth = constant(1 + np.outer(_ALPHAS**2, ahead - 1))
@@ -111,7 +117,7 @@ class Smoothing(keras.Layer):
         return level + drift * constant(ahead), ops.sqrt(variance)
 
     def _smoothed(self, values: Tensor, known: Tensor, alpha: float) -> tuple[Tensor, Tensor]:
-        """The last level, and the mean squared error one step ahead."""
+        """Smooths exponentially, and returns the last level and the mean squared error one step ahead."""
         ages = np.arange(self.lookback) - np.arange(self.lookback)[:, None]
         # After a long gap, the floor leaves the mean of what came before it.
         kernel = constant(np.maximum((1 - alpha) ** np.abs(ages), _TINY) * (ages >= 0))
@@ -124,5 +130,11 @@ class Smoothing(keras.Layer):
         return input_shape[0], self.horizon, self.targets, len(self.quantiles)
 
     def get_config(self) -> Config:
-        names = ("lookback", "horizon", "targets", "season", "quantiles")
-        return {**super().get_config(), **{name: getattr(self, name) for name in names}}
+        return {
+            **super().get_config(),
+            "lookback": self.lookback,
+            "horizon": self.horizon,
+            "targets": self.targets,
+            "season": self.season,
+            "quantiles": self.quantiles,
+        }

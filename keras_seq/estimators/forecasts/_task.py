@@ -2,14 +2,14 @@
 
 import dataclasses
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Self
 
 import keras
 import numpy as np
 from keras import ops
 
-from keras_seq._core.types import Config, Dataset, Nest, Shape
+from keras_seq._core.types import Config, Dataset, Nest, Shape, Tensor
 from keras_seq.data._loading.dataset import make_dataset
 from keras_seq.data._panel import Panel, PanelWindows
 from keras_seq.estimators._base import training
@@ -51,13 +51,13 @@ _CELLS_AT_ONCE = 1 << 21
 
 
 class ForecastTask(Task):
-    """Each series is divided by its scale, so that errors are those of MASE.
+    """The series of one `fit`. Each is divided by its scale, so that errors are in the units of MASE.
 
     Attributes:
         everything, earlier: The series with their held-out part, and without.
         known: The number of channels that are known ahead.
         seasons: The periods that were found, the shorter first.
-        lookbacks: For each member.
+        lookbacks: The steps of history that each member sees, by its name.
         lookback: The longest of them.
     """
 
@@ -85,7 +85,8 @@ class ForecastTask(Task):
         lengths = panel.ends - panel.starts
         held = np.maximum(horizon, (fraction * lengths).astype("int64"))
         # A series that is too short to spare a horizon is not judged.
-        held = np.where(lengths - held >= max(_MIN_STEPS_BEFORE, horizon // 2), held, 0)
+        can_spare = lengths - held >= max(_MIN_STEPS_BEFORE, horizon // 2)
+        held = np.where(can_spare, held, 0)
         self.earlier = dataclasses.replace(self.everything, ends=panel.ends - held)
         self._independent_windows = held.sum() * panel.targets / horizon
         self.lookbacks = self._lookbacks(int(lengths.max()))
@@ -95,6 +96,7 @@ class ForecastTask(Task):
         self._choose_held_windows(held)
 
     def _lookbacks(self, longest: int) -> dict[str, int]:
+        """Chooses each member's look-back from the horizon and the seasons."""
         unit = max(self.horizon, self.seasons[0], 4)
         season = self.seasons[-1]
         wanted = {"short": 2 * unit, "medium": max(4 * unit, season + unit), "long": max(6 * unit, 2 * season + unit)}
@@ -103,7 +105,8 @@ class ForecastTask(Task):
         smoothing = int(np.clip(max(6 * self.horizon, 8 * season), *_SMOOTHING_LOOKBACKS))
         return {**lookbacks, "linear": lookbacks["long"], "smoothing": smoothing}
 
-    def _choose_held_windows(self, held: np.ndarray) -> None:
+    def _held_out_cutoffs(self, held: np.ndarray) -> np.ndarray:
+        """Returns cut-offs whose whole horizon lies in the last `held` steps of their series."""
         panel = self.everything
         counts = np.maximum(held - self.horizon + 1, 0)
         # From the last window of each series back.
@@ -112,10 +115,16 @@ class ForecastTask(Task):
         most = int(np.clip(_MAX_HELD_VALUES // (self.horizon * panel.targets), 1, _MAX_HELD_WINDOWS))
         if len(cutoffs) > most:  # At random, since a stride could fall in with the season.
             cutoffs = np.sort(np.random.default_rng(0).choice(cutoffs, most, replace=False))
+        return cutoffs
 
+    def _choose_held_windows(self, held: np.ndarray) -> None:
+        """Sets `objective` from the held-out windows that have both a history and an outcome."""
+        panel = self.everything
+        cutoffs = self._held_out_cutoffs(held)
         truth = panel.outcomes(cutoffs, self.horizon).astype("float64")
         histories = np.ma.masked_invalid(panel.windows(cutoffs, self.lookback, 0)[..., : panel.targets])
-        has_history = histories[:, -min(self.lookbacks.values()) :].count(axis=1) > 0
+        shortest_lookback = min(self.lookbacks.values())
+        has_history = histories[:, -shortest_lookback:].count(axis=1) > 0
         truth = np.where(has_history[:, None], truth, np.nan)
         is_used = ~np.isnan(truth).all(axis=(1, 2))
         if not is_used.any():
@@ -127,7 +136,7 @@ class ForecastTask(Task):
 
     @property
     def values(self) -> int:
-        """The number of targets' values before the held-out part."""
+        """The number of target values before the held-out part."""
         return int((self.earlier.ends - self.earlier.starts).sum()) * self.earlier.targets
 
     @property
@@ -139,11 +148,16 @@ class ForecastTask(Task):
         if not spans_a_horizon:
             return ["smoothing"]
         if self.values < _FEW_VALUES:
-            return ["smoothing", "short"] if self._has_covariates else ["smoothing"]
+            if self._has_covariates:
+                return ["smoothing", "short"]
+            return ["smoothing"]
         if self.values < _VALUES_FOR_THREE_NETWORKS:
             return ["smoothing", "linear", "medium"]
-        # Steps with covariates take longer, which leaves time for two.
-        names = ("short", "medium") if self.known or self.everything.past else ("long", "short", "medium")
+        names = ["long", "short", "medium"]
+        if self.known or self.everything.past:
+            # Steps with covariates take longer, which leaves time for only two.
+            names.remove("long")
+        # Networks with the same look-back would be the same, so only one of them stays.
         by_lookback = {self.lookbacks[name]: name for name in names}
         return ["smoothing", "linear", *reversed(by_lookback.values())]
 
@@ -164,12 +178,12 @@ class ForecastTask(Task):
         first_rate = training.rate_of(optimizer)
         model.compile(optimizer, QuantileLoss(self.quantiles), steps_per_execution=training.STEPS_AT_ONCE)
 
-        targets = self.everything.targets
-        forecasts = min(_BATCH_FORECASTS, _BATCH_STEPS // self.horizon)
-        size = max(_MIN_BATCH, min(forecasts // targets, _BATCH_CELLS // math.prod(windows.shape[1:])))
-        steps = np.clip(_MOST_PASSES * self.values / (size * targets), *_STEPS)
+        size = self._batch_size(math.prod(windows.shape[1:]))
+        forecasts_in_batch = size * self.everything.targets
+        steps = np.clip(_MOST_PASSES * self.values / forecasts_in_batch, *_STEPS)
         schedule = training.Schedule.of_steps(steps, _EPOCHS)
-        stopping = self._held_cutoffs[:: 1 + len(self._held_cutoffs) // (_STOPPING_BATCHES * size)]
+        stride = 1 + len(self._held_cutoffs) // (_STOPPING_BATCHES * size)
+        stopping = self._held_cutoffs[::stride]
         validation = self._dataset(self.everything, stopping, lookback, batch_size=2 * size)
         first_share = 1 / (1 + _LAST_STEPS_SHARE)
 
@@ -181,10 +195,17 @@ class ForecastTask(Task):
         stage = turn.stage("all", first_share, 1)
         training.restart_rate(optimizer, first_rate, _LAST_RATE_SHARE)
         last = training.Schedule.of_steps(_LAST_STEPS_SHARE * best_epoch * schedule.steps, _LAST_EPOCHS)
-        training.train(model, self._batches(self.everything, lookback, size, last, stage.seed), None, last, stage)
+        batches = self._batches(self.everything, lookback, size, last, stage.seed)
+        training.train(model, batches, None, last, stage)
         return self.fitted(network, lookback, scores, turn.name)
 
+    def _batch_size(self, cells_in_window: int) -> int:
+        forecasts = min(_BATCH_FORECASTS, _BATCH_STEPS // self.horizon)
+        windows = min(forecasts // self.everything.targets, _BATCH_CELLS // cells_in_window)
+        return max(_MIN_BATCH, windows)
+
     def _batches(self, panel: Panel, lookback: int, size: int, schedule: training.Schedule, seed: int) -> Dataset:
+        """Returns training batches of random windows, enough for the whole schedule."""
         recency = _RECENCY if len(panel.starts) >= _MANY_SERIES else 1.0
         cutoffs = drawn_cutoffs(panel, size * schedule.epochs * schedule.steps, recency, np.random.default_rng(seed))
         return self._dataset(panel, cutoffs, lookback, batch_size=size, seed=seed, **training.ENDLESS)
@@ -194,19 +215,21 @@ class ForecastTask(Task):
         options = {"shuffle": False, "seed": 0, "drop_remainder": False, "repeat": False, **batching}
         return make_dataset(source, **options)
 
-    def scores(self, network: keras.Layer, lookback: int) -> Scores:
-        """The forecasts of the held-out windows. On blocks this large, compiling would take longer than it saves."""
+    def held_windows(self, lookback: int) -> Iterator[Tensor]:
+        """Yields the held-out windows, a block at a time."""
         cells = (lookback + self.horizon) * self.everything.values.shape[1]
         at_once = max(1, _CELLS_AT_ONCE // cells)
-        parts = []
         for start in range(0, len(self._held_cutoffs), at_once):
             cutoffs = self._held_cutoffs[start : start + at_once]
-            windows = ops.convert_to_tensor(self.everything.windows(cutoffs, lookback, self.horizon))
-            parts.append(ops.convert_to_numpy(network(windows)).reshape(len(cutoffs), -1))
-        return Scores(np.concatenate(parts), np.ones(len(self._held_cutoffs), bool))
+            yield ops.convert_to_tensor(self.everything.windows(cutoffs, lookback, self.horizon))
+
+    def scores(self, network: keras.Layer, lookback: int) -> Scores:
+        """Returns a network's forecasts for the held-out windows."""
+        blocks = [flat_forecasts(network, windows) for windows in self.held_windows(lookback)]
+        return Scores(np.concatenate(blocks), np.ones(len(self._held_cutoffs), bool))
 
     def fitted(self, network: keras.Layer, lookback: int, scores: Scores, name: str) -> Fitted:
-        """The member that shows `network` the end of the longest window."""
+        """Wraps a trained network as a member, which takes the longest window and crops it to `lookback`."""
         windows = self._new_input(self.lookback)
         latest = keras.layers.Cropping1D((self.lookback - lookback, 0), dtype="float32")(windows)
         return Fitted(keras.Model(windows, network(latest), name=name), scores)
@@ -224,15 +247,23 @@ class ForecastTask(Task):
         return {"lookback_": self.lookback, "seasons_": [season for season in self.seasons if season > 1]}
 
 
+def flat_forecasts(network: keras.Layer, windows: Tensor) -> np.ndarray:
+    """Returns a row of forecasts for each window. It runs eagerly, since compiling would take longer than it saves."""
+    forecasts = ops.convert_to_numpy(network(windows))
+    return forecasts.reshape(len(forecasts), -1)
+
+
 def drawn_cutoffs(panel: Panel, count: int, recency: float, rng: np.random.Generator) -> np.ndarray:
-    """Cut-offs with a step on either side. A series' chance goes with the root of its length."""
+    """Draws cut-offs that have a step on either side. A series' chance grows with the root of its length."""
     choices = np.maximum(panel.ends - panel.starts - 1, 0)
     chances = np.sqrt(choices)
     series = rng.choice(len(choices), count, p=chances / chances.sum())
-    return panel.ends[series] - 1 - (choices[series] * rng.random(count) ** recency).astype("int64")
+    steps_back = choices[series] * rng.random(count) ** recency
+    return panel.ends[series] - 1 - steps_back.astype("int64")
 
 
 def _scaled(panel: Panel, season: int) -> Panel:
+    """Returns a copy of the panel in which each target is divided by the scale that MASE uses."""
     values = panel.values.copy()
     owners = panel.owners(np.arange(len(values)) + 1)
     values[:, : panel.targets] /= panel.scales(season)[owners]
