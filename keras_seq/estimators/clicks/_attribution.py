@@ -28,7 +28,7 @@ _CELLS_AT_ONCE = 1 << 22
 
 
 def predictor_of(model: keras.Model) -> Predictor:
-    """The logits behind a joined model's softmax, which keep their digits where a probability rounds to 1."""
+    """Returns a function for the logits before the softmax, which stay exact where a probability rounds to 1."""
     scores = keras.Model(model.input, model.operations[-1].input)
 
     def logits_of(x: np.ndarray) -> np.ndarray:
@@ -39,10 +39,11 @@ def predictor_of(model: keras.Model) -> Predictor:
 
 
 def permutation_importances(logits_of: Predictor, rows: LabelledRows, owners: np.ndarray) -> np.ndarray:
-    """How much the mean log loss rises when one column's values are shuffled among the rows."""
+    """Returns, for each column, how much the mean log loss rises when its values are shuffled among the rows."""
     rng = np.random.default_rng(0)
     columns = owners.max() + 1
-    count = int(np.clip(min(_PREDICTED_ROWS, _PREDICTED_CELLS // len(owners)) // columns, *_SHUFFLED_ROWS))
+    predicted_rows = min(_PREDICTED_ROWS, _PREDICTED_CELLS // len(owners))
+    count = int(np.clip(predicted_rows // columns, *_SHUFFLED_ROWS))
     # Few rows are each taken several times, with other values.
     chosen = np.resize(rng.permutation(len(rows)), count)
     x = np.asarray(rows.x)[chosen]
@@ -55,13 +56,14 @@ def permutation_importances(logits_of: Predictor, rows: LabelledRows, owners: np
     for masks in _in_pieces(is_shuffled, x.size):
         variants = np.where(masks[:, None], donors, x)
         logits = logits_of(variants.reshape(-1, len(owners))).reshape(len(masks), count)
-        losses.append(np.average(np.logaddexp(0, -signs * logits), axis=1, weights=rows.weights[chosen]))
+        row_losses = np.logaddexp(0, -signs * logits)
+        losses.append(np.average(row_losses, axis=1, weights=rows.weights[chosen]))
     *shuffled, whole = np.concatenate(losses)
     return np.array(shuffled) - whole
 
 
 def reference_rows(x: np.ndarray, owners: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Rows in which each column's values are drawn on their own, so that none is a row of the user's table.
+    """Returns typical rows. Each column is drawn on its own, so that none is a row of the user's table.
 
     The draws are evenly spaced over the column's sorted values, which makes a few of them representative.
     """
@@ -77,7 +79,7 @@ def reference_rows(x: np.ndarray, owners: np.ndarray, rng: np.random.Generator) 
 def shapley_values(
     logits_of: Predictor, x: np.ndarray, reference: np.ndarray, owners: np.ndarray
 ) -> tuple[np.ndarray, float]:
-    """What each column adds to each row's logit, and the logit that they add to.
+    """Returns what each column adds to each row's logit, and the base logit that they add to.
 
     A reference row is turned into the row one column at a time, in a random order, and each column is credited with the
     change that it makes (Štrumbelj and Kononenko 2014). The orders are fixed, so a row always gets the same values.
@@ -86,9 +88,7 @@ def shapley_values(
     columns = owners.max() + 1
     paths = int(np.clip(_PREDICTED_FOR_A_ROW // columns, 2, len(reference)))
     reference = reference[:paths]
-    # Each order is followed by its reverse, so that either of two columns comes first equally often.
-    forward = [rng.permutation(columns) for _ in range((paths + 1) // 2)]
-    ranks = np.array([each for order in forward for each in (order, columns - 1 - order)])[:paths]
+    ranks = _column_orders(columns, paths, rng)
     # `(paths, steps, width)`: which cells are the row's own after each step.
     is_own = ranks[:, None, owners] <= np.arange(columns)[:, None]
     starts = logits_of(reference)
@@ -97,11 +97,25 @@ def shapley_values(
     for rows in _in_pieces(x, is_own.size):
         mixed = np.where(is_own, rows[:, None, None], reference[:, None])
         logits = logits_of(mixed.reshape(-1, len(owners))).reshape(len(rows), paths, columns)
-        changes = np.diff(logits, axis=2, prepend=np.broadcast_to(starts[:, None], (len(rows), paths, 1)))
+        first_logits = np.broadcast_to(starts[:, None], (len(rows), paths, 1))
+        changes = np.diff(logits, axis=2, prepend=first_logits)
         values.append(np.take_along_axis(changes, ranks[None], axis=2).mean(axis=1))
     return np.concatenate(values), float(starts.mean())
 
 
+def _column_orders(columns: int, paths: int, rng: np.random.Generator) -> np.ndarray:
+    """Returns `(paths, columns)` random ranks of the columns.
+
+    Each order is followed by its reverse, so that either of two columns comes first equally often.
+    """
+    orders = []
+    for _ in range((paths + 1) // 2):
+        order = rng.permutation(columns)
+        orders += [order, columns - 1 - order]
+    return np.array(orders[:paths])
+
+
 def _in_pieces(items: np.ndarray, cells_for_each: int) -> list[np.ndarray]:
+    """Cuts `items` into pieces that are small enough to predict at once."""
     size = max(1, _CELLS_AT_ONCE // cells_for_each)
     return [items[start : start + size] for start in range(0, len(items), size)]

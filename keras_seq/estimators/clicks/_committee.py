@@ -55,37 +55,48 @@ class Committee:
         self._honest_weights = self._model.get_weights()
 
     def train(self, more: list[np.ndarray], more_of_validation: list[np.ndarray], turn: Turn) -> HeldLogits:
-        """Stops on the held-out rows, and scores them. Takes the further inputs, if there are any, in lists."""
-        split = self._task.split
+        """Trains until the held-out loss stops falling, scores the held-out rows, and then trains on all rows.
+
+        Args:
+            more, more_of_validation: The further inputs of the sample and of the validation data, or empty lists.
+        """
         rows = self._sample.rows
         inputs = [np.asarray(rows.x), *more]
-        size = min(len(rows), int(np.clip(len(rows) // _STEPS_IN_PASS, *_BATCH_SIZES)))
-        in_epoch = int(np.clip(len(rows) // size, *_STEPS_IN_EPOCH))
-        schedule = training.Schedule.of_steps(_MAX_EPOCHS * in_epoch, _MAX_EPOCHS)._replace(patience=_PATIENCE)
+        usual_batch_size = int(np.clip(len(rows) // _STEPS_IN_PASS, *_BATCH_SIZES))
+        batch_size = min(len(rows), usual_batch_size)
+        steps_in_epoch = int(np.clip(len(rows) // batch_size, *_STEPS_IN_EPOCH))
+        schedule = training.Schedule.of_steps(_MAX_EPOCHS * steps_in_epoch, _MAX_EPOCHS)._replace(patience=_PATIENCE)
         self._compile(schedule.steps)
 
-        is_judged = self.held.sum(axis=1) > 0
-        if split.validation is None:
-            judged = _Rows(inputs, rows, self.held).taken(is_judged)
-        else:
-            by_all = np.ones((len(split.validation), self.held.shape[1]), bool)
-            judged = _Rows([np.asarray(split.validation.x), *more_of_validation], split.validation, by_all)
-        stopping = judged.taken(slice(None, None, 1 + len(judged.rows) // _MAX_STOPPING_ROWS))
+        judged, judged_numbers = self._judged_rows(inputs, more_of_validation)
+        stride = 1 + len(judged.rows) // _MAX_STOPPING_ROWS
+        stopping = judged.taken(slice(None, None, stride))
         first_share = 1 / (1 + _LAST_SHARE)
         stage = turn.stage("held-out", 0, first_share)
-        batches = _Rows(inputs, rows, ~self.held).batches(batch_size=size, seed=stage.seed, **training.ENDLESS)
+        not_held = _MaskedRows(inputs, rows, ~self.held)
+        batches = not_held.batches(batch_size=batch_size, seed=stage.seed, **training.ENDLESS)
         epochs = training.train(self._model, batches, stopping.batches(batch_size=_PREDICTED_AT_ONCE), schedule, stage)
-
         logits = np.average(self._logits(judged.inputs), axis=1, weights=judged.counts_for)
         self._honest_weights = self._model.get_weights()
+
         stage = turn.stage("all", first_share, 1)
-        everything = _Rows(inputs, rows, np.ones_like(self.held))
-        batches = everything.batches(batch_size=size, seed=stage.seed, **training.ENDLESS)
+        everything = _MaskedRows(inputs, rows, np.ones_like(self.held))
+        batches = everything.batches(batch_size=batch_size, seed=stage.seed, **training.ENDLESS)
         last = training.Schedule(math.ceil(_LAST_SHARE * epochs), schedule.steps)
         training.train(self._model, batches, None, last, stage)
-        if split.validation is not None:
-            return HeldLogits(logits, None)
-        return HeldLogits(logits, np.flatnonzero(self._sample.mask)[is_judged])
+        return HeldLogits(logits, judged_numbers)
+
+    def _judged_rows(
+        self, inputs: list[np.ndarray], more_of_validation: list[np.ndarray]
+    ) -> tuple["_MaskedRows", np.ndarray | None]:
+        """Returns the rows to stop on and score, and their numbers in the table, or None for validation data."""
+        validation = self._task.split.validation
+        if validation is not None:
+            by_all = np.ones((len(validation), self.held.shape[1]), bool)
+            return _MaskedRows([np.asarray(validation.x), *more_of_validation], validation, by_all), None
+        is_judged = self.held.sum(axis=1) > 0
+        judged = _MaskedRows(inputs, self._sample.rows, self.held).taken(is_judged)
+        return judged, np.flatnonzero(self._sample.mask)[is_judged]
 
     def _compile(self, steps_in_epoch: int) -> None:
         optimizer = keras.optimizers.AdamW(
@@ -99,12 +110,14 @@ class Committee:
         self._model.compile(optimizer, loss, steps_per_execution=training.STEPS_AT_ONCE)
 
     def unseen_rows(self) -> LabelledRows:
-        """Rows that `honest_logits` has not trained on."""
+        """Returns rows that the network behind `honest_logits` has not trained on."""
         validation = self._task.split.validation
-        return self._sample.rows.taken(self.held[:, 0]) if validation is None else validation
+        if validation is not None:
+            return validation
+        return self._sample.rows.taken(self.held[:, 0])
 
     def honest_logits(self, inputs: list[np.ndarray]) -> np.ndarray:
-        """Those of the first network, as it was when it stopped."""
+        """Returns the first network's logits, with the weights that it had before it trained on held-out rows."""
         final_weights = self._model.get_weights()
         self._model.set_weights(self._honest_weights)
         logits = self._logits(inputs)[:, 0]
@@ -112,20 +125,21 @@ class Committee:
         return logits
 
     def mean_logit(self, inputs: Sequence[Tensor]) -> Tensor:
-        """`(batch, 1)`, through a model that shares the layers, and has no optimizer to save."""
+        """Returns the networks' `(batch, 1)` mean logit, through a new model that has no optimizer to save."""
         networks = keras.Model(self._model.inputs, self._model.outputs[0])
         return ops.mean(networks(list(inputs)), axis=1)
 
     def _logits(self, inputs: list[np.ndarray]) -> np.ndarray:
-        """`(rows, networks)`. On blocks this large, compiling would take longer than it saves."""
+        """Returns `(rows, networks)` logits. It runs eagerly, since compiling would take longer than it saves."""
 
         def of_block(*block: np.ndarray) -> np.ndarray:
-            return ops.convert_to_numpy(self._model([ops.convert_to_tensor(each) for each in block]))[..., 0]
+            tensors = [ops.convert_to_tensor(each) for each in block]
+            return ops.convert_to_numpy(self._model(tensors))[..., 0]
 
         return in_blocks(of_block, *inputs)
 
 
-class _Rows:
+class _MaskedRows:
     """The inputs and labels of some rows, with a `(rows, networks)` mask of the networks that each counts for."""
 
     def __init__(self, inputs: list[np.ndarray], rows: LabelledRows, counts_for: np.ndarray) -> None:
@@ -133,10 +147,10 @@ class _Rows:
         self.rows = rows
         self.counts_for = counts_for
 
-    def taken(self, chosen: np.ndarray | slice) -> "_Rows":
+    def taken(self, chosen: np.ndarray | slice) -> "_MaskedRows":
         inputs = [each[chosen] for each in self.inputs]
         rows = LabelledRows(inputs[0], self.rows.y[chosen], self.rows.weights[chosen])
-        return _Rows(inputs, rows, self.counts_for[chosen])
+        return _MaskedRows(inputs, rows, self.counts_for[chosen])
 
     def batches(self, **batching: Nest) -> Dataset:
         y = np.broadcast_to(self.rows.y[:, None, None], (*self.counts_for.shape, 1)).astype("float32")
@@ -145,12 +159,16 @@ class _Rows:
 
 
 def in_blocks(function: Callable[..., np.ndarray], *arrays: np.ndarray) -> np.ndarray:
-    """`function(*arrays)`, some rows at a time."""
-    starts = range(0, len(arrays[0]), _PREDICTED_AT_ONCE)
-    return np.concatenate([function(*(each[i : i + _PREDICTED_AT_ONCE] for each in arrays)) for i in starts])
+    """Computes `function(*arrays)` a block of rows at a time, to bound the memory."""
+    results = []
+    for start in range(0, len(arrays[0]), _PREDICTED_AT_ONCE):
+        block = [array[start : start + _PREDICTED_AT_ONCE] for array in arrays]
+        results.append(function(*block))
+    return np.concatenate(results)
 
 
 def _held_by_network(task: ClickTask, sample: Sample) -> np.ndarray:
+    """Returns the `(rows, networks)` mask of the sample's rows that each network holds out."""
     if not task.split.allows_folds:
         return np.repeat(task.split.is_held[sample.mask][:, None], NETWORKS, axis=1)
     networks = min(NETWORKS, sample.blocks.max() + 1)
@@ -158,7 +176,7 @@ def _held_by_network(task: ClickTask, sample: Sample) -> np.ndarray:
 
 
 def _networks(task: ClickTask, features: FieldFeatures, more_inputs: int, count: int) -> keras.Model:
-    """From a list of inputs to `(batch, networks, 1)` logits."""
+    """Builds `count` networks as one model, from a list of inputs to `(batch, networks, 1)` logits."""
     inputs = [task.new_input()]
     x = features(inputs[0])
     # Keras's own initializers would count the inputs of all networks.
@@ -173,6 +191,15 @@ def _networks(task: ClickTask, features: FieldFeatures, more_inputs: int, count:
         also_first = keras.initializers.RandomNormal(stddev=first.stddev)
         x = x + keras.layers.EinsumDense("bni,nio->bno", (count, _UNITS), kernel_initializer=also_first)(inputs[1])
     x = keras.layers.ReLU()(x)
-    x = keras.layers.EinsumDense("bni,nio->bno", (count, _UNITS), "relu", "no", second)(x)
-    head = keras.layers.EinsumDense("bni,nio->bno", (count, 1), None, "no", last, base, dtype=keras.config.floatx())
+    x = keras.layers.EinsumDense(
+        "bni,nio->bno", (count, _UNITS), activation="relu", bias_axes="no", kernel_initializer=second
+    )(x)
+    head = keras.layers.EinsumDense(
+        "bni,nio->bno",
+        (count, 1),
+        bias_axes="no",
+        kernel_initializer=last,
+        bias_initializer=base,
+        dtype=keras.config.floatx(),
+    )
     return keras.Model(inputs, head(x))

@@ -32,7 +32,7 @@ _BUCKETS_FOR_EACH = 4
 _BUCKET_BITS = (10, 22)
 
 
-class Numbers(Member[ClickTask]):
+class NumbersCommittee(Member[ClickTask]):
     """A `Committee` on `FieldFeatures`."""
 
     def fit(self, task: ClickTask, turn: Turn) -> Fitted:
@@ -44,25 +44,23 @@ class Numbers(Member[ClickTask]):
         return task.fitted(ids, committee.mean_logit([ids]), outcome, importances, turn.name)
 
 
-class Statistics(Member[ClickTask]):
+class StatisticsCommittee(Member[ClickTask]):
     """A `Committee` on `FieldFeatures` and `LabelStatistics`. The statistics count all rows, also beyond the sample."""
 
     def fit(self, task: ClickTask, turn: Turn) -> Fitted:
         groups = _groups(task)
         layer = LabelStatistics(task.fields, groups, _buckets(task, groups))
-        sample = _sample(task, 2 * len(groups) * NETWORKS)
+        num_statistics = 2 * len(groups)
+        sample = _sample(task, num_statistics * NETWORKS)
         features = _features(task, _MAX_IDS_BESIDE_STATISTICS)
-        committee = Committee(task, sample, features, 2 * len(groups), _STATISTICS_RATE)
-        rows = task.split.rows
-        weights = rows.relative_weights()
-        for block, x in rows.blocks():
-            is_beyond = ~sample.mask[block] & (weights[block] > 0)
-            if is_beyond.any():
-                layer.add(x[is_beyond], rows.y[block][is_beyond], weights[block][is_beyond])
+        committee = Committee(task, sample, features, num_statistics, _STATISTICS_RATE)
+        weights = task.split.rows.relative_weights()
+        _count_beyond_sample(layer, task.split.rows, weights, sample)
         counted = dataclasses.replace(sample.rows, weights=weights[sample.mask])
         statistics = _count_sample(layer, counted, sample.blocks, committee.held, task.split)
 
         def read(x: np.ndarray) -> np.ndarray:
+            # Every network sees the same statistics for a row that it did not train on.
             found = in_blocks(lambda block: ops.convert_to_numpy(ops.cast(layer(block), "float32")), x)
             return np.broadcast_to(found[:, None], (len(x), *statistics.shape[1:]))
 
@@ -72,6 +70,7 @@ class Statistics(Member[ClickTask]):
 
         all_counts = layer.get_weights()
         if validation is None:
+            # The statistics must not know the labels of the rows on which importances are measured.
             unseen = counted.taken(committee.held[:, 0])
             layer.add(unseen.x, unseen.y, -unseen.weights)
         importances = task.importances(lambda x: committee.honest_logits([x, read(x)]), committee.unseen_rows())
@@ -80,6 +79,14 @@ class Statistics(Member[ClickTask]):
         ids = task.new_input()
         for_each = keras.layers.RepeatVector(committee.held.shape[1])(layer(ids))
         return task.fitted(ids, committee.mean_logit([ids, for_each]), outcome, importances, turn.name)
+
+
+def _count_beyond_sample(layer: LabelStatistics, rows: LabelledRows, weights: np.ndarray, sample: Sample) -> None:
+    """Adds the rows that are not in the sample to the layer's counts."""
+    for block, x in rows.blocks():
+        is_beyond = ~sample.mask[block] & (weights[block] > 0)
+        if is_beyond.any():
+            layer.add(x[is_beyond], rows.y[block][is_beyond], weights[block][is_beyond])
 
 
 def _count_sample(
@@ -103,10 +110,13 @@ def _count_sample(
 
 
 def _sample(task: ClickTask, more_columns: int) -> Sample:
-    return task.split.sample(_SAMPLE_BYTES // (4 * (task.width + more_columns)))
+    """Returns as many rows as fit into `_SAMPLE_BYTES`, if each has so many further float32 columns."""
+    row_bytes = 4 * (task.width + more_columns)
+    return task.split.sample(_SAMPLE_BYTES // row_bytes)
 
 
 def _features(task: ClickTask, max_ids: int) -> FieldFeatures:
+    """Returns the input layer, with fewer bins and one-hot features for each field if the table is wide."""
     kinds = [field.kind for field in task.fields.values()]
     num_bins = min(_MAX_BINS, _ALL_BINS // max(1, kinds.count("number")))
     affordable_ids = max(2, _ALL_FLAGS // max(1, kinds.count("category")))
@@ -114,7 +124,10 @@ def _features(task: ClickTask, max_ids: int) -> FieldFeatures:
 
 
 def _groups(task: ClickTask) -> list[tuple[str, ...]]:
-    """Each category, and all pairs of them or those that the search ranks first. Without categories, the numbers."""
+    """Returns the fields and pairs of fields to keep statistics for.
+
+    These are the categories, or the numbers if there are none, and all their pairs or those that rank first.
+    """
     names = task.names_of("category") or task.names_of("number")
     if not names:
         raise ValueError('The member "statistics" needs a column of categories or numbers, and this table has none.')
@@ -127,7 +140,11 @@ def _groups(task: ClickTask) -> list[tuple[str, ...]]:
 
 
 def _buckets(task: ClickTask, groups: list[tuple[str, ...]]) -> int:
+    """Returns the size of the statistics' hash table: a power of two with room for the combinations of values."""
     rows = len(task.split.rows)
-    combinations = sum(min(rows, math.prod(task.fields[name].size for name in group)) for group in groups)
+    combinations = 0
+    for group in groups:
+        possible = math.prod(task.fields[name].size for name in group)
+        combinations += min(rows, possible)
     bits = np.clip(math.ceil(math.log2(_BUCKETS_FOR_EACH * combinations)), *_BUCKET_BITS)
     return 1 << int(bits)

@@ -5,7 +5,7 @@ import copy
 import json
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import keras
 import numpy as np
@@ -27,15 +27,9 @@ from keras_seq.estimators._base import exports, report, targets, training
 from keras_seq.estimators._base.estimator import Estimator, Given, Members
 from keras_seq.estimators._base.run import Run, generators_kept
 from keras_seq.estimators.clicks import _attribution as attribution
-from keras_seq.estimators.clicks._files import (
-    READ_OPTIONS,
-    encode_files,
-    encoded_blocks,
-    grow_from_files,
-    is_paths,
-    times_in_blocks,
-)
+from keras_seq.estimators.clicks._files import READ_OPTIONS, encoded_blocks, grow_from_files, is_paths
 from keras_seq.estimators.clicks._members import MEMBERS
+from keras_seq.estimators.clicks._reading import EncodedData, order_of_dates, read_files, read_table
 from keras_seq.estimators.clicks._scratch import scratch_folder
 from keras_seq.estimators.clicks._split import SplitRows
 from keras_seq.estimators.clicks._table import LabelledRows
@@ -45,17 +39,12 @@ from keras_seq.estimators.schema import Column, Schema
 from keras_seq.models._base import export
 
 _KNOTS = 256
-_MAX_BYTES_IN_MEMORY = 1 << 28
 _MAX_VALIDATION_ROWS = 200_000
 _SAMPLE_ROWS = 50_000
-
-
-class _Encoded(NamedTuple):
-    """A table as it was read, with each row's time and group as far as it has any."""
-
-    rows: LabelledRows
-    times: np.ndarray | None
-    groups: np.ndarray | None
+# Each batch size is compiled anew, so predictions use only these, and 1 for a single row.
+_SMALL_BATCH = 128
+_LARGE_BATCH = 4096
+_MAX_NAME_WIDTH = 30
 
 
 class ClickClassifier(ClassifierMixin, Estimator):
@@ -144,19 +133,19 @@ class ClickClassifier(ClassifierMixin, Estimator):
         self.verbose = verbose
 
     def predict_proba(self, X: ArrayLike) -> np.ndarray:
-        """`(rows, 2)` probabilities in the order of `classes_`.
+        """Returns `(rows, 2)` probabilities in the order of `classes_`.
 
         `X` is a table, the paths of files, a dict of one row's cells by column, or a list of such dicts.
         """
         return np.concatenate([self._probabilities(x) for x in self._encoded(X)])
 
     def predict(self, X: ArrayLike) -> np.ndarray:
-        """The likelier label of each row."""
+        """Returns the likelier label of each row."""
         likelier = self.predict_proba(X).argmax(axis=1)
         return self.classes_[likelier]
 
     def explain(self, X: ArrayLike) -> pd.DataFrame:
-        """What each column adds to the logit of the last of `classes_`, for each row of `X`.
+        """Returns what each column adds to the logit of the last of `classes_`, for each row of `X`.
 
         The first column, `"(base)"`, is the logit of a typical row, and each row sums to its own logit.
         The others are sampled Shapley values, so two columns share what they do together. Each row takes about a
@@ -166,10 +155,13 @@ class ClickClassifier(ClassifierMixin, Estimator):
         if not hasattr(self, "_reference_"):
             raise ValueError("This estimator was saved without the typical rows that `explain` needs. Fit it again.")
         logits_of = attribution.predictor_of(self.model_)
-        found = [attribution.shapley_values(logits_of, x, self._reference_, self._owners()) for x in self._encoded(X)]
+        parts = []
+        for x in self._encoded(X):
+            values, base = attribution.shapley_values(logits_of, x, self._reference_, self._owners())
+            parts.append(values)
         index = X.index if isinstance(X, pd.DataFrame) else None
-        table = pd.DataFrame(np.concatenate([values for values, _ in found]), index, self.encoder_.feature_names_in_)
-        table.insert(0, "(base)", found[0][1], allow_duplicates=True)
+        table = pd.DataFrame(np.concatenate(parts), index, self.encoder_.feature_names_in_)
+        table.insert(0, "(base)", base, allow_duplicates=True)
         return table
 
     def partial_fit(
@@ -186,19 +178,22 @@ class ClickClassifier(ClassifierMixin, Estimator):
         if not self.__sklearn_is_fitted__():
             return self.fit(X, y, sample_weight)
         self._check_arguments(y, None)
-        given = Given(as_pandas(from_records(X)), as_pandas(y), as_pandas(sample_weight))
+        given = Given(X, as_pandas(y), as_pandas(sample_weight))
         fresh = copy.copy(self)
         fresh.encoder_ = copy.deepcopy(self.encoder_)
         if is_paths(X):
             grow_from_files(X, self.read_options, fresh.encoder_)
         else:
-            fresh.encoder_.grow(self._frame(given.X))
+            given = given._replace(X=self._frame(X))
+            fresh.encoder_.grow(given.X)
         with generators_kept(), contextlib.ExitStack() as cleanup:
             rows = fresh._read(given, cleanup).rows
-            factors = self._class_factors_ if hasattr(self, "_class_factors_") else self._class_factors(rows)
+            factors = getattr(self, "_class_factors_", None)
+            if factors is None:  # Older files lack them.
+                factors = self._class_factors(rows)
             rows.weights[:] *= factors[rows.y]
-            seed = self._seed()
-            (turn,) = Run(seed, self.max_minutes, None, self.callbacks, verbose=False).turns({"update": 1.0})
+            run = Run(self._seed(), self.max_minutes, None, self.callbacks, verbose=False)
+            (turn,) = run.turns({"update": 1.0})
             fresh.model_ = updated(self.model_, fresh.encoder_.fields_, rows, turn)
         fresh.schema_ = _schema_of(fresh.encoder_, self.classes_)
         self.__dict__ = fresh.__dict__
@@ -210,7 +205,8 @@ class ClickClassifier(ClassifierMixin, Estimator):
         On TensorFlow, a SavedModel takes a dict of raw columns, as `FieldEncoder.to_keras` describes. Each carries
         `schema_.to_json()`, with the classes, and under its key `"encoder"` what `FieldEncoder.save` writes.
         """
-        if format != "tf_saved_model" or not is_backend() or "input_signature" in kwargs:
+        takes_raw_columns = format == "tf_saved_model" and is_backend() and "input_signature" not in kwargs
+        if not takes_raw_columns:
             super().export(path, format, **kwargs)
             return
         check_is_fitted(self)
@@ -223,19 +219,24 @@ class ClickClassifier(ClassifierMixin, Estimator):
         exports.write_saved_model(fill, self._notes(), path, kwargs.get("verbose", bool(self.verbose)))
 
     def _notes(self) -> str:
-        return json.dumps({**json.loads(super()._notes()), "encoder": encoders.content_of(self.encoder_)})
+        notes = json.loads(super()._notes())
+        notes["encoder"] = encoders.content_of(self.encoder_)
+        return json.dumps(notes)
 
     def _identity(self, training: Given, validation: Given | None) -> list[object]:
-        """A file that has been written again is other data."""
-        paths = [given.X for given in (training, validation) if given is not None and is_paths(given.X)]
-        states = [file.stat() for each in paths for file in table_files(each)]
-        return [*super()._identity(training, validation), [(state.st_size, state.st_mtime_ns) for state in states]]
+        """Adds each file's size and time, because a file that has been written again is other data."""
+        versions = []
+        for given in (training, validation):
+            if given is not None and is_paths(given.X):
+                states = [file.stat() for file in table_files(given.X)]
+                versions += [(state.st_size, state.st_mtime_ns) for state in states]
+        return [*super()._identity(training, validation), versions]
 
     def _task(self, training: Given, validation: Given | None, run: Run, cleanup: contextlib.ExitStack) -> ClickTask:
         for option in self.read_options or {}:
             checks.choice("read_options", option, READ_OPTIONS)
         self.encoder_ = FieldEncoder("auto", _KNOTS, hash_buckets=self.hash_buckets, kinds=self.kinds)
-        rows, times, groups = self._read(training, cleanup)
+        rows, self.classes_, times, groups = self._read(training, cleanup)
         factors = self._class_factors(rows)
         self._class_factors_ = factors
         rows.weights[:] *= factors[rows.y]
@@ -245,12 +246,15 @@ class ClickClassifier(ClassifierMixin, Estimator):
         self._reference_ = attribution.reference_rows(np.asarray(sample.x), self._owners(), rng)
 
         if times is None:
-            times = self._order_of_dates(training, len(rows))
+            times = order_of_dates(training, self.read_options, self.encoder_, len(rows))
         copies = None
         if times is None and groups is None:
-            copies = rows.copies(np.concatenate(parts, axis=1) for parts in self._by_column(sample).values())
+            codes_by_column = (np.concatenate(parts, axis=1) for parts in self._by_column(sample).values())
+            copies = rows.copies(codes_by_column)
         split = SplitRows.of(rows, groups, times, copies, self.validation_fraction, rng)
         if validation is not None:
+            if not is_paths(validation.X):
+                validation = validation._replace(X=self._frame(validation.X))
             held = self._read(validation, cleanup).rows
             held.weights[:] *= factors[held.y]
             split = split.beside(held.sample(_MAX_VALIDATION_ROWS, rng))
@@ -260,111 +264,66 @@ class ClickClassifier(ClassifierMixin, Estimator):
         return targets.class_weights(self.class_weight, self.classes_, rows.y, rows.weights).astype("float32")
 
     def _owners(self) -> np.ndarray:
+        """Returns the number of the table's column that each column of an encoded row comes from."""
         return encoders.encoding_of(self.encoder_).column_numbers()
 
-    def _read(self, given: Given, cleanup: contextlib.ExitStack) -> _Encoded:
-        """The first data fits the encoder, and sets the classes."""
-        if is_paths(given.X):
-            parent = None if self.checkpoint_dir is None else Path(self.checkpoint_dir).expanduser()
-            return self._read_files(given, cleanup.enter_context(scratch_folder(parent)))
-        return self._read_table(given)
-
-    def _read_table(self, given: Given) -> _Encoded:
-        y_name = f"`{given.name('y')}`"
-        if isinstance(given.y, str):
-            raise ValueError(f"Beside a DataFrame, {y_name} must hold the labels, as `frame.pop({given.y!r})` does.")
+    def _read(self, given: Given, cleanup: contextlib.ExitStack) -> EncodedData:
+        """Encodes labelled data. The first data fits the encoder. A later table must come from `_frame`."""
         is_first = not self.encoder_.__sklearn_is_fitted__()
-        frame = as_frame(given.X, None) if is_first else self._frame(given.X)
-        labels, self.classes_ = targets.class_numbers(y_name, given.y, None if is_first else self.classes_)
-        targets.check_length(y_name, labels, len(frame))
-        if len(self.classes_) > 2:
-            raise ValueError(
-                f"Only binary classification is supported. `y` has {len(self.classes_)} classes, such as "
-                f"{self.classes_[:3].tolist()}."
-            )
-        weights = targets.row_weights(f"`{given.name('sample_weight')}`", given.sample_weight, len(frame))
-        times = None
-        if is_first:
-            self.encoder_.fit(frame if weights.all() else frame[weights > 0])
-            times = None if self.time is None else encoders.instants(self.encoder_, frame, str(self.time))
-        rows = LabelledRows(encoders.encode(self.encoder_, frame), labels, weights.astype("float32"))
-        return _Encoded(rows, times, targets.group_numbers(given.groups, len(frame)))
-
-    def _read_files(self, given: Given, folder: Path) -> _Encoded:
-        for part in ("y", "sample_weight", "groups"):
-            value = getattr(given, part)
-            if not isinstance(value, str | None):
-                raise ValueError(
-                    f"Beside paths, `{given.name(part)}` must be the name of a column. Received: {type(value).__name__}"
-                )
-        is_first = not self.encoder_.__sklearn_is_fitted__()
-        files = encode_files(
-            given.X,
-            self.read_options,
-            self.encoder_,
-            folder,
-            label=given.y,
-            classes=None if is_first else self.classes_,
-            weight=given.sample_weight,
-            time=str(self.time) if is_first and self.time is not None else None,
-            groups=given.groups,
-        )
-        self.classes_ = files.classes
-        if not files.weights.any():
-            raise ValueError(f"`{given.name('sample_weight')}` must have a weight above zero. All are zero.")
-        x = files.table.arrays[0]
-        rows = LabelledRows(x[:] if x.nbytes <= _MAX_BYTES_IN_MEMORY else files.table, files.labels, files.weights)
-        return _Encoded(rows, files.times, files.groups)
+        classes = None if is_first else self.classes_
+        time = None
+        if is_first and self.time is not None:
+            time = str(self.time)
+        if not is_paths(given.X):
+            return read_table(given, self.encoder_, classes, time)
+        parent = None
+        if self.checkpoint_dir is not None:
+            parent = Path(self.checkpoint_dir).expanduser()
+        folder = cleanup.enter_context(scratch_folder(parent))
+        return read_files(given, self.read_options, self.encoder_, classes, time, folder)
 
     def _learn_columns(self, X: ArrayLike, sample: LabelledRows) -> None:
+        """Sets the attributes that describe the columns, and warns of a column that gives the label away."""
         self.schema_ = _schema_of(self.encoder_, self.classes_)
         self.n_features_in_ = self.encoder_.n_features_in_
-        if is_paths(X) or (isinstance(X, pd.DataFrame) and all(isinstance(name, str) for name in X.columns)):
+        has_names = isinstance(X, pd.DataFrame) and all(isinstance(name, str) for name in X.columns)
+        if has_names or is_paths(X):
             self.feature_names_in_ = self.encoder_.feature_names_in_
         if self.verbose:
             print(_summary(self.schema_))
         if self.n_features_in_ > 1:
-            fields = [(name, codes) for name, parts in self._by_column(sample).items() for codes in parts]
-            report.warn_of_giveaways([(name, codes[:, 0]) for name, codes in fields if codes.shape[1] == 1], sample.y)
+            single_codes = []
+            for name, parts in self._by_column(sample).items():
+                single_codes += [(name, codes[:, 0]) for codes in parts if codes.shape[1] == 1]
+            report.warn_of_giveaways(single_codes, sample.y)
 
     def _by_column(self, rows: LabelledRows) -> dict[str, list[np.ndarray]]:
-        """For each column, the `(rows, width)` codes of each of its fields."""
+        """Returns, for each of the table's columns, the `(rows, width)` codes of each of its fields."""
         fields = encoders.encoding_of(self.encoder_).fields
-        parts = np.split(np.asarray(rows.x), np.cumsum([field.width for field in fields[:-1]]), axis=1)
+        boundaries = np.cumsum([field.width for field in fields[:-1]])
+        parts = np.split(np.asarray(rows.x), boundaries, axis=1)
         found: dict[str, list[np.ndarray]] = {}
         for field, codes in zip(fields, parts, strict=True):
             found.setdefault(field.column, []).append(codes)
         return found
 
-    def _order_of_dates(self, given: Given, rows: int) -> np.ndarray | None:
-        """Numbers that order the rows in time, if the table has one column of dates and is sorted by that."""
-        names = encoders.date_columns(self.encoder_)
-        if len(names) != 1:
-            return None
-        try:
-            if is_paths(given.X):
-                direction = _direction(times_in_blocks(given.X, self.read_options, self.encoder_, names[0], given.y))
-            else:
-                direction = _direction([encoders.instants(self.encoder_, given.X, names[0])])
-        except ValueError:  # Some rows have no date.
-            return None
-        return direction * np.arange(rows) if direction else None
-
     def _encoded(self, X: ArrayLike) -> Iterable[np.ndarray]:
-        """The encoded rows, some at a time."""
+        """Returns the encoded rows of a table or of files, in blocks."""
         check_is_fitted(self)
         if is_paths(X):
             return encoded_blocks(X, self.read_options, self.encoder_)
         return [encoders.encode(self.encoder_, self._frame(X))]
 
     def _frame(self, X: ArrayLike) -> pd.DataFrame:
-        return as_frame(as_pandas(from_records(X)), list(self.encoder_.feature_names_in_), type(self).__name__)
+        """Converts new data in memory to a DataFrame that the fitted encoder takes."""
+        table = as_pandas(from_records(X))
+        return as_frame(table, list(self.encoder_.feature_names_in_), type(self).__name__)
 
     def _probabilities(self, x: np.ndarray) -> np.ndarray:
         if not len(x):
             return np.empty((0, 2))
-        small = 1 if len(x) == 1 else 128
-        chances = training.predict(self.model_.predict_on_batch, x, small, 4096).astype("float64")
+        small = 1 if len(x) == 1 else _SMALL_BATCH
+        chances = training.predict(self.model_.predict_on_batch, x, small, _LARGE_BATCH).astype("float64")
         return chances / chances.sum(axis=1, keepdims=True)
 
     def _get_state(self) -> Config:
@@ -387,27 +346,15 @@ class ClickClassifier(ClassifierMixin, Estimator):
 
 
 def _schema_of(encoder: FieldEncoder, classes: np.ndarray) -> Schema:
-    """The encoder itself matches the columns, keeps their digits and knows their ranges."""
+    """Returns a schema of names and kinds only, since the encoder itself matches columns and knows their ranges."""
     columns = tuple(Column(name, kind) for name, kind in encoders.column_kinds(encoder).items())
     dropped = tuple(Column(name, left_out=reason) for name, reason in encoder.left_out_.items())
     return Schema(columns, dropped, classes=tuple(classes))
 
 
 def _summary(schema: Schema) -> str:
-    """What each column was taken to be."""
+    """Returns a line for each column, which says what it was taken to be."""
     kinds = {str(column.name): column.kind for column in schema.columns}
     kinds.update({str(column.name): f"left out: {column.left_out}" for column in schema.dropped})
-    width = min(30, max(map(len, kinds)))
+    width = min(_MAX_NAME_WIDTH, max(map(len, kinds)))
     return "\n".join(f"{name:<{width}}  {kind}" for name, kind in kinds.items())
-
-
-def _direction(blocks: Iterable[np.ndarray]) -> int:
-    """1 if the values of all blocks rise, -1 if they fall, and 0 if they do both or neither."""
-    signs: set[float] = set()
-    last = np.empty(0)
-    for values in blocks:
-        signs.update(np.unique(np.sign(np.diff(np.concatenate([last, values])))).tolist())
-        last = values[-1:]
-        if {-1, 1} <= signs:
-            return 0
-    return int(sum(signs))

@@ -53,6 +53,7 @@ class EncodedFiles:
 
 
 def is_paths(X: ArrayLike) -> bool:
+    """Returns whether `X` is a path, or a list of paths."""
     if isinstance(X, list | tuple) and X:
         return all(isinstance(each, str | os.PathLike) for each in X)
     return isinstance(X, str | os.PathLike)
@@ -78,7 +79,8 @@ def encode_files(
         classes: The two labels, if they are known.
     """
     tables, drop = _opened(paths, read_options, encoder)
-    reader = Labels(label) if classes is None else Labels(label, *classes.tolist())
+    known_classes = [] if classes is None else classes.tolist()
+    reader = Labels(label, *known_classes)
     targets: dict[str, Target] = {"labels": reader}
     if weight is not None:
         targets["weights"] = Amounts("weight", weight)
@@ -108,12 +110,14 @@ def encode_files(
         _format.finish(file)
 
     weights = arrays.get("weights", np.ones(len(labels), "float32"))
-    group_numbers = None if groups is None else pd.factorize(arrays["groups"])[0]
+    group_numbers = None
+    if groups is not None:
+        group_numbers, _ = pd.factorize(arrays["groups"])
     return EncodedFiles(EncodedTable(path), classes, labels, weights, arrays.get("times"), group_numbers)
 
 
 def encoded_blocks(paths: Paths, read_options: Mapping[str, Any] | None, encoder: FieldEncoder) -> Iterator[np.ndarray]:
-    """The files' rows in order, as a fitted `encoder` encodes them, some at a time. Nothing is written."""
+    """Yields the files' rows in order, in blocks, encoded by a fitted `encoder`. Nothing is written."""
     tables, _ = _opened(paths, read_options, encoder)
     with encoded_chunks(tables, encoder, {}) as (_, chunks):
         for _, rows in chunks:
@@ -122,11 +126,12 @@ def encoded_blocks(paths: Paths, read_options: Mapping[str, Any] | None, encoder
 
 
 def grow_from_files(paths: Paths, read_options: Mapping[str, Any] | None, encoder: FieldEncoder) -> None:
-    """`encoder.grow`, in one pass over the files."""
+    """Gives the files' new values ids in `encoder`, as `encoder.grow` does, in one pass."""
     tables, _ = _opened(paths, read_options, encoder)
     # Encoding the chunks refuses a bad cell with its file and line. What it warns of, the next pass will say again.
     with warnings.catch_warnings(action="ignore"), encoded_chunks(tables, encoder, {}) as (encoding, chunks):
-        grown = encoding.grown((chunk.columns for chunk, _ in chunks), settings_of(encoder).min_count_to_grow)
+        batches = (chunk.columns for chunk, _ in chunks)
+        grown = encoding.grown(batches, settings_of(encoder).min_count_to_grow)
     adopt(encoder, grown)
 
 
@@ -144,7 +149,7 @@ def times_in_blocks(
 def _opened(
     paths: Paths, read_options: Mapping[str, Any] | None, encoder: FieldEncoder
 ) -> tuple[list[Table], list[str]]:
-    """The files, and the columns to leave out. A fitted encoder reads only its own anyway."""
+    """Opens the files, and returns them with the columns to drop. A fitted encoder reads only its own anyway."""
     options = dict(read_options or {})
     drop = column_names("drop", options.pop("drop", ()))
     if encoder.__sklearn_is_fitted__():
@@ -153,7 +158,7 @@ def _opened(
 
 
 def _sorted_classes(reader: Labels, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The classes in the type that pandas would give them, and the labels by their places there."""
+    """Returns the sorted classes, in the type that pandas would give them, and the labels numbered to match."""
     words = [reader.found[number] for number in sorted(reader.found)]
     if len(words) < 2:
         raise ValueError(f"A classifier needs two classes. The column {reader.name!r} has only {words}.")

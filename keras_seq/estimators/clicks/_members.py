@@ -5,7 +5,7 @@ import keras
 from keras_seq._core.types import Config
 from keras_seq.estimators._base.run import Turn
 from keras_seq.estimators._base.task import Fitted
-from keras_seq.estimators.clicks._dense import Numbers, Statistics
+from keras_seq.estimators.clicks._dense import NumbersCommittee, StatisticsCommittee
 from keras_seq.estimators.clicks._task import MAX_PAIRED_FIELDS, ClickTask
 from keras_seq.estimators.member import Member
 from keras_seq.models import AutoDeepFM, AutoFM
@@ -20,9 +20,9 @@ class Factorization(Member[ClickTask]):
 
     Args:
         kind, options: The model's class, and its arguments.
-        table_l2, smoothness: Penalties that stand against the summed loss.
+        table_l2, smoothness: The penalties, relative to the loss summed over all rows.
         rate: The learning rate.
-        steps: In a pass, unless the batches would be too large.
+        steps: The steps in a pass over the rows, unless the batches would be too large.
     """
 
     def __init__(
@@ -44,7 +44,8 @@ class Factorization(Member[ClickTask]):
         self._steps = steps
 
     def fit(self, task: ClickTask, turn: Turn) -> Fitted:
-        if "interactions" not in self._options and len(task.fields) > MAX_PAIRED_FIELDS:
+        pairs_all_fields = "interactions" not in self._options
+        if pairs_all_fields and len(task.fields) > MAX_PAIRED_FIELDS:
             raise ValueError(
                 f"The member {self.name!r} has a term for every pair of fields, and takes up to {MAX_PAIRED_FIELDS}. "
                 f'This table has {len(task.fields)}. Leave `members` at "auto".'
@@ -53,7 +54,8 @@ class Factorization(Member[ClickTask]):
         def make(rows: int, steps: int) -> keras.Model:
             smoothness = self._smoothness / rows
             model = self._kind(task.fields, **self._options, smoothness=smoothness, logits=True, name="clicks")
-            next(weight for weight in model.weights if weight.path == "clicks/bias").assign(task.base_logit())
+            bias = next(weight for weight in model.weights if weight.path == "clicks/bias")
+            bias.assign(task.base_logit())
             optimizer = LazyAdam(self._rate, table_l2=self._table_l2 / rows, average=1 - _AVERAGES_IN_EPOCH / steps)
             model.compile(optimizer, metrics=[])
             return model
@@ -69,8 +71,8 @@ _ADDITIVE: Config = {"interactions": [], "search": False}
 MEMBERS = {
     member.name: member
     for member in (
-        Numbers(),
-        Statistics(),
+        NumbersCommittee("numbers"),
+        StatisticsCommittee("statistics"),
         Factorization("deep", AutoDeepFM, _DEEP, table_l2=60, smoothness=30, rate=0.005, steps=64),
         Factorization("search", AutoDeepFM, {}, table_l2=100, smoothness=100, rate=0.005, steps=56),
         Factorization("pairs", AutoFM, _PAIRS, table_l2=15, smoothness=30, rate=0.012, steps=40),

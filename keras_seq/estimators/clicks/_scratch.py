@@ -1,4 +1,4 @@
-"""A temporary folder that does not outlast a killed process for good."""
+"""Temporary folders for encoded rows. One that a killed process leaves behind is deleted by the next."""
 
 import contextlib
 import shutil

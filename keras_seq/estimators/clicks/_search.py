@@ -52,19 +52,22 @@ class Gain(NamedTuple):
 def search_pairs(
     fields: Mapping[str, Field], column_of: Mapping[str, str], rows: LabelledRows, blocks: np.ndarray
 ) -> dict[tuple[str, str], Gain]:
-    """The gain of each pair of fields from different columns, the greatest first.
+    """Returns the gain of each pair of fields from different columns, the greatest first.
 
     A list of tokens counts as its first token, and a vector is left out. Each of the `blocks` is held out in turn.
     """
     names = [name for name, field in fields.items() if field.kind != "vector"]
     paired = min(len(names), MAX_FIELDS)
-    most_rows = max(_MIN_ROWS, _MAX_CELLS // max(1, paired * (paired - 1) // 2))
-    chosen = slice(None, None, 1 + (len(rows) - 1) // most_rows)
+    pairs = paired * (paired - 1) // 2
+    most_rows = max(_MIN_ROWS, _MAX_CELLS // max(1, pairs))
+    stride = 1 + (len(rows) - 1) // most_rows
+    chosen = slice(None, None, stride)
     x = np.asarray(rows.x)[chosen]
     columns = first_columns(fields)
 
     def codes(name: str, bins: int) -> np.ndarray:
-        return pd.factorize(coarse_ids(fields[name], x[:, columns[name]], bins))[0]
+        ids = coarse_ids(fields[name], x[:, columns[name]], bins)
+        return pd.factorize(ids)[0]
 
     residuals = _Residuals(rows.y[chosen], rows.weights[chosen], blocks[chosen])
     if len(names) > MAX_FIELDS:
@@ -83,9 +86,10 @@ def search_pairs(
 
 
 def table_of_columns(gains: Mapping[tuple[str, str], Gain], column_of: Mapping[str, str]) -> pd.DataFrame:
-    """`interactions_`. A pair of columns counts as the best pair of their fields."""
+    """Returns the table `interactions_`. A pair of columns counts as the best pair of their fields."""
     best: dict[tuple[str, str], Gain] = {}
-    for (first, second), gain in sorted(gains.items(), key=lambda item: not item[1].helps):
+    helping_first = sorted(gains.items(), key=lambda item: not item[1].helps)
+    for (first, second), gain in helping_first:
         best.setdefault((column_of[first], column_of[second]), gain)
     return pd.DataFrame(
         {
@@ -98,7 +102,7 @@ def table_of_columns(gains: Mapping[tuple[str, str], Gain], column_of: Mapping[s
 
 
 class _Residuals:
-    """What a model leaves of the labels, as the slope and the curvature of each row's loss. It starts as a constant."""
+    """The slope and the curvature of each row's log loss under the current model, which starts as a constant."""
 
     def __init__(self, y: np.ndarray, weights: np.ndarray, blocks: np.ndarray) -> None:
         self._y = y.astype("float64")
@@ -120,23 +124,32 @@ class _Residuals:
         for _ in range(_SWEEPS):
             for ids, effect in zip(fields, effects, strict=True):
                 slopes = np.bincount(ids, self._slopes) - _ADDITIVE_PENALTY * effect
+                curvatures = np.bincount(ids, self._curvatures) + _ADDITIVE_PENALTY
                 # Newton's method can overshoot where the labels are nearly all alike.
-                change = np.clip(slopes / (np.bincount(ids, self._curvatures) + _ADDITIVE_PENALTY), -1, 1)
+                change = np.clip(slopes / curvatures, -1, 1)
                 effect += change
                 self._set_logits(self._logits + change[ids])
 
     def gain(self, cells: np.ndarray) -> Gain:
-        """Of an effect for each cell, with the better of the penalties."""
-        own = cells * self._block_count + self._blocks
-        slopes, curvatures = (
-            np.bincount(cells, each)[cells] - np.bincount(own, each)[own] for each in (self._slopes, self._curvatures)
-        )
+        """Returns the held-out gain from adding an effect for each value in `cells`, with the better penalty."""
+        cell_and_block = cells * self._block_count + self._blocks
+
+        def sum_over_other_blocks(values: np.ndarray) -> np.ndarray:
+            in_cell = np.bincount(cells, values)[cells]
+            in_own_block = np.bincount(cell_and_block, values)[cell_and_block]
+            return in_cell - in_own_block
+
+        slopes = sum_over_other_blocks(self._slopes)
+        curvatures = sum_over_other_blocks(self._curvatures)
         return max(self._gain_of(slopes / (curvatures + penalty)) for penalty in _PAIR_PENALTIES)
 
     def _gain_of(self, changes: np.ndarray) -> Gain:
+        """Returns the gain from adding `changes` to the rows' logits."""
         products = self._slopes * changes
         squares = changes * changes
         saved = (products.sum() - self._curvatures @ squares / 2) / len(changes)
         # Two rows of a cell are each in the other's change, which doubles the variance.
         error = np.sqrt(2 * (products @ products))
-        return Gain(float(saved), float(np.sqrt(squares.mean())), float(products.sum() / max(error, 1e-12)))
+        size = np.sqrt(squares.mean())
+        z = products.sum() / max(error, 1e-12)
+        return Gain(float(saved), float(size), float(z))

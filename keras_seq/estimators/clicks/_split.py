@@ -55,19 +55,24 @@ class SplitRows:
         fraction: float,
         rng: np.random.Generator,
     ) -> Self:
-        """Takes the arguments of `holdout.split_rows`, for all rows."""
+        """Deals the rows that have weight into parts. The other arguments are those of `holdout.split_rows`."""
         used = np.flatnonzero(rows.weights)
-        groups, times, copies = (None if each is None else each[used] for each in (groups, times, copies))
+        if groups is not None:
+            groups = groups[used]
+        if times is not None:
+            times = times[used]
+        if copies is not None:
+            copies = copies[used]
         fraction = min(fraction, MAX_SCORED_ROWS / len(used))
         split = holdout.split_rows(rows.y[used].astype("int64"), groups, times, copies, fraction, rng)
         parts = np.full(len(rows), -1, "int32")
         parts[used] = split.parts
         is_held = np.zeros(len(rows), bool)
         is_held[used] = split.held_once()
-        return cls(rows, parts, is_held, times is not None, None, split.how)
+        return cls(rows, parts, is_held, in_order=times is not None, validation=None, how=split.how)
 
     def beside(self, validation: LabelledRows) -> Self:
-        """The same parts, with other rows to stop on."""
+        """Returns the same parts with none held out, and with `validation` to stop on."""
         none = np.zeros_like(self.is_held)
         return dataclasses.replace(self, is_held=none, validation=validation, how="the validation data")
 
@@ -82,15 +87,17 @@ class SplitRows:
         return self.in_order and self.validation is None
 
     def first_parts(self, most_rows: int) -> np.ndarray:
-        """A mask of the held-out rows, and of as many further parts as fit into so many rows."""
+        """Returns a mask of the held-out rows, and of as many further parts as fit into `most_rows`."""
         is_used = self.parts >= 0
-        fitting = np.count_nonzero(np.cumsum(np.bincount(self.parts[is_used])) <= most_rows)
+        running_sizes = np.cumsum(np.bincount(self.parts[is_used]))
+        fitting = np.count_nonzero(running_sizes <= most_rows)
         return self.is_held | (is_used & (self.parts < fitting))
 
     def sample(self, most_rows: int) -> Sample:
-        """The first parts, and at least one beyond those that are held out."""
+        """Loads the first parts into memory, with at least one beyond those that are held out."""
         last_held = self.parts[self.is_held].max(initial=0)
-        mask = self.first_parts(most_rows) | ((self.parts >= 0) & (self.parts <= last_held + 1))
+        is_needed = (self.parts >= 0) & (self.parts <= last_held + 1)
+        mask = self.first_parts(most_rows) | is_needed
         parts = self.parts[mask]
         count = parts.max() + 1
         blocks = parts * min(count, _BLOCKS) // count

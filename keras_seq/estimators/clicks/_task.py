@@ -33,6 +33,8 @@ _PATIENCE = 2
 _MIN_STEPS = 20
 _MAX_STEPS = 500
 _USUAL_STEPS = 64
+_BATCH_SIZES = (16, 2048)
+_USER_NETWORK_RATE = 3e-3
 _VALIDATION_BATCH = 4096
 # Of a member's time, where it then trains again on all rows. Finding when to stop takes some epochs more than that.
 _SEARCH_SHARE = 0.55
@@ -97,6 +99,7 @@ class ClickTask(Task):
         self.pair_gains = search.search_pairs(self.fields, self._column_of, sample.rows, sample.blocks)
 
     def names_of(self, kind: str) -> list[str]:
+        """Returns the names of the fields of one kind."""
         return [name for name, field in self.fields.items() if field.kind == kind]
 
     def usual_members(self) -> list[str]:
@@ -114,7 +117,7 @@ class ClickTask(Task):
         return names
 
     def _suits_vectors(self) -> bool:
-        """Whether there are ids, lists, or pairs of categories that matter and are too large to count one by one."""
+        """Returns whether embeddings may help: for ids, lists, or useful pairs with too many values to count."""
         if len(self.fields) > _MAX_FIELDS_FOR_VECTORS:
             return False
         sizes = {name: self.fields[name].size for name in self.names_of("category")}
@@ -127,7 +130,7 @@ class ClickTask(Task):
         return 1.0
 
     def base_logit(self) -> float:
-        """That of the training rows' rate."""
+        """Returns the logit of the share of positive labels among the training rows."""
         rate = np.clip(np.average(self._train.y, weights=self._train.weights), 1e-6, 1 - 1e-6)
         return float(np.log(rate / (1 - rate)))
 
@@ -136,7 +139,7 @@ class ClickTask(Task):
             own = self.checked_network(build(self), turn.name)
             ids = self.new_input()
             model = keras.Model(ids, own(ids) + self.base_logit())
-            optimizer = optimizer_of(own, keras.optimizers.Adam(3e-3))
+            optimizer = optimizer_of(own, keras.optimizers.Adam(_USER_NETWORK_RATE))
             model.compile(optimizer, keras.losses.BinaryCrossentropy(from_logits=True))
             return model
 
@@ -145,13 +148,17 @@ class ClickTask(Task):
     def train(self, make: Maker, steps_in_pass: int, turn: Turn) -> Fitted:
         """Stops a model on the held-out rows. Where these are the latest, a second one then trains as long on all."""
         split = self.split
-        first_turn = turn.stage("held-out", 0, _SEARCH_SHARE) if split.ends_on_all else turn
+        first_turn = turn
+        if split.ends_on_all:
+            first_turn = turn.stage("held-out", 0, _SEARCH_SHARE)
         model, passes = self._train_on(self._train, make, steps_in_pass, None, first_turn)
 
         def logits_of(x: np.ndarray) -> np.ndarray:
             return training.predict(model.predict_on_batch, x, _VALIDATION_BATCH, _VALIDATION_BATCH)[:, 0]
 
-        held_rows = np.flatnonzero(split.is_held) if split.validation is None else None
+        held_rows = None
+        if split.validation is None:
+            held_rows = np.flatnonzero(split.is_held)
         logits = HeldLogits(logits_of(np.asarray(self._held.x)), held_rows)
         importances = self.importances(logits_of, self._held)
         # A second model that the time limit stopped early would be worse than the first.
@@ -169,14 +176,15 @@ class ClickTask(Task):
     ) -> tuple[keras.Model, float]:
         """Trains for so many `passes`, or else until the held-out loss stops falling. Returns the best passes too."""
         count = int(np.count_nonzero(rows.weights))
-        size = min(count, int(np.clip(count // steps_in_pass, 16, 2048)))
-        # On disk, rows of weight 0 are read too. A tiny table is read several times in what counts as a pass.
-        read = count if isinstance(rows.x, np.ndarray) else len(rows)
-        steps = max(_MIN_STEPS, read // size)
+        size = min(count, int(np.clip(count // steps_in_pass, *_BATCH_SIZES)))
+        # A tiny table is read several times in what counts as a pass.
+        steps = max(_MIN_STEPS, rows.rows_in_pass() // size)
         schedule = training.Schedule.of_passes(passes or _MAX_PASSES, steps, _MAX_STEPS, _PATIENCE)
         model = make(count, schedule.steps)
         batches = rows.batches(batch_size=size, seed=turn.seed, **training.ENDLESS)
-        validation = None if passes else self._held.batches(batch_size=_VALIDATION_BATCH)
+        validation = None
+        if not passes:
+            validation = self._held.batches(batch_size=_VALIDATION_BATCH)
         epochs = training.train(model, batches, validation, schedule, turn)
         return model, epochs * schedule.steps / steps
 
@@ -184,11 +192,11 @@ class ClickTask(Task):
         return keras.Input(self.input_shape, dtype=self._encoding.dtype, name="ids")
 
     def importances(self, logits_of: Callable[[np.ndarray], np.ndarray], rows: LabelledRows) -> np.ndarray:
-        """For each of the table's columns, the loss that it saves a model which has not trained on these `rows`."""
+        """Returns the permutation importance of each column. The model must not have trained on `rows`."""
         return permutation_importances(logits_of, rows, self._encoding.column_numbers())
 
     def fitted(self, ids: Tensor, logit: Tensor, held: HeldLogits, importances: np.ndarray, name: str) -> Fitted:
-        """The member that leads from the symbolic `ids` to the `(batch, 1)` `logit`."""
+        """Wraps the graph from `ids` to the `(batch, 1)` `logit` as a trained member with a score for each class."""
         model = keras.Model(ids, ops.pad(logit, _ZERO_FOR_NO), name=name)
         values = held.values.astype("float64")
         is_scored = np.ones(len(values), bool)

@@ -21,26 +21,29 @@ _STEPS_IN_PASS = 100
 _MAX_STEPS_IN_EPOCH = 500
 # Adam's steps are as large for one row as for many, so fewer rows than this get a lower rate in proportion.
 _ROWS_FOR_FULL_RATE = 2000
+# The weights are averaged over about a third of the pass.
+_AVERAGES_IN_PASS = 3
 
 
 def updated(model: keras.Model, fields: Mapping[str, Field], rows: LabelledRows, turn: Turn) -> keras.Model:
-    """A copy of `model` with room for the `fields`' new ids, after one pass over the rows.
+    """Returns a copy of `model` with room for the `fields`' new ids, trained for one pass over the rows.
 
     The statistics count the rows only after that pass, so that no row's label reaches its own features.
     """
     model = _grown(model, fields)
     count = int(np.count_nonzero(rows.weights))
     size = min(count, int(np.clip(count // _STEPS_IN_PASS, *_BATCH_SIZES)))
-    read = count if isinstance(rows.x, np.ndarray) else len(rows)
-    steps = math.ceil(read / size)
+    steps = math.ceil(rows.rows_in_pass() / size)
     schedule = training.Schedule.of_passes(1, steps, _MAX_STEPS_IN_EPOCH, patience=1)
 
     ids = keras.Input(model.input_shape[1:], dtype=model.inputs[0].dtype)
     # Normalisation keeps its moments, which a few rows would spoil.
     trainer = keras.Model(ids, model(ids, training=False))
     rate = _RATE * min(1, count / _ROWS_FOR_FULL_RATE)
-    trainer.compile(LazyAdam(rate, average=max(0, 1 - 3 / steps)), "sparse_categorical_crossentropy")
-    training.train(trainer, rows.batches(batch_size=size, seed=turn.seed, **training.ENDLESS), None, schedule, turn)
+    optimizer = LazyAdam(rate, average=max(0, 1 - _AVERAGES_IN_PASS / steps))
+    trainer.compile(optimizer, "sparse_categorical_crossentropy")
+    batches = rows.batches(batch_size=size, seed=turn.seed, **training.ENDLESS)
+    training.train(trainer, batches, None, schedule, turn)
 
     weights = rows.relative_weights()
     for layer in all_layers(model):
@@ -51,7 +54,7 @@ def updated(model: keras.Model, fields: Mapping[str, Field], rows: LabelledRows,
 
 
 def _grown(model: keras.Model, fields: Mapping[str, Field]) -> keras.Model:
-    """Shares nothing with `model`. In a member of the user's own, a new id stays the unseen value that it was."""
+    """Returns a deep copy of `model` with room for new ids. A user's own member treats these as unseen values."""
     copy = type(model).from_config(model.get_config())
     copy.set_weights(model.get_weights())
 

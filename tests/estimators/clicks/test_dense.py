@@ -9,7 +9,7 @@ from sklearn.metrics import roc_auc_score
 
 from keras_seq.data import FieldEncoder
 from keras_seq.estimators import ClickClassifier
-from keras_seq.estimators.clicks import _dense, _estimator
+from keras_seq.estimators.clicks import _dense, _reading
 from tests.helpers import may_learn_nothing, tensorflow_only
 
 RNG = np.random.default_rng(0)
@@ -64,7 +64,7 @@ def test_the_totals_of_small_categories_give_no_held_out_label_away():
 
 
 def test_the_statistics_count_the_rows_of_a_file_that_lie_beyond_the_sample(tmp_path, monkeypatch):
-    monkeypatch.setattr(_estimator, "_MAX_BYTES_IN_MEMORY", 0)
+    monkeypatch.setattr(_reading, "_MAX_BYTES_IN_MEMORY", 0)
     monkeypatch.setattr(_dense, "_SAMPLE_BYTES", 40_000)
     frame, y = liked(4000)
     frame.assign(y=y).to_csv(tmp_path / "log.csv", index=False)

@@ -9,7 +9,7 @@ from sklearn.metrics import roc_auc_score
 import keras_seq as ks
 from keras_seq.estimators import ClickClassifier
 from keras_seq.estimators._base import training
-from keras_seq.estimators.clicks import _estimator
+from keras_seq.estimators.clicks import _reading
 from keras_seq.estimators.clicks._scratch import scratch_folder
 from tests.helpers import may_be_given_away, may_learn_nothing, tensorflow_only
 
@@ -122,7 +122,7 @@ def test_the_table_of_a_killed_fit_is_deleted_by_the_next_and_a_live_one_is_not(
 
 @may_be_given_away
 def test_files_larger_than_memory(tmp_path, monkeypatch):
-    monkeypatch.setattr(_estimator, "_MAX_BYTES_IN_MEMORY", 0)
+    monkeypatch.setattr(_reading, "_MAX_BYTES_IN_MEMORY", 0)
     table = LOG.assign(y=np.where(TAGGED, 1, -1), shown=1 + ITEMS % 2, note="x").sort_values("y")
     table[:1000].to_csv(tmp_path / "a.csv", index=False)
     table[1000:].to_parquet(tmp_path / "b.parquet")
