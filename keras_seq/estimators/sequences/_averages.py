@@ -41,9 +41,10 @@ class MovingAverages(keras.Layer):
         if state is not None:
             sums = ops.concatenate([state[:, None], sums], axis=1)
         # Each round doubles the frames that a sum reaches back over, with no loop over time.
-        for lag in 2 ** np.arange(_DOUBLINGS):
-            earlier = ops.pad(sums, [[0, 0], [int(lag), 0], [0, 0]])[:, : -int(lag)]
-            sums = sums + ops.multiply(earlier, decays ** int(lag))
+        for doubling in range(_DOUBLINGS):
+            lag = 2**doubling
+            earlier = ops.pad(sums, [[0, 0], [lag, 0], [0, 0]])[:, :-lag]
+            sums = sums + ops.multiply(earlier, decays**lag)
         if state is not None:
             sums = sums[:, 1:]
         by_decay = [sums[..., i * self.outputs : (i + 1) * self.outputs] for i in range(len(DECAYS))]
@@ -70,11 +71,15 @@ class MovingAverages(keras.Layer):
         return {**super().get_config(), "features": self.features, "outputs": self.outputs}
 
     def set_slopes(self, slopes: np.ndarray, intercept: np.ndarray) -> None:
-        """`slopes` has a row for each column of `averages`."""
-        self.set_weights([np.concatenate(np.split(slopes, len(DECAYS)), axis=1), intercept])
+        """Sets the weights from a regression, whose `slopes` have a row for each column of `averages`."""
+        kernel = np.concatenate(np.split(slopes, len(DECAYS)), axis=1)
+        self.set_weights([kernel, intercept])
 
 
 def averages(recordings: list[np.ndarray]) -> np.ndarray:
-    """`(frames, decays * features)`. Each recording starts from zeros."""
-    by_decay = [[signal.lfilter([1 - decay], [1, -decay], each, axis=0) for each in recordings] for decay in DECAYS]
-    return np.concatenate([np.concatenate(parts) for parts in by_decay], axis=1)
+    """Returns the `(frames, decays * features)` moving averages. Each recording starts from zeros."""
+    by_decay = []
+    for decay in DECAYS:
+        filtered = [signal.lfilter([1 - decay], [1, -decay], recording, axis=0) for recording in recordings]
+        by_decay.append(np.concatenate(filtered))
+    return np.concatenate(by_decay, axis=1)

@@ -31,6 +31,8 @@ _FRAMES_TO_COMPARE = 1 << 18
 
 
 class _SequenceEstimator(Estimator):
+    """Reads recordings for `fit`, and runs the model on new ones. A subclass handles the targets."""
+
     _MEMBERS = MEMBERS
 
     def __init__(
@@ -60,11 +62,11 @@ class _SequenceEstimator(Estimator):
 
     @abc.abstractmethod
     def _targets(self, name: str, y: Recordings, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """`Frames.y`, and the weights with those of the classes."""
+        """Returns the values for `Frames.y`, and the weights multiplied by those of the classes."""
 
     @abc.abstractmethod
     def _predictions(self, outputs: np.ndarray) -> np.ndarray:
-        """What `predict` makes of the model's `(frames, outputs)`."""
+        """Converts the model's `(frames, outputs)` to what `predict` returns."""
 
     def _task(self, training: Given, validation: Given | None, run: Run, cleanup: contextlib.ExitStack) -> SequenceTask:
         if isinstance(self.delay, str):
@@ -72,18 +74,16 @@ class _SequenceEstimator(Estimator):
         delay = None if self.delay == "auto" else checks.integer("delay", self.delay, 0)
         inputs = inputs_of("X", training.X)
         x = self._learn_inputs(inputs)
-        self._learn_targets(
-            aligned("y", training.y, inputs), frame_weights("sample_weight", training.sample_weight, inputs)
-        )
+        y = aligned("y", training.y, inputs)
+        self._learn_targets(y, frame_weights("sample_weight", training.sample_weight, inputs))
         frames = self._frames(training, inputs, x)
         _check_length(frames, delay)
         self._warn_of_giveaways(frames)
         held = None
         if validation is not None:
             held_inputs = inputs_of(validation.name("X"), validation.X)
-            held = self._frames(
-                validation, held_inputs, np.concatenate(self._values(validation.name("X"), held_inputs))
-            )
+            held_x = np.concatenate(self._values(validation.name("X"), held_inputs))
+            held = self._frames(validation, held_inputs, held_x)
         groups = None
         if training.groups is not None:
             by_frame = np.concatenate(aligned("groups", training.groups, inputs, may_be_whole=True).parts)
@@ -91,9 +91,16 @@ class _SequenceEstimator(Estimator):
 
         task = SequenceTask(frames, held, groups, self.schema_, delay, self.validation_fraction, run.seed)
         self.delay_ = task.delay
-        networks = [member for member in self._chosen_members(task).values() if isinstance(member, Lstm)]
-        self.recipes_ = pd.DataFrame([{"name": each.name, **each.recipe(task.traits)._asdict()} for each in networks])
+        self.recipes_ = self._recipes(task)
         return task
+
+    def _recipes(self, task: SequenceTask) -> pd.DataFrame:
+        """Returns a table with the recipe of each LSTM among the members."""
+        rows = []
+        for member in self._chosen_members(task).values():
+            if isinstance(member, Lstm):
+                rows.append({"name": member.name, **member.recipe(task.traits)._asdict()})
+        return pd.DataFrame(rows)
 
     def _learn_inputs(self, inputs: Recordings) -> np.ndarray:
         """Starts `schema_`, and returns the raw frames of all recordings."""
@@ -107,6 +114,7 @@ class _SequenceEstimator(Estimator):
         return x
 
     def _frames(self, given: Given, inputs: Recordings, x: np.ndarray) -> Frames:
+        """Checks the targets and weights that belong to the raw frames `x`, and joins them all into `Frames`."""
         for step in inputs.steps():
             if step_ratio(step, self.schema_.step) != 1:
                 raise ValueError(
@@ -114,32 +122,38 @@ class _SequenceEstimator(Estimator):
                     f"{step}. Make them all with `recordings_from_table` and the same `step`."
                 )
         weights = frame_weights(given.name("sample_weight"), given.sample_weight, inputs)
-        y, weights = self._targets(given.name("y"), aligned(given.name("y"), given.y, inputs), weights)
-        weights = (weights * ~np.isnan(y).all(axis=1)).astype("float32")
+        y_parts = aligned(given.name("y"), given.y, inputs)
+        y, weights = self._targets(given.name("y"), y_parts, weights)
+        has_target = ~np.isnan(y).all(axis=1)
+        weights = (weights * has_target).astype("float32")
         if not weights.any():
             raise ValueError(f"`{given.name('y')}` must hold at least one target with a weight. All are missing.")
-        return Frames(
-            columns.centred(x, self.schema_.columns), y, weights, np.unique(np.cumsum([0, *inputs.lengths()]))
-        )
+        # An empty recording would repeat an edge.
+        edges = np.unique(np.cumsum([0, *inputs.lengths()]))
+        return Frames(columns.centred(x, self.schema_.columns), y, weights, edges)
 
     def _warn_of_giveaways(self, frames: Frames) -> None:
         if self.schema_.names is None or len(self.schema_.used) < 2:
             return
         rows = np.flatnonzero(frames.weights)
         rows = rows[report.sample_of(len(rows))]
-        truth = frames.y[rows, 0].astype("int64") if self.schema_.classes else frames.y[rows]
-        report.warn_of_giveaways([(self.schema_.title(i), frames.x[rows, i]) for i in self.schema_.used], truth)
+        truth = frames.y[rows]
+        if self.schema_.classes:
+            truth = truth[:, 0].astype("int64")
+        named_columns = [(self.schema_.title(i), frames.x[rows, i]) for i in self.schema_.used]
+        report.warn_of_giveaways(named_columns, truth)
 
     def _values(self, name: str, inputs: Recordings) -> list[np.ndarray]:
-        """New recordings' raw values, in the order of the schema."""
+        """Returns new recordings' raw values in the schema's order, and warns if they look unlike the old."""
         arrays = inputs.numbers(name, self.schema_.columns)
         self._check_features(name, arrays[0])
         stride = 1 + sum(inputs.lengths()) // _FRAMES_TO_COMPARE
-        warn_of_surprises(name, self.schema_.columns, np.concatenate([each[::stride] for each in arrays]))
+        sample = np.concatenate([each[::stride] for each in arrays])
+        warn_of_surprises(name, self.schema_.columns, sample)
         return arrays
 
     def _pushed_values(self, frames: ArrayLike) -> np.ndarray:
-        """The raw `(time, features)` values of what a stream was given."""
+        """Returns the raw `(time, features)` values of what a stream was given."""
         frames = as_table(frames)
         features = self.n_features_in_
         if isinstance(frames, pd.Series) and self.schema_.names:
@@ -152,7 +166,9 @@ class _SequenceEstimator(Estimator):
         else:
             values = np.asarray(frames, "float64")
         if values.ndim < 2:
-            values = values.reshape((-1, 1) if features == 1 else (1, -1))
+            # A flat array is many frames of one feature, or else one frame.
+            shape = (-1, 1) if features == 1 else (1, -1)
+            values = values.reshape(shape)
         self._check_features("frames", values)
         return values
 
@@ -164,7 +180,7 @@ class _SequenceEstimator(Estimator):
             )
 
     def _outputs(self, X: ArrayLike, finish: Callable[[np.ndarray], np.ndarray]) -> tuple[Recordings, list[np.ndarray]]:
-        """The recordings in `X`, and for each what `finish` makes of the model's outputs."""
+        """Runs the model on each recording in `X`. Returns the recordings, and `finish` of each one's outputs."""
         check_is_fitted(self)
         inputs = inputs_of("X", X)
         results = []
@@ -176,12 +192,11 @@ class _SequenceEstimator(Estimator):
                     results.append(self._run_model(x, finish))
                     continue
                 outputs = self._run_model(x, np.asarray)
-            places = np.arange(len(values)) * ratio
-            by_row = [np.interp(places, np.arange(len(outputs)), column) for column in outputs.T]
-            results.append(finish(np.stack(by_row, axis=1)))
+            results.append(finish(_at_original_rate(outputs, len(values), ratio)))
         return inputs, results
 
     def _run_model(self, x: np.ndarray, finish: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+        """Runs the model on one centred recording. A long one goes in pieces, each reduced by `finish` at once."""
         model = self._centred_model()
         if len(x) <= _SHORT:
             return finish(model.stream().whole(x))
@@ -197,9 +212,17 @@ class _SequenceEstimator(Estimator):
 
 
 def frame_weights(name: str, sample_weight: ArrayLike, inputs: Recordings) -> np.ndarray:
+    """Returns a weight for each frame, from one for each frame or for each recording."""
     if sample_weight is not None:
         sample_weight = np.concatenate(aligned(name, sample_weight, inputs, may_be_whole=True).parts)
     return targets.row_weights(f"`{name}`", sample_weight, sum(inputs.lengths()))
+
+
+def _at_original_rate(outputs: np.ndarray, frames: int, ratio: float) -> np.ndarray:
+    """Interpolates the outputs for a resampled recording back to the `frames` that it had."""
+    places = np.arange(frames) * ratio
+    by_output = [np.interp(places, np.arange(len(outputs)), column) for column in outputs.T]
+    return np.stack(by_output, axis=1)
 
 
 def _check_length(frames: Frames, delay: int | None) -> None:

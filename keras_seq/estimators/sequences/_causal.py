@@ -11,8 +11,10 @@ from keras_seq._core.types import Config, Shape, Tensor
 from keras_seq.models._base.arguments import Untracked
 from keras_seq.models._base.steps import CompiledStep, Step
 
+# A model is checked on this many random frames, whole and cut in two. The results may differ by this share.
 _CHECK_FRAMES = 24
 _CHECK_CUT = 9
+_CHECK_TOLERANCE = 5e-3
 
 
 @keras.saving.register_keras_serializable("keras_seq")
@@ -47,30 +49,34 @@ class CausalModel(keras.Layer):
             start += carrier.size
         scores = self._stepping.value["twin"](x, training=False)
         new_states = [ops.cast(vars(carrier.slot).pop("state"), state.dtype) for carrier in carriers]
-        return scores, ops.concatenate(new_states, axis=1) if new_states else state
+        if not new_states:
+            return scores, state
+        return scores, ops.concatenate(new_states, axis=1)
 
     def state_size(self) -> int:
-        """It is at least 1, since not every runtime takes an empty input."""
+        """Returns the size of all layers' states together, but at least 1: not every runtime takes an empty input."""
         return max(1, sum(carrier.size for carrier in self._stepping.value["carriers"]))
 
     def numpy_step(self) -> Step:
-        """Compiling takes a while, so a copy is kept for as long as the weights stay the same."""
+        """Returns a compiled step. Compiling takes a while, so it is kept for as long as the weights stay the same."""
         weights = self.get_weights()
         kept = self._copy.value
-        if not kept or not all(map(np.array_equal, weights, kept["weights"])):
+        is_up_to_date = bool(kept) and all(map(np.array_equal, weights, kept["weights"]))
+        if not is_up_to_date:
             copy = self.from_config(self.get_config())
             copy.set_weights(weights)
             kept.update(weights=weights, step=CompiledStep(copy.advance, [copy]).step)
         return kept["step"]
 
     def check(self, name: str, features: int) -> None:
-        """Raises unless two pieces give what the whole does."""
+        """Raises unless the model gives the same outputs for a recording in two pieces as for the whole."""
         x = ops.convert_to_tensor(np.random.default_rng(0).normal(size=(1, _CHECK_FRAMES, features)), "float32")
         whole = ops.convert_to_numpy(ops.cast(self.network(x), "float32"))
         first, state = self.advance(x[:, :_CHECK_CUT], ops.zeros((1, self.state_size())))
         second, _ = self.advance(x[:, _CHECK_CUT:], state)
         pieces = ops.convert_to_numpy(ops.cast(ops.concatenate([first, second], axis=1), "float32"))
-        if pieces.shape != whole.shape or np.abs(pieces - whole).max() > 5e-3 * np.abs(whole).max():
+        tolerance = _CHECK_TOLERANCE * np.abs(whole).max()
+        if pieces.shape != whole.shape or np.abs(pieces - whole).max() > tolerance:
             raise ValueError(
                 f"The member {name!r} cannot run on a stream. Build it from forward recurrent layers, `Conv1D` with "
                 'padding="causal", and layers that see one frame at a time. To look ahead, set `delay`.'
@@ -99,6 +105,8 @@ class _Carrier(keras.Layer):
 
 
 class _RecurrentCarrier(_Carrier):
+    """Carries the state of a recurrent layer, through a twin that shares its cell and returns its state."""
+
     @staticmethod
     def suits(layer: keras.Layer) -> bool:
         return isinstance(layer, keras.layers.RNN) and layer.return_sequences and not layer.return_state
@@ -120,7 +128,7 @@ class _RecurrentCarrier(_Carrier):
 
 
 class _ConvolutionCarrier(_Carrier):
-    """Its state is the latest inputs. They start as zeros, as the causal padding does."""
+    """Carries the latest inputs of a causal convolution. They start as zeros, as the causal padding does."""
 
     @staticmethod
     def suits(layer: keras.Layer) -> bool:
@@ -134,6 +142,7 @@ class _ConvolutionCarrier(_Carrier):
 
     def call(self, x: Tensor) -> Tensor:
         reach = self._shape[1]
-        x = ops.concatenate([ops.reshape(ops.cast(self.slot.state, x.dtype), self._shape), x], axis=1)
+        earlier = ops.reshape(ops.cast(self.slot.state, x.dtype), self._shape)
+        x = ops.concatenate([earlier, x], axis=1)
         self.slot.state = ops.reshape(x[:, -reach:], (-1, self.size))
         return self.layer(x)[:, reach:]

@@ -19,6 +19,9 @@ from keras_seq.estimators.sequences._base import _SequenceEstimator, frame_weigh
 from keras_seq.estimators.sequences._recordings import Recordings, aligned
 from keras_seq.estimators.stream import EstimatorStream
 
+# So many of the first targets are looked at, to tell whether they are text.
+_TARGETS_TO_INSPECT = 99
+
 
 class SequenceRegressor(RegressorMixin, _SequenceEstimator):
     """Gives each frame of a recording one number or several, with nothing to tune.
@@ -59,12 +62,12 @@ class SequenceRegressor(RegressorMixin, _SequenceEstimator):
     """
 
     def predict(self, X: ArrayLike) -> ArrayLike:
-        """The targets of each frame, in the form of `X`, and with as many axes as those of `fit` had."""
+        """Returns the targets of each frame, in the form of `X`, and with as many axes as those of `fit` had."""
         inputs, outputs = self._outputs(X, self._predictions)
         return inputs.like(outputs, names_of(self.schema_.targets))
 
     def predict_interval(self, X: ArrayLike, coverage: float = 0.9) -> tuple[ArrayLike, ArrayLike]:
-        """Lower and upper bounds, each in the form of `predict`'s result, that hold this share of the targets.
+        """Returns lower and upper bounds, in the form of `predict`'s result, that hold this share of the targets.
 
         Each output's interval has one width, from its held-out errors. So it holds for data like the training data.
         """
@@ -76,12 +79,12 @@ class SequenceRegressor(RegressorMixin, _SequenceEstimator):
         return low, high
 
     def stream(self) -> EstimatorStream:
-        """An object whose `push(frames)` and `flush()` return, joined, what `predict` does. It can be pickled."""
+        """Returns a stream whose `push(frames)` and `flush()` give, joined, what `predict` does. It can be pickled."""
         check_is_fitted(self)
         return EstimatorStream(self)
 
     def score(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike = None) -> float:
-        """R² over the targets of all frames that are not missing, averaged over the outputs."""
+        """Returns R² over the targets of all frames that are not missing, averaged over the outputs."""
         inputs, outputs = self._outputs(X, self._predictions)
         truth = self._target_values("y", aligned("y", y, inputs))
         predicted = np.concatenate(outputs).reshape(truth.shape)
@@ -107,10 +110,12 @@ class SequenceRegressor(RegressorMixin, _SequenceEstimator):
         return self._target_values(name, y) - offsets_of(self.schema_.targets), weights
 
     def _target_values(self, name: str, y: Recordings) -> np.ndarray:
-        """`(frames, outputs)`, with the columns of a table in the order that they had in `fit`."""
+        """Returns `(frames, outputs)` targets, with the columns of a table in the order that they had in `fit`."""
         _refuse_text(name, y)
         expected = self.schema_.targets
-        values = np.concatenate(y.numbers(name, expected if self._target_shape_ else None), dtype="float64")
+        # A single target is taken whatever its name.
+        to_match = expected if self._target_shape_ else None
+        values = np.concatenate(y.numbers(name, to_match), dtype="float64")
         if values.shape[1] != len(expected):
             raise ValueError(f"`{name}` must have as many outputs as the training targets. Received: {values.shape[1]}")
         return values
@@ -172,27 +177,28 @@ class SequenceClassifier(ClassifierMixin, _SequenceEstimator):
         self.class_weight = class_weight
 
     def predict_proba(self, X: ArrayLike) -> ArrayLike:
-        """An array of `(time, classes)` probabilities in the order of `classes_`, or one for each recording."""
+        """Returns an array of `(time, classes)` probabilities in the order of `classes_`, or one for each recording."""
         inputs, outputs = self._outputs(X, self._probabilities)
         return inputs.joined(outputs)
 
     def predict(self, X: ArrayLike) -> ArrayLike:
-        """The likeliest label of each frame, in the form of `X`."""
+        """Returns the likeliest label of each frame, in the form of `X`."""
         inputs, outputs = self._outputs(X, self._predictions)
         return inputs.like(outputs, None)
 
     def stream(self, *, probabilities: bool = False) -> EstimatorStream:
-        """An object whose `push(frames)` and `flush()` return, joined, what `predict` does, or `predict_proba`."""
+        """Returns a stream whose `push(frames)` and `flush()` give, joined, what `predict` does, or `predict_proba`."""
         check_is_fitted(self)
         return EstimatorStream(self, probabilities)
 
     def score(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike = None) -> float:
-        """The accuracy over all frames that have a label."""
+        """Returns the accuracy over all frames that have a label."""
         inputs, outputs = self._outputs(X, self._predictions)
         labels = targets.as_labels("`y`", _labels(aligned("y", y, inputs)), self.classes_)
         weights = frame_weights("sample_weight", sample_weight, inputs)
         is_known = ~pd.isna(labels)
-        return float(np.average(np.concatenate(outputs)[is_known] == labels[is_known], weights=weights[is_known]))
+        is_right = np.concatenate(outputs)[is_known] == labels[is_known]
+        return float(np.average(is_right, weights=weights[is_known]))
 
     def _predictions(self, outputs: np.ndarray) -> np.ndarray:
         return self.classes_[outputs.argmax(axis=1)]
@@ -218,7 +224,8 @@ class SequenceClassifier(ClassifierMixin, _SequenceEstimator):
 
 def _refuse_text(name: str, y: Recordings) -> None:
     first = y.parts[0]
-    if np.asarray(first).dtype.kind in "SU" or any(isinstance(each, str) for each in np.ravel(first)[:99]):
+    is_text_array = np.asarray(first).dtype.kind in "SU"
+    if is_text_array or any(isinstance(each, str) for each in np.ravel(first)[:_TARGETS_TO_INSPECT]):
         raise ValueError(f"`{name}` must hold numbers, and holds text. For labels, use SequenceClassifier.")
 
 
@@ -227,7 +234,7 @@ def _labels(y: Recordings) -> np.ndarray:
 
 
 def _known_labels(name: str, y: Recordings) -> tuple[np.ndarray, np.ndarray]:
-    """The labels that are not missing, in their own type, and a mask of their frames."""
+    """Returns the labels that are not missing, in their own type, and a mask of their frames."""
     labels = _labels(y)
     is_known = ~pd.isna(labels)
     if not is_known.any():

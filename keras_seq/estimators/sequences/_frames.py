@@ -25,27 +25,34 @@ class Frames:
         return len(self.x)
 
     def followed_by(self, other: Self) -> Self:
-        x, y, weights = (np.concatenate([getattr(self, name), getattr(other, name)]) for name in ("x", "y", "weights"))
-        return type(self)(x, y, weights, np.concatenate([self.edges, other.edges[1:] + len(self)]))
+        """Returns these recordings and then those of `other`."""
+        return type(self)(
+            x=np.concatenate([self.x, other.x]),
+            y=np.concatenate([self.y, other.y]),
+            weights=np.concatenate([self.weights, other.weights]),
+            edges=np.concatenate([self.edges, other.edges[1:] + len(self)]),
+        )
 
     def by_recording(self, values: np.ndarray) -> list[np.ndarray]:
-        """Cuts anything that has an entry for each frame."""
+        """Splits an array that has an entry for each frame into one array for each recording."""
         return np.split(values, self.edges[1:-1])
 
     def owners(self, frames: np.ndarray) -> np.ndarray:
-        """The number of each frame's recording."""
+        """Returns the number of each frame's recording."""
         return np.searchsorted(self.edges, frames, side="right") - 1
 
     def ages(self) -> np.ndarray:
-        """How many frames of its recording come before each."""
+        """Returns, for each frame, how many frames of its recording come before it."""
         return np.arange(len(self)) - np.repeat(self.edges[:-1], np.diff(self.edges))
 
     def shifted(self, frames: np.ndarray, offsets: np.ndarray) -> np.ndarray:
-        """`(frames, offsets)` numbers of the frames that far from each, kept within its recording."""
+        """Returns the `(frames, offsets)` numbers of the frames at these offsets, clipped to each recording."""
         owners = self.owners(frames)[:, None]
         return np.clip(frames[:, None] + offsets, self.edges[owners], self.edges[owners + 1] - 1)
 
 
 def thinned(rows: np.ndarray, most: int, run: int) -> np.ndarray:
-    """About `most` of the rows or fewer, in runs from all over."""
-    return rows[np.arange(len(rows)) // run % (1 + len(rows) // most) == 0]
+    """Returns up to about `most` of the rows, in evenly spaced runs of the length `run`."""
+    run_numbers = np.arange(len(rows)) // run
+    stride = 1 + len(rows) // most
+    return rows[run_numbers % stride == 0]

@@ -20,7 +20,7 @@ _LAGS = (4, 8, 16, 32, 64, 128, 256)
 _MAX_LAGGED_FEATURES = 512
 
 
-class Linear(Member[SequenceTask]):
+class AveragesRidge(Member[SequenceTask]):
     """A ridge regression on moving averages of the inputs, and on their running sums if the system integrates."""
 
     def cost(self, task: SequenceTask) -> float:
@@ -42,7 +42,7 @@ class Linear(Member[SequenceTask]):
         return task.fitted(layers, by_fold, self.name)
 
 
-class Lags(Member[SequenceTask]):
+class LagsRidge(Member[SequenceTask]):
     """A ridge regression on the latest frames, of which it takes as many as do best on held-out ones."""
 
     def cost(self, task: SequenceTask) -> float:
@@ -66,29 +66,31 @@ class Lags(Member[SequenceTask]):
 
 
 def _training_rows(task: SequenceTask) -> np.ndarray:
+    """Returns evenly spaced numbers of the usable frames, few enough to fit a regression on."""
     rows = np.flatnonzero(task.usable)
     most = min(_MAX_FRAMES, _MAX_TARGETS // task.num_outputs)
     return rows[:: 1 + len(rows) // most]
 
 
 def _fit(task: SequenceTask, x: np.ndarray, rows: np.ndarray) -> Ridge:
-    """A regression without each part, and a last one on every training frame."""
+    """Fits a regression without each part, and a last one on every training frame."""
     held = np.column_stack([task.parts[rows], task.is_validation[rows]])
     return fit_ridge(x, task.standardised(rows), task.frames.weights[rows], held)
 
 
 def _by_fold(task: SequenceTask, ridge: Ridge, x: np.ndarray) -> np.ndarray:
-    """`(rows, folds, outputs)`."""
+    """Returns the `(rows, folds, outputs)` predictions of each fold's regression."""
     folds = task.traits.folds
     return np.swapaxes(x @ ridge.slopes[:folds], 0, 1) + ridge.intercepts[:folds]
 
 
 def _latest_seen(task: SequenceTask, rows: np.ndarray) -> np.ndarray:
+    """Returns the last frame that a model may see for each of the `rows`, given the delay."""
     return task.frames.shifted(rows, np.array([task.delay]))[:, 0]
 
 
 def _lagged(task: SequenceTask, rows: np.ndarray, taps: int) -> np.ndarray:
-    """`(rows, taps * features)`, as a causal convolution sees them: the oldest first, and zeros before the start."""
+    """Returns `(rows, taps * features)` as a causal convolution sees them: oldest first, zeros before the start."""
     offsets = np.arange(1 - taps, 1) + task.delay
     has_begun = task.frames.ages()[rows, None] + offsets >= 0
     values = task.frames.x[task.frames.shifted(rows, offsets)] * has_begun[..., None]
@@ -96,11 +98,12 @@ def _lagged(task: SequenceTask, rows: np.ndarray, taps: int) -> np.ndarray:
 
 
 def _averaging_layers(traits: Traits, slopes: np.ndarray, intercept: np.ndarray) -> list[CausalNetwork]:
-    """Layers whose mean is the regression."""
+    """Returns the layers whose mean output is the regression's."""
     recent = MovingAverages(traits.features, traits.outputs)
     if not traits.integrates:
         recent.set_slopes(slopes, intercept)
         return [recent]
+    # The ensemble takes the mean of the two layers, so each gives twice its part.
     of_averages, of_sums = np.split(2 * slopes, [len(DECAYS) * traits.features])
     recent.set_slopes(of_averages, 2 * intercept)
     running = RunningSums(traits.features, traits.outputs)

@@ -13,7 +13,8 @@ class SquaredLoss(keras.Loss):
         super().__init__(reduction="mean_with_sample_weight")
 
     def call(self, y: Tensor, scores: Tensor) -> Tensor:
-        return ops.mean(ops.square(scores - ops.where(ops.isnan(y), scores, y)), axis=-1)
+        filled = ops.where(ops.isnan(y), scores, y)
+        return ops.mean(ops.square(scores - filled), axis=-1)
 
 
 class ClassLoss(keras.Loss):

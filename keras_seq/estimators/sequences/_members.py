@@ -7,13 +7,16 @@ from keras_seq.estimators._base.run import Turn
 from keras_seq.estimators._base.task import Fitted
 from keras_seq.estimators.member import Member
 from keras_seq.estimators.sequences import _blocks as blocks
-from keras_seq.estimators.sequences._linear import Lags, Linear
+from keras_seq.estimators.sequences._linear import AveragesRidge, LagsRidge
 from keras_seq.estimators.sequences._recipes import Recipe, Traits
 from keras_seq.estimators.sequences._task import SequenceTask
 from keras_seq.models import DelayedLSTM, StateSpace
 
 # For a system that never forgets, the slowest poles start with a time constant of this many recordings.
 _LONG_MEMORY = 10
+# The long LSTM's warm-up is this many times the usual one, within these bounds.
+_LONG_WARMUP_FACTOR = 4
+_LONG_WARMUPS = (128, 512)
 
 
 class Lstm(Member[SequenceTask]):
@@ -56,30 +59,31 @@ class Lstm(Member[SequenceTask]):
         return traits.warmup
 
     def _first_memory(self, traits: Traits, recipe: Recipe) -> int | None:
-        """The longest time scale that the forget gates start with, or None for Keras's usual start."""
+        """Returns the longest time scale that the forget gates start with, or None for Keras's usual start."""
         if traits.is_short_and_clean:
             return None
         return recipe.warmup or recipe.scored
 
 
 class LongLstm(Lstm):
-    """With a window for a memory that linear filters have missed."""
+    """An LSTM with a longer window, for a memory that the linear filters have missed."""
 
     def _warmup(self, traits: Traits) -> int:
-        return int(np.clip(4 * traits.warmup, 128, 512))
+        return int(np.clip(_LONG_WARMUP_FACTOR * traits.warmup, *_LONG_WARMUPS))
 
     def _first_memory(self, traits: Traits, recipe: Recipe) -> int | None:
         return recipe.warmup or recipe.scored
 
 
 def _lstm_of(block: blocks.Block, delay: int, dropout: float) -> DelayedLSTM:
+    """Builds a model of the block's sizes, with its weights."""
     model = DelayedLSTM(len(block.kernel), len(block.head_bias), len(block.head), delay, dropout)
     blocks.set_block(model, block)
     return model
 
 
 class Filters(Member[SequenceTask]):
-    """One `StateSpace`."""
+    """A `StateSpace`: layers of learned linear filters. It suits targets with little noise."""
 
     def cost(self, task: SequenceTask) -> float:
         return task.traits.filter_recipe().cost()
@@ -105,7 +109,7 @@ MEMBERS = {
         Lstm("wide", width=2, dropout=0.3, share=0.5),
         LongLstm("long", width=1, dropout=0.1, share=0.5),
         Filters("state_space"),
-        Linear("linear"),
-        Lags("lags"),
+        AveragesRidge("linear"),
+        LagsRidge("lags"),
     )
 }

@@ -12,6 +12,8 @@ from keras_seq.estimators.sequences._frames import Frames
 _MEMORIES = (1, 2, 4, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256)
 _DELAYS = (0, 1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64)
 _PENALTIES = (1e-6, 1e-3, 1e-1)
+# Of a longer delay that the user has set, the filters see only this much.
+_MAX_LOOK_AHEAD = 256
 _MAX_FRAMES = 6000
 # The filters lead from this many mixtures of the inputs to this many of the targets.
 _MAX_DIRECTIONS = 4
@@ -23,15 +25,22 @@ _DELAY_GAIN = 0.03
 _LENGTHS_TO_INTEGRATE = (512, 300_000)
 _MAX_SUMMED_FEATURES = 32
 _TIME_CONSTANTS = (1, 4, 16, 64)
+_ROWS_FOR_A_COEFFICIENT = 20
 _EARLIER_SHARE = 0.7
 # The sums must leave under this share of the later targets' variance, and of what is left without them.
 _LEFT_BY_SUMS = 0.1
 
 
 class Findings(NamedTuple):
+    """What the linear filters have shown.
+
+    Attributes:
+        memory, delay: The frames before and after a target that help to predict it.
+        unexplained: The share of the held-out targets' variance that the best filter leaves.
+    """
+
     memory: int
     delay: int
-    #: The share of the held-out targets' variance that the best filter leaves.
     unexplained: float
 
 
@@ -51,17 +60,19 @@ def probe(
     held = _some_rows(held)
     reach = min(int(np.median(np.diff(frames.edges))), len(train) // 4)
     memories = [each for each in _MEMORIES if each <= max(1, reach)]
-    delays = [each for each in _DELAYS if each <= reach // 2] if delay is None else [delay]
-    offsets = np.arange(1 - memories[-1], min(delays[-1], 256) + 1)
+    delays = [each for each in _DELAYS if each <= reach // 2]
+    if delay is not None:
+        delays = [delay]
+    offsets = np.arange(1 - memories[-1], min(delays[-1], _MAX_LOOK_AHEAD) + 1)
 
-    y = np.nan_to_num(targets(np.concatenate([train, held]))).astype("float64")
-    y -= y.mean(axis=0)
-    main_directions = linalg.eigh(y[: len(train)].T @ y[: len(train)])[1][:, -_MAX_TARGETS:]
-    y, held_y = np.split(y @ main_directions, [len(train)])
-    signals = _relevant(frames, frames.x, y, train, offsets)
-    lagged, held_lagged = (
-        signals[frames.shifted(rows, offsets)].reshape(len(rows), -1).astype("float64") for rows in (train, held)
-    )
+    y, held_y = _main_targets(targets, train, held)
+    signals = _relevant(frames, y, train, offsets)
+
+    def lagged_at(rows: np.ndarray) -> np.ndarray:
+        return signals[frames.shifted(rows, offsets)].reshape(len(rows), -1).astype("float64")
+
+    lagged = lagged_at(train)
+    held_lagged = lagged_at(held)
     gram = lagged.T @ lagged / len(train)
     cross = lagged.T @ y / len(train)
 
@@ -89,9 +100,10 @@ def integrates(frames: Frames, targets: Callable[[np.ndarray], np.ndarray], trai
     """
     shortest, longest = _LENGTHS_TO_INTEGRATE
     rows = _some_rows(train)
-    has_enough_rows = len(rows) > 20 * frames.x.shape[1] * (len(_TIME_CONSTANTS) + 1)
+    has_enough_rows = len(rows) > _ROWS_FOR_A_COEFFICIENT * frames.x.shape[1] * (len(_TIME_CONSTANTS) + 1)
     is_small = frames.x.shape[1] <= _MAX_SUMMED_FEATURES
-    if not (shortest < np.diff(frames.edges).max() <= longest and is_small and has_enough_rows):
+    has_suitable_length = shortest < np.diff(frames.edges).max() <= longest
+    if not (has_suitable_length and is_small and has_enough_rows):
         return False
 
     def filtered(decay: float) -> np.ndarray:
@@ -116,23 +128,35 @@ def integrates(frames: Frames, targets: Callable[[np.ndarray], np.ndarray], trai
 
 
 def _some_rows(mask: np.ndarray) -> np.ndarray:
-    """Evenly spaced numbers of the frames in the mask."""
+    """Returns evenly spaced numbers of the frames in the mask."""
     rows = np.flatnonzero(mask)
     return rows[:: 1 + len(rows) // _MAX_FRAMES]
+
+
+def _main_targets(targets: Callable[[np.ndarray], np.ndarray], train: np.ndarray, held: np.ndarray) -> list[np.ndarray]:
+    """Returns the targets' first principal components, for the training rows and for the held-out ones."""
+    y = np.nan_to_num(targets(np.concatenate([train, held]))).astype("float64")
+    y -= y.mean(axis=0)
+    train_y = y[: len(train)]
+    _, directions = linalg.eigh(train_y.T @ train_y)
+    return np.split(y @ directions[:, -_MAX_TARGETS:], [len(train)])
 
 
 def _shortest(errors: dict[int, float], gain: float) -> tuple[int, float]:
     """Returns the first length whose error is within `gain` of the least, and that least error."""
     best = min(errors.values())
-    return next(length for length, error in errors.items() if error <= best * (1 + gain) + 1e-7), best
+    good_enough = best * (1 + gain) + 1e-7
+    return next(length for length, error in errors.items() if error <= good_enough), best
 
 
-def _relevant(frames: Frames, x: np.ndarray, y: np.ndarray, rows: np.ndarray, offsets: np.ndarray) -> np.ndarray:
-    """The few mixtures of the inputs, and of their sizes, that go most with `y` at some lag."""
-    sizes = np.abs(x)
-    both = np.concatenate([x, sizes - sizes[rows].mean(axis=0)], axis=1)
+def _relevant(frames: Frames, y: np.ndarray, rows: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+    """Returns the few mixtures of the inputs and their absolute values that covary most with `y` at some lag."""
+    sizes = np.abs(frames.x)
+    both = np.concatenate([frames.x, sizes - sizes[rows].mean(axis=0)], axis=1)
     if both.shape[1] > _MAX_DIRECTIONS:
+        # Of the distant past, every fourth lag is enough.
         lags = offsets[(np.abs(offsets) <= 16) | (offsets % 4 == 0) | (offsets > 0)]
         cross = np.concatenate([both[column].T @ y for column in frames.shifted(rows, lags).T], axis=1)
-        both = both @ linalg.svd(cross, full_matrices=False)[0][:, :_MAX_DIRECTIONS]
+        directions, _, _ = linalg.svd(cross, full_matrices=False)
+        both = both @ directions[:, :_MAX_DIRECTIONS]
     return both / np.maximum(both[rows].std(axis=0), 1e-6)

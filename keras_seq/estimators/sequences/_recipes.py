@@ -19,6 +19,13 @@ _MIN_STEPS = 40
 _SOAP_SHARE = 0.35
 _MIN_SOAP_STEPS = 3500
 _SOAP_RATE = 0.02
+_ADAM_RATE = 0.01
+# With more inputs than this, the rate falls with the root of their number.
+_FEATURES_FOR_FULL_RATE = 16
+# The bounds on the frames that a window scores, and on its warm-up.
+_SCORED_FRAMES = (48, 256)
+_MIN_WARMUP = 16
+_MAX_WARMUP_OF_FEW = 128
 _FILTER_RATE = 0.03
 # A step of a `StateSpace` takes about as long for short windows as for these, in which less is lost to the warm-up.
 _FILTER_WARMUP = 96
@@ -42,6 +49,7 @@ class Recipe(NamedTuple):
     optimizer: str = "adam"
 
     def cost(self) -> float:
+        """Returns a number that grows like the training time."""
         return self.steps * (self.warmup + self.scored) * (32 + self.units * self.folds)
 
     def new_optimizer(self) -> keras.Optimizer:
@@ -51,7 +59,7 @@ class Recipe(NamedTuple):
         return keras.optimizers.Adam(self.rate, beta_2=0.99, global_clipnorm=1.0)
 
     def schedule(self) -> Schedule:
-        """Epochs of about 40 steps, but no more than 40 of them, and at least eight if the steps allow it."""
+        """Returns epochs of about 40 steps, but no more than 40 of them, and at least eight if the steps allow it."""
         epochs = int(np.clip(self.steps // 40, min(8, self.steps // 10), 40))
         return Schedule.of_steps(self.steps, epochs)
 
@@ -82,18 +90,24 @@ class Traits:
 
     @property
     def suits_soap(self) -> bool:
-        """It gains on many clean frames. There is then only one fold, which matters, as it would mix their blocks."""
+        """Whether to train with SOAP, which gains on many clean frames. These have one fold, so it mixes no blocks."""
         return self.targets >= FEW_FRAMES and not self.is_noisy
 
     @property
     def warmup(self) -> int:
-        """On few frames the longest filters win by chance, and a warm-up that long takes time that training needs."""
-        warmup = max(16, self.memory)
-        return min(warmup, 128) if self.targets < FEW_FRAMES else warmup
+        """The frames that a window gives the state to settle."""
+        warmup = max(_MIN_WARMUP, self.memory)
+        if self.targets < FEW_FRAMES:
+            # On few frames the longest filters win by chance, and such a warm-up takes time that training needs.
+            return min(warmup, _MAX_WARMUP_OF_FEW)
+        return warmup
 
     def recipe(self, width: int, warmup: int, dropout: float, share: float) -> Recipe:
-        """For `width` times the usual units, and a `share` of the usual steps. Only noisy targets get the dropout."""
-        scored = int(np.clip(2 * warmup, 48, 256))
+        """Returns an LSTM's recipe, with `width` times the usual units and a `share` of the usual steps.
+
+        Only noisy targets get the dropout.
+        """
+        scored = int(np.clip(2 * warmup, *_SCORED_FRAMES))
         if warmup + scored >= self.longest:  # Every window is a whole recording.
             warmup = 0
             scored = self.longest
@@ -103,7 +117,7 @@ class Traits:
             steps = min(steps, _NOISY_PASSES * self.targets / (batch_size * scored))
         if self.suits_soap:
             steps = max(_SOAP_SHARE * steps, _MIN_SOAP_STEPS * share)
-        rate = _SOAP_RATE if self.suits_soap else 0.01
+        rate = _SOAP_RATE if self.suits_soap else _ADAM_RATE
         return Recipe(
             units=width * self._usual_units(),
             folds=self.folds,
@@ -111,14 +125,18 @@ class Traits:
             scored=scored,
             batch_size=batch_size,
             steps=max(_MIN_STEPS, int(steps)),
-            rate=rate * min(1, (16 / self.features) ** 0.5),
+            rate=rate * min(1, (_FEATURES_FOR_FULL_RATE / self.features) ** 0.5),
             dropout=dropout if self.is_noisy else 0.0,
             optimizer="soap" if self.suits_soap else "adam",
         )
 
+    def usual_recipe(self) -> Recipe:
+        """Returns the recipe of the usual width and length, without dropout."""
+        return self.recipe(width=1, warmup=self.warmup, dropout=0.0, share=1.0)
+
     def filter_recipe(self) -> Recipe:
-        """For a `StateSpace`. It takes long to compile, so there is only one, which holds out the first fold."""
-        usual = self.recipe(1, self.warmup, 0.0, 1.0)._replace(units=16, folds=1, rate=_SOAP_RATE, optimizer="soap")
+        """Returns the recipe of a `StateSpace`. That takes long to compile, so it has only the first fold."""
+        usual = self.usual_recipe()._replace(units=16, folds=1, rate=_SOAP_RATE, optimizer="soap")
         if self.suits_soap and self.longest > 2 * _FILTER_WINDOW:
             warmup = max(usual.warmup, _FILTER_WARMUP)
             scored = max(usual.scored, _FILTER_WINDOW - warmup)
@@ -131,7 +149,8 @@ class Traits:
 
     def _usual_units(self) -> int:
         fewest = 16 if self.folds > 1 else 32
-        return int(np.clip(8 * math.ceil(max(self.features, self.outputs) / 4), fewest, 2 * fewest))
+        wanted = 8 * math.ceil(max(self.features, self.outputs) / 4)
+        return int(np.clip(wanted, fewest, 2 * fewest))
 
     def _usual_steps(self) -> int:
         effort = 1.0

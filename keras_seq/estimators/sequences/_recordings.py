@@ -39,43 +39,54 @@ class Recordings:
         return [len(part) for part in self.parts]
 
     def names(self) -> list[Hashable] | None:
-        return list(self.parts[0].columns) if isinstance(self.parts[0], pd.DataFrame) else None
+        """Returns the names of the columns, if the recordings are tables."""
+        if isinstance(self.parts[0], pd.DataFrame):
+            return list(self.parts[0].columns)
+        return None
 
     def steps(self) -> list[TimeStep | None]:
+        """Returns each recording's time step, or None where it is not known."""
         return [step_of(part) if isinstance(part, _PANDAS) else None for part in self.parts]
 
     def numbers(self, argument: str, schema: Sequence[Column] | None = None) -> list[np.ndarray]:
-        """`(time, features)` arrays. Tables are put in the order of a schema's columns, if these have names."""
+        """Returns `(time, features)` arrays. Tables are put in the order of a schema's columns, if these have names."""
         matches_names = schema is not None and names_of(schema) is not None
         parts = []
         for part in self.parts:
             if isinstance(part, pd.DataFrame) and matches_names:
                 parts.append(columns.table_values(argument, part, schema))
+            elif isinstance(part, _PANDAS):
+                parts.append(part)
             else:
-                parts.append(part if isinstance(part, _PANDAS) else _numeric(part))
+                parts.append(_numeric(part))
         arrays = as_sequences(argument, parts)
         check_finite(argument, arrays, allow_nan=True)
         return arrays
 
     def like(self, outputs: list[np.ndarray], names: list[Hashable] | None) -> ArrayLike:
-        """One output for each part, in this form. A DataFrame's gets its index, and `names` for its columns."""
+        """Gives the parts' outputs the form that the parts had. A table's output gets its index, and these `names`."""
         return self.joined([_labelled(output, part, names) for output, part in zip(outputs, self.parts, strict=True)])
 
     def joined(self, outputs: list[ArrayLike]) -> ArrayLike:
-        """One output for each part: alone, stacked or in a list, as the parts came."""
+        """Returns the parts' outputs alone, stacked or in a list, as the parts came."""
         if self.is_one:
             return outputs[0]
-        return np.stack(outputs) if self.is_stacked else outputs
+        if self.is_stacked:
+            return np.stack(outputs)
+        return outputs
 
 
 def _numeric(part: ArrayLike) -> np.ndarray:
     array = as_array(part)
     if array.dtype.kind == "c":
         raise ValueError("Complex data not supported. Pass the real and imaginary parts as two features.")
-    return array.astype("float64") if array.dtype == object else array
+    if array.dtype == object:
+        return array.astype("float64")
+    return array
 
 
 def _labelled(output: np.ndarray, part: ArrayLike, names: list[Hashable] | None) -> ArrayLike:
+    """Gives an output the index of its recording, if that has one."""
     if not isinstance(part, _PANDAS):
         return output
     if output.ndim == 1:
@@ -84,7 +95,7 @@ def _labelled(output: np.ndarray, part: ArrayLike, names: list[Hashable] | None)
 
 
 def as_table(frames: ArrayLike) -> ArrayLike:
-    """A dict of columns, a dict or named tuple that is one row, or a list of such rows, as a DataFrame."""
+    """Converts a dict of columns, a row as a dict or named tuple, or a list of such rows, to a DataFrame."""
     if isinstance(frames, Mapping):
         return pd.DataFrame({name: np.atleast_1d(values) for name, values in frames.items()})
     if hasattr(frames, "_asdict"):
@@ -96,6 +107,7 @@ def as_table(frames: ArrayLike) -> ArrayLike:
 
 
 def inputs_of(argument: str, X: ArrayLike) -> Recordings:
+    """Reads `X` as recordings, and refuses one that is sparse or empty."""
     if sparse.issparse(X):
         raise TypeError(f"`{argument}` must be dense. Sparse data is not supported: call its `toarray()`.")
     found = _recordings_in(argument, as_table(X))
@@ -109,19 +121,24 @@ def inputs_of(argument: str, X: ArrayLike) -> Recordings:
 
 
 def _recordings_in(argument: str, X: ArrayLike) -> Recordings:
+    """Finds out which of the accepted forms `X` has."""
     if isinstance(X, _PANDAS):
         return Recordings([X], is_one=True)
-    if (groups := groups_in(X)) is not None:
+    groups = groups_in(X)
+    if groups is not None:
         return Recordings(list(groups.values()), keys=list(groups))
     if isinstance(X, list | tuple) and X:
         first = as_pandas(X[0])
         # A list of lists of numbers is one recording, as it is one table elsewhere.
-        if np.ndim(first) > 1 or (hasattr(first, "shape") and np.ndim(first) == 1):
+        is_flat_array = hasattr(first, "shape") and np.ndim(first) == 1
+        if np.ndim(first) > 1 or is_flat_array:
             return Recordings([as_pandas(part) for part in X])
-    if (origin := getattr(X, "origin", None)) is not None:
+    origin = getattr(X, "origin", None)
+    if origin is not None:
         return Recordings([pd.DataFrame(window, columns=list(origin.columns)) for window in X], is_stacked=True)
     array = as_array(X)
-    if array.dtype == object and array.ndim == 1 and len(array) and np.ndim(array[0]):
+    is_ragged = array.dtype == object and array.ndim == 1 and len(array) > 0 and np.ndim(array[0]) > 0
+    if is_ragged:
         return Recordings(list(array))
     if array.ndim == 3:
         return Recordings(list(array), is_stacked=True)
@@ -131,7 +148,7 @@ def _recordings_in(argument: str, X: ArrayLike) -> Recordings:
 
 
 def aligned(argument: str, value: ArrayLike, inputs: Recordings, may_be_whole: bool = False) -> Recordings:
-    """Something that each frame of `inputs` has. With `may_be_whole`, one value may stand for a whole recording."""
+    """Splits targets, weights or groups like `inputs`. With `may_be_whole`, one value may stand for a recording."""
     lengths = inputs.lengths()
     parts = _parts_beside(argument, as_pandas(value), inputs)
     if len(parts) != len(lengths):
@@ -143,7 +160,9 @@ def aligned(argument: str, value: ArrayLike, inputs: Recordings, may_be_whole: b
             parts[i] = np.full(length, part)
         elif np.shape(part)[:1] != (length,):
             place = "" if inputs.is_one else f" of recording {i}"
-            found = f"{len(part)}" if np.ndim(part) else "a single value. For one label a signal, use SignalClassifier"
+            found = "a single value. For one label a signal, use SignalClassifier"
+            if np.ndim(part):
+                found = str(len(part))
             raise ValueError(
                 f"`{argument}` must have the length of the inputs{place}, {length} frames. Received: {found}"
             )
@@ -151,11 +170,14 @@ def aligned(argument: str, value: ArrayLike, inputs: Recordings, may_be_whole: b
 
 
 def _parts_beside(argument: str, value: ArrayLike, inputs: Recordings) -> list[ArrayLike]:
-    if (groups := groups_in(value)) is not None:
+    """Returns the entry of `value` for each recording of `inputs`, unchecked."""
+    groups = groups_in(value)
+    if groups is not None:
         return in_order_of(argument, groups, inputs.keys)
     if inputs.is_one:
         return [value if isinstance(value, _PANDAS) else _keeping_gaps(value)]
-    if isinstance(value, pd.Series) and inputs.keys and value.index.is_unique and set(value.index) == set(inputs.keys):
+    has_unique_index = isinstance(value, pd.Series) and value.index.is_unique
+    if has_unique_index and inputs.keys and set(value.index) == set(inputs.keys):
         return list(value.loc[inputs.keys])
     if not np.iterable(value) or isinstance(value, pd.DataFrame):
         return [value]
@@ -163,7 +185,7 @@ def _parts_beside(argument: str, value: ArrayLike, inputs: Recordings) -> list[A
 
 
 def _keeping_gaps(value: ArrayLike) -> np.ndarray:
-    """As an array. NumPy would turn the NaN in a list of words into the word "nan"."""
+    """Converts to an array. NumPy alone would turn the NaN in a list of words into the word "nan"."""
     has_words = isinstance(value, list | tuple) and any(isinstance(each, str) for each in value)
     if has_words and pd.isna(list(value)).any():
         return np.asarray(value, object)

@@ -3,9 +3,9 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy import linalg
 
 from keras_seq.estimators._base import blas
+from keras_seq.estimators._base.ridge_path import RidgePath
 
 _PENALTIES = np.logspace(-6, 2, 17)
 
@@ -25,7 +25,7 @@ class Ridge(NamedTuple):
 
 @blas.one_thread()
 def fit_ridge(x: np.ndarray, y: np.ndarray, weights: np.ndarray, held: np.ndarray) -> Ridge:
-    """A regression for each column of the mask `held`, on the other rows. A target that is NaN has no weight."""
+    """Fits a regression for each column of the mask `held`, on the other rows. A NaN target has no weight."""
     slopes = np.zeros((held.shape[1], x.shape[1], y.shape[1]))
     intercepts = np.zeros((held.shape[1], y.shape[1]))
     error = 0.0
@@ -42,13 +42,13 @@ def fit_ridge(x: np.ndarray, y: np.ndarray, weights: np.ndarray, held: np.ndarra
 
 
 def _fit_complete(x: np.ndarray, y: np.ndarray, weights: np.ndarray, held: np.ndarray) -> Ridge:
-    """All folds get the penalty that suits their held-out rows best."""
+    """Fits targets that have no NaN. All folds get the one penalty that suits their held-out rows best."""
     errors = np.zeros(len(_PENALTIES))
     paths = []
     for is_held in held.T:
         if is_held.all():  # A target that is only known where it is held out.
             is_held = ~is_held
-        path = _Path(x, y, weights * ~is_held)
+        path = _CentredPath(x, y, weights * ~is_held)
         for i, penalty in enumerate(_PENALTIES):
             slopes, intercept = path.at(penalty)
             residuals = x[is_held] @ slopes + intercept - y[is_held]
@@ -59,19 +59,17 @@ def _fit_complete(x: np.ndarray, y: np.ndarray, weights: np.ndarray, held: np.nd
     return Ridge(np.array(all_slopes), np.array(intercepts), float(errors[best]))
 
 
-class _Path:
-    """The solutions for all penalties, from one eigendecomposition."""
+class _CentredPath:
+    """A weighted `RidgePath` with an intercept, which is not penalised."""
 
     def __init__(self, x: np.ndarray, y: np.ndarray, weights: np.ndarray) -> None:
         shares = weights.astype("float64") / weights.sum()
         roots = np.sqrt(shares)[:, None]
         self._x_mean = shares @ x
         self._y_mean = shares @ y
-        rooted = (x - self._x_mean) * roots
-        self._values, self._vectors = linalg.eigh(rooted.T @ rooted)
-        self._cross = self._vectors.T @ (rooted.T @ ((y - self._y_mean) * roots))
+        self._path = RidgePath((x - self._x_mean) * roots, (y - self._y_mean) * roots)
 
     def at(self, penalty: float) -> tuple[np.ndarray, np.ndarray]:
-        """The slopes and the intercept."""
-        slopes = self._vectors @ (self._cross / (self._values + penalty)[:, None])
+        """Returns the slopes and the intercept."""
+        slopes = self._path.slopes(penalty)
         return slopes, self._y_mean - self._x_mean @ slopes

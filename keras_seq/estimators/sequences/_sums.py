@@ -44,11 +44,11 @@ class RunningSums(keras.Layer):
         return {**super().get_config(), "features": self.features, "outputs": self.outputs}
 
     def set_slopes(self, slopes: np.ndarray) -> None:
-        """`slopes` has a row for each column of `sums`."""
+        """Sets the weights from a regression, whose `slopes` have a row for each column of `sums`."""
         self.set_weights([slopes[:-1], slopes[-1]])
 
 
 def sums(recordings: list[np.ndarray]) -> np.ndarray:
-    """`(frames, features + 1)`: the sums since each recording's start, and then the number of frames in them."""
+    """Returns `(frames, features + 1)`: the sums since each recording's start, and the number of frames in them."""
     with_ones = [np.column_stack([each, np.ones(len(each))]) for each in recordings]
     return np.concatenate([each.cumsum(axis=0) for each in with_ones])

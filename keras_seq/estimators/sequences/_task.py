@@ -20,7 +20,7 @@ from keras_seq.estimators.sequences._frames import Frames, thinned
 from keras_seq.estimators.sequences._losses import ClassLoss, SquaredLoss
 from keras_seq.estimators.sequences._probe import Findings, integrates, probe
 from keras_seq.estimators.sequences._recipes import FEW_FRAMES, Recipe, Traits
-from keras_seq.estimators.sequences._windows import Windows
+from keras_seq.estimators.sequences._windows import WindowBatches
 from keras_seq.models._base.frames import FrameModel
 from keras_seq.models.frame_ensemble import CausalNetwork, FrameEnsemble
 
@@ -34,6 +34,7 @@ _MIN_SETTLED_SHARE = 0.7
 # Of more held-out frames, or more scores of them, only stretches from all over are scored.
 _MAX_HELD_FRAMES = 50_000
 _MAX_HELD_SCORES = 1 << 21
+_MIN_SCORED_RUNS = 20
 # A held-out stretch is predicted from this far before it, if its recording reaches back so far.
 _RUN_UP = 2000
 _MAX_STRETCH = 20_000
@@ -49,7 +50,9 @@ _LAST_EPOCHS = 8
 
 
 class SequenceTask(Task):
-    """Part `i` of the frames is held out from each member's fold `i`. Validation data is held out from all.
+    """The frames of one `fit`, split.
+
+    Part `i` of the frames is held out from each member's fold `i`. Validation data is held out from all.
 
     Attributes:
         frames: The training frames and then any for validation, with standardised inputs and 0 for a gap.
@@ -92,25 +95,12 @@ class SequenceTask(Task):
             self.parts = np.repeat(self.is_validation[:, None], folds, axis=1)
             frames = frames.followed_by(validation)
         self.held = self.parts[:, :folds]
-        mean, deviation = self._input_scaling
-        x = np.nan_to_num((frames.x - mean) / deviation)[:, schema.used].astype("float32")
-        weights = frames.weights / frames.weights[frames.weights > 0].mean()
-        self.frames = dataclasses.replace(frames, x=x, weights=weights)
+        self.frames = self._with_standardised_inputs(frames)
 
         findings = self._probe(delay)
         self.delay = findings.delay
-        trains = (self.frames.weights > 0) & ~self.held[:, 0]
-        has_sums = not self.classifies and integrates(self.frames, self.standardised, trains)
-        is_noisy = self.classifies or (findings.unexplained > _NOISY and not has_sums)
-        if has_sums or (targets >= _ENOUGH_CLEAN_FRAMES and not is_noisy):
-            self.held = self.held[:, :1]
-        if has_sums and validation is None:
-            self._hold_out_the_ends(fraction)
-        if has_sums or targets >= FEW_FRAMES:
-            self.parts = self.held
-        longest = int(np.diff(frames.edges).max())
-        shape = x.shape[1], self.num_outputs, self.held.shape[1]
-        self.traits = Traits(targets, longest, *shape, findings.memory, is_noisy, has_sums)
+        self.traits = self._traits_from(findings, targets)
+        self._fit_split_to_traits(fraction)
         self.usable = self._usable_frames()
         self._choose_scored_frames()
 
@@ -118,11 +108,51 @@ class SequenceTask(Task):
     def output_shape(self) -> Shape:
         return None, self.num_outputs
 
+    def _with_standardised_inputs(self, frames: Frames) -> Frames:
+        """Returns the frames as members see them: the used inputs standardised, and weights with a mean of 1."""
+        mean, deviation = self._input_scaling
+        x = np.nan_to_num((frames.x - mean) / deviation)
+        x = x[:, self._schema.used].astype("float32")
+        weights = frames.weights / frames.weights[frames.weights > 0].mean()
+        return dataclasses.replace(frames, x=x, weights=weights)
+
+    def _traits_from(self, findings: Findings, targets: int) -> Traits:
+        """Decides whether the system integrates, whether it is noisy, and how many folds are worth their time."""
+        is_trained_on = (self.frames.weights > 0) & ~self.held[:, 0]
+        has_sums = not self.classifies and integrates(self.frames, self.standardised, is_trained_on)
+        is_noisy = self.classifies or (findings.unexplained > _NOISY and not has_sums)
+        has_enough_clean_frames = targets >= _ENOUGH_CLEAN_FRAMES and not is_noisy
+        folds = self.held.shape[1]
+        if has_sums or has_enough_clean_frames:
+            folds = 1
+        return Traits(
+            targets=targets,
+            longest=int(np.diff(self.frames.edges).max()),
+            features=self.frames.x.shape[1],
+            outputs=self.num_outputs,
+            folds=folds,
+            memory=findings.memory,
+            is_noisy=is_noisy,
+            integrates=has_sums,
+        )
+
+    def _fit_split_to_traits(self, fraction: float) -> None:
+        """Narrows `held` and `parts` to what the traits call for."""
+        traits = self.traits
+        self.held = self.held[:, : traits.folds]
+        if traits.integrates and not self.is_validation.any():
+            self._hold_out_the_ends(fraction)
+        if traits.integrates or traits.targets >= FEW_FRAMES:
+            self.parts = self.held
+
     def _hold_out(
         self, frames: Frames, groups: np.ndarray | None, folds: int, fraction: float, rng: np.random.Generator
     ) -> np.ndarray:
+        """Sets `how`, and returns the `(frames, parts)` mask of each part, with the folds' parts first."""
         rows = np.flatnonzero(frames.weights)
-        labels = frames.y[rows, 0].astype("int64") if self.classifies else np.zeros(len(rows), "int64")
+        labels = np.zeros(len(rows), "int64")
+        if self.classifies:
+            labels = frames.y[rows, 0].astype("int64")
         own_groups = None if groups is None else groups[rows]
         split = holdout.split_frames(labels, own_groups, frames.owners(rows), fraction, rng)
         self.how = split.how
@@ -136,18 +166,25 @@ class SequenceTask(Task):
         return parts
 
     def _hold_out_the_ends(self, fraction: float) -> None:
-        """Errors add up in a sum, and a stretch between two trained ones would hide that. Whole recordings do not."""
+        """Holds out the end of each recording, unless whole recordings are held out.
+
+        Errors add up in a sum, and a held-out stretch between two trained ones would hide that.
+        """
         has_target = self.frames.weights > 0
         owners = self.frames.owners(np.arange(len(self.frames)))
         is_held = self.held[:, 0]
-        if not np.intersect1d(owners[is_held], owners[has_target & ~is_held]).size:
+        split_recordings = np.intersect1d(owners[is_held], owners[has_target & ~is_held])
+        if not split_recordings.size:
             return
         shares = [np.cumsum(each) / max(1, each.sum()) for each in self.frames.by_recording(has_target)]
         self.held = (has_target & (np.concatenate(shares) > 1 - fraction))[:, None]
         self.how = "the end of each recording"
 
     def _probe(self, delay: int | None) -> Findings:
-        """Prefers frames that have all their targets, because a missing target looks like noise to a linear filter."""
+        """Measures the system's memory and delay with linear filters.
+
+        It prefers frames that have all their targets, because a missing target looks like noise to such a filter.
+        """
         rows = self.frames.weights > 0
         is_held = self.held[:, 0]
         is_complete = rows & ~np.isnan(self.frames.y).any(axis=1)
@@ -158,7 +195,11 @@ class SequenceTask(Task):
         return probe(self.frames, self.standardised, rows & ~is_held, rows & is_held, delay)
 
     def _usable_frames(self) -> np.ndarray:
-        """A recording that begins in mid-motion begins with targets that nothing can predict, and few teach little."""
+        """Returns a mask of the frames that have a target, without each recording's warm-up if that can be spared.
+
+        A recording that begins in mid-motion begins with targets that nothing can predict. Only many beginnings
+        teach a model anything.
+        """
         has_target = self.frames.weights > 0
         is_settled = self.frames.ages() >= self.traits.warmup
         has_many_beginnings = len(self.frames.edges) > holdout.MANY_RECORDINGS
@@ -169,9 +210,11 @@ class SequenceTask(Task):
         return usable if is_on_both_sides.all() else has_target
 
     def _choose_scored_frames(self) -> None:
+        """Sets `scored` and `objective`, from a bounded number of the held-out frames."""
         rows = np.flatnonzero(self.usable & self.held.any(axis=1))
         most = min(_MAX_HELD_FRAMES, _MAX_HELD_SCORES // self.num_outputs)
-        self.scored = thinned(rows, most, min(_RUN_UP, most // 20 + 1))
+        run = min(_RUN_UP, most // _MIN_SCORED_RUNS + 1)
+        self.scored = thinned(rows, most, run)
         truth = self.frames.y[self.scored]
         weights = self.frames.weights[self.scored]
         if self.classifies:
@@ -180,11 +223,12 @@ class SequenceTask(Task):
             self.objective = Quantities(truth.astype("float64"), weights)
 
     def standardised(self, rows: np.ndarray) -> np.ndarray:
-        """The targets of some frames: numbers with NaN, or one-hot rows."""
+        """Returns the targets of some frames: standardised numbers with NaN for a gap, or one-hot rows."""
         y = self.frames.y[rows]
         if self.classifies:
             return (y == np.arange(self.num_outputs)).astype("float32")
-        return ((y - self._target_scaling[0]) / self._target_scaling[1]).astype("float32")
+        mean, deviation = self._target_scaling
+        return ((y - mean) / deviation).astype("float32")
 
     def usual_members(self) -> list[str]:
         traits = self.traits
@@ -197,19 +241,16 @@ class SequenceTask(Task):
         if is_small and traits.is_noisy and not self.classifies:
             names.insert(0, "linear")
         affords_long = traits.memory <= _SHORT_MEMORY or traits.longest <= _SHORT_RECORDING
-        if affords_long and self._usual_recipe().warmup:
+        if affords_long and traits.usual_recipe().warmup:
             names.append("long")
         return names
 
-    def _usual_recipe(self) -> Recipe:
-        return self.traits.recipe(1, self.traits.warmup, 0.0, 1.0)
-
     def network_cost(self) -> float:
-        return self._usual_recipe().cost()
+        return self.traits.usual_recipe().cost()
 
     def fit_network(self, build: Callable[[Self], keras.Model], turn: Turn) -> Fitted:
-        """The mean of a network for each fold."""
-        recipe = self._usual_recipe()
+        """Trains a network for each fold. The member is their mean."""
+        recipe = self.traits.usual_recipe()
         parts = []
         by_fold = []
         for fold in range(recipe.folds):
@@ -223,7 +264,7 @@ class SequenceTask(Task):
         return self.fitted(parts, np.stack(by_fold, axis=1), turn.name)
 
     def ensemble(self, parts: Sequence[CausalNetwork], name: str | None = None) -> FrameEnsemble:
-        """The mean of networks, on standardised values."""
+        """Returns a model that is the mean of these networks, on standardised values."""
         features = self.traits.features
         factors = [1 / len(parts)] * len(parts)
         return FrameEnsemble(features, self.num_outputs, parts, factors, range(features), self.delay, name=name)
@@ -243,12 +284,16 @@ class SequenceTask(Task):
         loss = ClassLoss(self.num_outputs) if self.classifies else SquaredLoss()
         model.compile(optimizer, loss, steps_per_execution=training.STEPS_AT_ONCE)
 
-        targets = self.frames.y if self.classifies else self.standardised(np.arange(len(self.frames)))
-        windows = Windows(self.frames, targets, self.classifies, self.delay, recipe)
+        targets = self.frames.y
+        if not self.classifies:
+            targets = self.standardised(np.arange(len(self.frames)))
+        windows = WindowBatches(self.frames, targets, self.classifies, self.delay, recipe)
         usable = self.usable[:, None]
         held = self.held[:, folds]
         ends_on_all = self.traits.targets < FEW_FRAMES and not self.is_validation.any()
-        first_share = 1 / (1 + _LAST_STEPS_SHARE) if ends_on_all else 1.0
+        first_share = 1.0
+        if ends_on_all:
+            first_share = 1 / (1 + _LAST_STEPS_SHARE)
 
         stage = turn.stage("held-out", 0, first_share)
         schedule = recipe.schedule()
@@ -264,7 +309,7 @@ class SequenceTask(Task):
         return outputs
 
     def predict_scored(self, model: FrameModel) -> np.ndarray:
-        """A model's outputs for the scored frames: from whole stretches, as a prediction is made, and not windows."""
+        """Returns a model's outputs for the scored frames. It runs on whole stretches, as `predict` does."""
         rows = self.scored
         run_up = self.traits.longest if self.traits.integrates else _RUN_UP
         is_break = (np.diff(rows) > run_up) | (np.diff(self.frames.owners(rows)) > 0)
@@ -272,26 +317,33 @@ class SequenceTask(Task):
         stream = model.stream()
         outputs = []
         for stretch in np.split(rows, np.flatnonzero(is_break) + 1):
-            (start, _), (_, end) = self.frames.shifted(stretch[[0, -1]], np.array([-run_up, self.delay]))
+            start = self.frames.shifted(stretch[:1], np.array([-run_up])).item()
+            end = self.frames.shifted(stretch[-1:], np.array([self.delay])).item()
             outputs.append(stream.whole(self.frames.x[start : end + 1])[stretch - start])
         return np.concatenate(outputs)
 
     def fitted(self, parts: Sequence[CausalNetwork], by_fold: np.ndarray, name: str) -> Fitted:
-        """The member that is the mean of `parts`. `by_fold` is `(scored frames, first folds, outputs)`."""
+        """Wraps the mean of `parts` as a trained member. `by_fold` is `(scored frames, first folds, outputs)`."""
         held = self.held[self.scored, : by_fold.shape[1]]
         is_scored = held.sum(axis=1) > 0
         shares = held[is_scored] / held[is_scored].sum(axis=1, keepdims=True)
         scores = np.einsum("rf,rfo->ro", shares, by_fold[is_scored])
-        scores = scores * self._target_scaling[1] + self._target_scaling[0]
+        mean, deviation = self._target_scaling
+        scores = scores * deviation + mean
         return Fitted(self.ensemble(parts, name), Scores(scores, is_scored))
 
     def join(self, models: Sequence[FrameEnsemble], blend: Blend) -> keras.Model:
-        used = [(model, factor) for model, factor in zip(models, blend.factors, strict=True) if factor]
+        parts = []
+        factors = []
+        for member, factor in zip(models, blend.factors, strict=True):
+            if factor:
+                parts += member.parts
+                factors += [factor * own for own in member.factors]
         model = FrameEnsemble(
             input_dim=len(self._schema.columns),
             output_dim=self.num_outputs,
-            parts=[part for member, _ in used for part in member.parts],
-            factors=[factor * own for member, factor in used for own in member.factors],
+            parts=parts,
+            factors=factors,
             features=self._schema.used,
             delay=self.delay,
             num_classes=len(self._schema.classes) or None,
@@ -302,6 +354,7 @@ class SequenceTask(Task):
 
 
 def _scaling(name: str, values: np.ndarray) -> list[np.ndarray]:
-    """The weights of a `Standardize`."""
+    """Returns each column's mean and deviation, as the weights of a `Standardize`."""
     moments = Moments(name, [values], values.shape[1])
-    return [np.nan_to_num(moments.mean), np.where(moments.maximum > moments.minimum, moments.deviation, 1)]
+    varies = moments.maximum > moments.minimum
+    return [np.nan_to_num(moments.mean), np.where(varies, moments.deviation, 1)]

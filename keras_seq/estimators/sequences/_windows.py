@@ -15,7 +15,7 @@ _STARTS_IN_WINDOW = 32
 _FRAMES_TO_OVERLAP = 4_000_000
 
 
-class Windows:
+class WindowBatches:
     """Cuts frames into the windows of a recipe.
 
     A mask `is_shown` of the shape `(frames, folds)` says whose targets a fold sees. The others are NaN.
@@ -32,7 +32,7 @@ class Windows:
         self._recipe = recipe
 
     def for_training(self, is_shown: np.ndarray, seed: int) -> Dataset:
-        """Shuffled batches without end."""
+        """Returns an endless dataset of shuffled windows."""
         recipe = self._recipe
         rows = np.flatnonzero(is_shown.any(axis=1))
         stride = self._training_stride()
@@ -45,7 +45,7 @@ class Windows:
         return self._dataset(sequences, stride, batch_size=batch_size, seed=seed, **ENDLESS)
 
     def for_validation(self, is_shown: np.ndarray) -> Dataset:
-        """A bounded number of windows that do not overlap."""
+        """Returns a dataset with a bounded number of windows that do not overlap."""
         recipe = self._recipe
         rows = np.flatnonzero(is_shown.any(axis=1))
         rows = thinned(rows, _MAX_HELD_WINDOWS * recipe.scored, 4 * recipe.scored)
@@ -62,11 +62,12 @@ class Windows:
         return min(stride, scored)
 
     def _arrays(self, rows: np.ndarray, is_shown: np.ndarray) -> list[np.ndarray]:
-        """The inputs, targets and weights of some frames."""
+        """Returns the inputs, targets and weights of some frames. The folds' targets lie side by side."""
         targets = np.where(is_shown[..., None], self._targets[rows, None], np.float32(np.nan))
         return [self._frames.x[rows], targets.reshape(len(rows), -1), self._frames.weights[rows]]
 
     def _sequences(self, is_shown: np.ndarray) -> list[list[np.ndarray]]:
+        """Returns the inputs, the targets and the weights, each as a list with an array for each recording."""
         arrays = self._arrays(np.arange(len(self._frames)), is_shown)
         return [self._frames.by_recording(each) for each in arrays]
 
@@ -78,14 +79,15 @@ class Windows:
         return changes * (self._recipe.warmup + self._recipe.scored) < len(rows) / 2
 
     def _spliced(self, is_shown: np.ndarray, rng: np.random.Generator) -> list[np.ndarray]:
-        """Pieces of the recordings in a random order, each with a warm-up of its own.
+        """Joins pieces of the recordings in a random order, each with a warm-up of its own.
 
         A network that never saw one class follow another could stay with the first for good.
         """
         warmup = self._recipe.warmup
         rows = np.flatnonzero(is_shown.any(axis=1))
         length = 2 * warmup + self._delay
-        starts = rng.choice(rows, 1 + min(2 * len(rows), _MAX_SPLICED_FRAMES) // length)
+        pieces_wanted = 1 + min(2 * len(rows), _MAX_SPLICED_FRAMES) // length
+        starts = rng.choice(rows, pieces_wanted)
         steps = np.arange(length)
         pieces = self._frames.shifted(starts, steps - warmup).ravel()
         is_scored = np.tile((steps >= warmup) & (steps < length - self._delay), len(starts))
