@@ -3,7 +3,7 @@
 import abc
 import contextlib
 import weakref
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Self
 
 import keras
@@ -23,7 +23,7 @@ from keras_seq.estimators._base.run import Run
 from keras_seq.estimators.schema import Column, Schema, offsets_of, warn_of_surprises
 from keras_seq.estimators.signals import _inputs, _static
 from keras_seq.estimators.signals._examples import Examples
-from keras_seq.estimators.signals._inputs import Signals
+from keras_seq.estimators.signals._inputs import GivenSignals
 from keras_seq.estimators.signals._members import MEMBERS
 from keras_seq.estimators.signals._task import FEW, SignalTask, batch_sizes
 
@@ -34,6 +34,8 @@ _FEATURIZERS: weakref.WeakKeyDictionary[keras.Model, keras.Model] = weakref.Weak
 
 
 class _SignalEstimator(TransformerMixin, Estimator):
+    """Reads signals for `fit`, and runs the model on new ones. A subclass handles the targets."""
+
     _MEMBERS = MEMBERS
     _VALIDATION_PARTS = ("X", "y", "sample_weight", "static")
 
@@ -64,7 +66,7 @@ class _SignalEstimator(TransformerMixin, Estimator):
 
     @abc.abstractmethod
     def _targets(self, name: str, y: ArrayLike, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """`Examples.y`, and the weights with those of the classes."""
+        """Returns the values for `Examples.y`, and the weights multiplied by those of the classes."""
 
     def fit(
         self,
@@ -91,26 +93,27 @@ class _SignalEstimator(TransformerMixin, Estimator):
         return self._fit(Given(X, y, sample_weight, static, groups), validation_data)
 
     def transform(self, X: ArrayLike, static: ArrayLike = None) -> np.ndarray:
-        """`(examples, features)`: what the heads of the members in `model_` see. A network gives its scores."""
+        """Returns the `(examples, features)` that the heads of the members see. A network gives its scores."""
         x = self._model_inputs(X, static)
         if self.model_ not in _FEATURIZERS:
             members = [layer for layer in self._centred_model().layers if isinstance(layer, keras.Model)]
             _FEATURIZERS[self.model_] = _featurizer(members)
         x[0] = x[0][..., self.schema_.used]
-        return training.predict(_FEATURIZERS[self.model_].predict_on_batch, _nest(x), *batch_sizes(x[0].shape[1]))
+        featurizer = _FEATURIZERS[self.model_]
+        return training.predict(featurizer.predict_on_batch, _nest(x), *batch_sizes(x[0].shape[1]))
 
     def fit_transform(self, X: ArrayLike, y: ArrayLike = None, **fit_params: ArrayLike) -> np.ndarray:
-        """`fit`, and then `transform` of the same signals."""
+        """Calls `fit`, and then `transform` on the same signals."""
         return self.fit(X, y, **fit_params).transform(X, fit_params.get("static"))
 
     def _task(self, training: Given, validation: Given | None, run: Run, cleanup: contextlib.ExitStack) -> SignalTask:
         signals = self._learn_inputs(training)
         groups = self._groups(signals, training.groups)
-        y, sample_weight = (
-            _inputs.by_key(name, getattr(training, name), signals.keys) for name in ("y", "sample_weight")
-        )
+        y = _inputs.by_key("y", training.y, signals.keys)
+        sample_weight = _inputs.by_key("sample_weight", training.sample_weight, signals.keys)
         self._learn_targets(y, targets.row_weights("`sample_weight`", sample_weight, len(signals.values)))
-        examples = self._examples(training, signals, signals.values[:, : self._lengths_[1]]).distinct(groups)
+        _, longest = self._lengths_
+        examples = self._examples(training, signals, signals.values[:, :longest]).distinct(groups)
         if len(examples) < 2:
             raise ValueError("`X` must hold two different examples or more. Received: 1 sample, or copies of it")
         self._warn_of_giveaways(examples)
@@ -121,7 +124,7 @@ class _SignalEstimator(TransformerMixin, Estimator):
         split = self._split(examples, groups, signals, np.random.default_rng(run.seed))
         return SignalTask(examples, split, held, self.schema_, self._channels_first_)
 
-    def _learn_inputs(self, training: Given) -> Signals:
+    def _learn_inputs(self, training: Given) -> GivenSignals:
         """Reads the training signals, and starts `schema_`."""
         checks.choice("data_format", self.data_format, [None, "channels_last", "channels_first"])
         self._channels_first_ = self.data_format == "channels_first"
@@ -132,7 +135,8 @@ class _SignalEstimator(TransformerMixin, Estimator):
             self.feature_names_in_ = np.array(X.columns, object)
         signals = _inputs.read_signals("X", X, self._channels_first_, None)
         _, time, channels = signals.values.shape
-        if self.data_format is None and signals.names is None and looks_channels_first(time, channels):
+        layout_is_unstated = self.data_format is None and signals.names is None
+        if layout_is_unstated and looks_channels_first(time, channels):
             raise ValueError(
                 f"The signals have {time} steps and {channels} channels, so they may be channels-first, as (examples, "
                 'channels, time). Pass data_format="channels_first" if they are, and "channels_last" if not.'
@@ -144,68 +148,101 @@ class _SignalEstimator(TransformerMixin, Estimator):
         self._lengths_ = int(lengths[lengths > 0].min()), int(lengths.max())
         if signals.origin is not None:
             dropped = tuple(Column(name, left_out=reason) for name, reason in signals.origin.left_out.items())
-        measured = columns.measured(signals.names, signals.values, np.arange(time) < lengths[:, None])
-        static = () if training.static is None else _static.measure_static(training.static)
+        is_real = np.arange(time) < lengths[:, None]
+        measured = columns.measured(signals.names, signals.values, is_real)
+        static: tuple[Column, ...] = ()
+        if training.static is not None:
+            static = _static.measure_static(training.static)
         self.schema_ = Schema(measured, dropped, signals.step, static=static)
         return signals
 
-    def _groups(self, signals: Signals, groups: ArrayLike) -> np.ndarray | None:
+    def _groups(self, signals: GivenSignals, groups: ArrayLike) -> np.ndarray | None:
+        """Numbers the user's groups, or else those that windows bring from their log."""
         if groups is None and signals.origin is not None:
             groups = signals.origin.groups
         return targets.group_numbers(_inputs.by_key("groups", groups, signals.keys), len(signals.values))
 
-    def _examples(self, given: Given, signals: Signals, values: np.ndarray) -> Examples:
-        y, sample_weight, static = (
-            _inputs.by_key(given.name(part), getattr(given, part), signals.keys)
-            for part in ("y", "sample_weight", "static")
-        )
+    def _examples(self, given: Given, signals: GivenSignals, values: np.ndarray) -> Examples:
+        """Joins the signals' `values` with their checked targets, weights and static facts."""
+        y = _inputs.by_key(given.name("y"), given.y, signals.keys)
+        sample_weight = _inputs.by_key(given.name("sample_weight"), given.sample_weight, signals.keys)
+        static = _inputs.by_key(given.name("static"), given.static, signals.keys)
         weights = targets.row_weights(f"`{given.name('sample_weight')}`", sample_weight, len(values))
         x = columns.centred(values, self.schema_.columns)
         if len(self.schema_.used) < x.shape[2]:
             x = x[..., self.schema_.used]
-        labelled = self._targets(f"`{given.name('y')}`", y, weights)
-        return Examples(x, np.arange(len(x)), *labelled, self._static_values(given.name("static"), static, len(x)))
+        y, weights = self._targets(f"`{given.name('y')}`", y, weights)
+        facts = self._static_values(given.name("static"), static, len(x))
+        return Examples(x, np.arange(len(x)), y, weights, facts)
 
     def _split(
-        self, examples: Examples, groups: np.ndarray | None, signals: Signals, rng: np.random.Generator
+        self, examples: Examples, groups: np.ndarray | None, signals: GivenSignals, rng: np.random.Generator
     ) -> holdout.Split:
         """Splits the examples in the order in which they came."""
         order = np.argsort(examples.rows)
         rows = examples.rows[order]
-        labels = examples.y[order] if self.schema_.classes else np.zeros(len(rows), "int64")
+        labels = np.zeros(len(rows), "int64")
+        if self.schema_.classes:
+            labels = examples.y[order]
         windows = None
-        if (origin := signals.origin) is not None:
+        origin = signals.origin
+        if origin is not None:
+            # The recordings are laid on one line, far enough apart that their windows do not overlap.
             before = pd.factorize(origin.recordings)[0] * origin.ends.max()
             windows = holdout.Spans((before + origin.starts)[rows], (before + origin.ends)[rows])
         fraction = self.validation_fraction
         if groups is None:
             fraction = min(fraction, FEW / len(rows))
-        split = holdout.split_signals(labels, None if groups is None else groups[rows], windows, fraction, rng)
+        else:
+            groups = groups[rows]
+        split = holdout.split_signals(labels, groups, windows, fraction, rng)
         return split.taken(np.argsort(order))
 
     def _warn_of_giveaways(self, examples: Examples) -> None:
         sample = examples[:FEW]
+        candidates = [*self._steady_channels(sample), *self._static_columns(sample)]
+        report.warn_of_giveaways(candidates, sample.y)
+
+    def _steady_channels(self, sample: Examples) -> list[tuple[Hashable, np.ndarray]]:
+        """Returns the channels that are constant within most signals, each with its level in every signal."""
         names = [self.schema_.title(place) for place in self.schema_.used]
+        if len(names) < 2:
+            return []
         found = []
-        for channel, name in enumerate(names if len(names) > 1 else []):
+        for channel, name in enumerate(names):
             values = sample.source[sample.rows, :, channel]
             is_steady = np.fmin.reduce(values, axis=1) == np.fmax.reduce(values, axis=1)
             if is_steady.mean() > _STEADY_SHARE:
-                found.append((name, np.ma.median(np.ma.masked_invalid(values), axis=1).filled(np.nan)))
-        if sample.static is not None:
-            widths = [len(column.categories) or 1 for column in self.schema_.static]
-            owners = np.repeat(np.arange(len(widths)), widths)
-            for place, column in enumerate(self.schema_.static):
-                own = sample.static[:, owners == place]
-                found.append((column.name or place, own.argmax(axis=1) if column.categories else own[:, 0]))
-        report.warn_of_giveaways(found, sample.y)
+                levels = np.ma.median(np.ma.masked_invalid(values), axis=1)
+                found.append((name, levels.filled(np.nan)))
+        return found
 
-    def _read(self, name: str, X: ArrayLike) -> Signals:
-        """New signals, with the schema's channels."""
+    def _static_columns(self, sample: Examples) -> list[tuple[Hashable, np.ndarray]]:
+        """Returns each static fact, with its value or the number of its category in every signal."""
+        if sample.static is None:
+            return []
+        widths = _static.static_widths(self.schema_.static)
+        owners = np.repeat(np.arange(len(widths)), widths)
+        found = []
+        for place, column in enumerate(self.schema_.static):
+            own = sample.static[:, owners == place]
+            values = own.argmax(axis=1) if column.categories else own[:, 0]
+            found.append((column.name or place, values))
+        return found
+
+    def _read(self, name: str, X: ArrayLike) -> GivenSignals:
+        """Reads new signals with the schema's channels, and warns if they look unlike the training data."""
         X = as_pandas(X)
         if _inputs.is_wide_table(X) and hasattr(self, "feature_names_in_"):
             X = columns.table_values(name, X, [Column(step) for step in self.feature_names_in_])
         signals = _inputs.read_signals(name, X, self._channels_first_, self.schema_)
+        self._check_shape(name, X, signals)
+        stride = 1 + len(signals.values) // FEW
+        sample = signals.values[::stride]
+        warn_of_surprises(name, self.schema_.columns, sample[_inputs.real_steps(sample)])
+        return signals
+
+    def _check_shape(self, name: str, X: ArrayLike, signals: GivenSignals) -> None:
         count, time, channels = signals.values.shape
         shortest, longest = self._lengths_
         expected = len(self.schema_.columns)
@@ -222,19 +259,18 @@ class _SignalEstimator(TransformerMixin, Estimator):
                 f"`{name}` must be (examples, {axes}), like the training signals. Received: {count} signals of "
                 f"{time} steps and {channels} channels"
             )
-        sample = signals.values[:: 1 + count // FEW]
-        warn_of_surprises(name, self.schema_.columns, sample[_inputs.real_steps(sample)])
-        return signals
 
     def _padded(self, values: np.ndarray) -> np.ndarray:
-        """To a multiple of the training length, since each length is compiled anew."""
+        """Pads the signals to a multiple of the training length, since each length is compiled anew."""
         length = max(1, lengths_of(values).max())
-        spare = -length % self._lengths_[1]
+        _, longest = self._lengths_
+        spare = -length % longest
         if not spare:
             return values[:, :length]
         return np.pad(values[:, :length], [(0, 0), (0, spare), (0, 0)], constant_values=np.nan)
 
     def _static_values(self, name: str, static: ArrayLike, rows: int) -> np.ndarray | None:
+        """Returns the static facts as numbers. They must be given if and only if `fit` had them."""
         if static is None and self.schema_.static:
             raise ValueError(f"`fit` was given `static`, so `{name}` must have those facts for these signals too.")
         if static is None:
@@ -244,14 +280,17 @@ class _SignalEstimator(TransformerMixin, Estimator):
         return _static.static_values(name, static, self.schema_.static, rows)
 
     def _model_inputs(self, X: ArrayLike, static: ArrayLike) -> list[np.ndarray]:
-        """Centred signals with their channels last, and then any facts."""
+        """Returns the centred signals with their channels last, and then any static facts."""
         check_is_fitted(self)
         signals = self._read("X", X)
         x = columns.centred(self._padded(signals.values), self.schema_.columns)
         facts = self._static_values("static", _inputs.by_key("static", static, signals.keys), len(x))
-        return [x] if facts is None else [x, facts]
+        if facts is None:
+            return [x]
+        return [x, facts]
 
     def _outputs(self, X: ArrayLike, static: ArrayLike) -> np.ndarray:
+        """Returns the model's probabilities or centred targets, in float64."""
         x = self._model_inputs(X, static)
         sizes = batch_sizes(x[0].shape[1])
         if self._channels_first_:
@@ -259,14 +298,18 @@ class _SignalEstimator(TransformerMixin, Estimator):
         return training.predict(self._centred_model().predict_on_batch, _nest(x), *sizes).astype("float64")
 
     def _aligned(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike) -> tuple[ArrayLike, ArrayLike]:
-        """`y` and `sample_weight` in the order of the signals."""
+        """Returns `y` and `sample_weight` in the order of the signals."""
         groups = groups_in(X)
         keys = None if groups is None else list(groups)
-        return _inputs.by_key("y", as_pandas(y), keys), _inputs.by_key("sample_weight", sample_weight, keys)
+        y = _inputs.by_key("y", as_pandas(y), keys)
+        sample_weight = _inputs.by_key("sample_weight", sample_weight, keys)
+        return y, sample_weight
 
     def _offsets(self) -> tuple[list[np.ndarray], np.ndarray]:
         channels = offsets_of(self.schema_.columns)
-        inputs = [channels[:, None] if self._channels_first_ else channels]
+        if self._channels_first_:
+            channels = channels[:, None]
+        inputs = [channels]
         if self.schema_.static:
             inputs.append(_static.static_offsets(self.schema_.static))
         return inputs, offsets_of(self.schema_.targets)
@@ -280,15 +323,18 @@ class _SignalEstimator(TransformerMixin, Estimator):
 
 
 def _nest(inputs: list[np.ndarray]) -> Nest:
+    """Returns a single input on its own and several in a list, as a Keras model takes them."""
     return inputs[0] if len(inputs) == 1 else inputs
 
 
 def _featurizer(members: list[keras.Model]) -> keras.Model:
-    """Joins what goes into each member's head."""
+    """Returns a model that concatenates what goes into each member's head."""
     inputs = _nest([keras.Input(each.shape[1:]) for each in members[0].inputs])
     features = []
     for member in members:
         last = member.layers[-1]
-        before_head = last.input if isinstance(last, keras.layers.Dense) else member.outputs[0]
+        before_head = member.outputs[0]
+        if isinstance(last, keras.layers.Dense):
+            before_head = last.input
         features.append(keras.Model(_nest(member.inputs), before_head)(inputs))
     return keras.Model(inputs, keras.ops.concatenate(features, axis=1))

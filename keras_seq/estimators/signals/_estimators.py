@@ -84,21 +84,22 @@ class SignalClassifier(ClassifierMixin, _SignalEstimator):
         self.class_weight = class_weight
 
     def predict_proba(self, X: ArrayLike, static: ArrayLike = None) -> np.ndarray:
-        """`(examples, classes)` probabilities, in the order of `classes_`. `static` is as in `fit`."""
+        """Returns `(examples, classes)` probabilities, in the order of `classes_`. `static` is as in `fit`."""
         probabilities = self._outputs(X, static)
         return probabilities / probabilities.sum(axis=1, keepdims=True)
 
     def predict(self, X: ArrayLike, static: ArrayLike = None) -> np.ndarray:
-        """The likeliest label of each signal."""
+        """Returns the likeliest label of each signal."""
         best = self._outputs(X, static).argmax(axis=1)
         return self.classes_[best]
 
     def score(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike = None, static: ArrayLike = None) -> float:
-        """The accuracy."""
+        """Returns the accuracy."""
         predicted = self.predict(X, static)
         labels, weights = self._aligned(X, y, sample_weight)
         targets.check_length("`y`", labels, len(predicted))
-        return float(np.average(predicted == targets.as_labels("`y`", labels, self.classes_), weights=weights))
+        is_right = predicted == targets.as_labels("`y`", labels, self.classes_)
+        return float(np.average(is_right, weights=weights))
 
     def _learn_targets(self, y: ArrayLike, weights: np.ndarray) -> None:
         numbers, self.classes_ = targets.class_numbers("`y`", y)
@@ -134,14 +135,14 @@ class SignalRegressor(RegressorMixin, _SignalEstimator):
     """
 
     def predict(self, X: ArrayLike, static: ArrayLike = None) -> np.ndarray:
-        """The targets of each signal, with as many axes as `y` had. `static` is as in `fit`."""
+        """Returns the targets of each signal, with as many axes as `y` had. `static` is as in `fit`."""
         values = self._outputs(X, static) + offsets_of(self.schema_.targets)
         return values.reshape(-1, *self._target_shape_)
 
     def predict_interval(
         self, X: ArrayLike, coverage: float = 0.9, static: ArrayLike = None
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Lower and upper bounds, each in the shape of `predict`'s result, that hold this share of the targets.
+        """Returns lower and upper bounds, in the shape of `predict`'s result, that hold this share of the targets.
 
         Each output's interval has one width, from its held-out errors. So it holds for data like the training data.
         """
@@ -150,7 +151,7 @@ class SignalRegressor(RegressorMixin, _SignalEstimator):
         return predicted - margin, predicted + margin
 
     def score(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike = None, static: ArrayLike = None) -> float:
-        """R², averaged over the outputs."""
+        """Returns R², averaged over the outputs."""
         predicted = self.predict(X, static)
         y, weights = self._aligned(X, y, sample_weight)
         return float(metrics.r2_score(self._in_order("`y`", y), predicted, sample_weight=weights))
@@ -167,7 +168,7 @@ class SignalRegressor(RegressorMixin, _SignalEstimator):
         return values - offsets_of(self.schema_.targets), weights
 
     def _in_order(self, name: str, y: ArrayLike) -> np.ndarray:
-        """`(rows, outputs)`, with the columns of a table in the order that they had in `fit`."""
+        """Returns `(rows, outputs)` targets, with the columns of a table in the order that they had in `fit`."""
         if isinstance(y, pd.DataFrame) and len(self.schema_.targets) > 1:
             y = columns.table_values(name.strip("`"), y, self.schema_.targets)
         values = targets.numeric_targets(name, y)

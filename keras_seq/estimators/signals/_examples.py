@@ -39,11 +39,13 @@ class Examples:
 
     @property
     def inputs(self) -> Nest:
-        """What a member's model takes."""
-        return self.x if self.static is None else (self.x, self.static)
+        """The inputs of a member's model: the signals, and the static facts if there are any."""
+        if self.static is None:
+            return self.x
+        return self.x, self.static
 
     def distinct(self, groups: np.ndarray | None = None) -> Self:
-        """One of each example that has weight, with the weight of all its copies, in an order that looks random.
+        """Merges copies of an example and adds up their weights. Drops those of weight 0, and shuffles the rest.
 
         A copy that stayed in training would give away the one that is held out. The order depends on the content alone.
         `groups` has a number for each row of `source`.

@@ -66,10 +66,7 @@ class Features:
         is_first = not self._mean.size
         rows = self._run_bank(examples.x, report)
         if is_first:
-            self._mean = rows.mean(axis=0)
-            deviation = rows.std(axis=0)
-            # The floor keeps a feature that varies only by rounding from being blown up.
-            self._scale = self._softness * (deviation + 1e-3 * deviation.mean() + 1e-5)
+            self._learn_scaling(rows)
         rows -= self._mean
         rows /= self._scale
         np.tanh(rows, out=rows)
@@ -77,12 +74,19 @@ class Features:
             return rows
         facts = ops.convert_to_numpy(self._facts(examples.static))
         if is_first:
-            wanted = _SHARE_OF_FACTS * rows.var(axis=0).sum() or 1.0
-            self._weight_of_facts = math.sqrt(wanted / max(facts.var(axis=0).sum(), _LEAST_VARIANCE))
+            wanted_variance = _SHARE_OF_FACTS * rows.var(axis=0).sum() or 1.0
+            variance = max(facts.var(axis=0).sum(), _LEAST_VARIANCE)
+            self._weight_of_facts = math.sqrt(wanted_variance / variance)
         return np.concatenate([rows, facts * self._weight_of_facts], axis=1)
 
+    def _learn_scaling(self, rows: np.ndarray) -> None:
+        self._mean = rows.mean(axis=0)
+        deviation = rows.std(axis=0)
+        # The floor keeps a feature that varies only by rounding from being blown up.
+        self._scale = self._softness * (deviation + 1e-3 * deviation.mean() + 1e-5)
+
     def as_tensor(self, static: Tensor | None) -> Tensor:
-        """The same features, from the bank's symbolic input and from that of the facts."""
+        """Returns the same features as a symbolic tensor, from the bank's input and from `static`."""
         floatx = keras.config.floatx()
         squash = Squash(dtype=floatx)
         features = squash(self._outputs)
@@ -92,6 +96,7 @@ class Features:
         return ops.concatenate([features, self._facts(static) * self._weight_of_facts], axis=1)
 
     def _run_bank(self, x: np.ndarray, report: Callable[[float], None]) -> np.ndarray:
+        """Returns the bank's outputs for the signals, and reports the share that is done after each batch."""
         done = 0
         # Tracing takes as long as hundreds of signals do, and the graph would only call the same kernel.
         is_eager = is_backend() and fast_path.is_native_at_once(self._bank.weights[0])
@@ -100,10 +105,13 @@ class Features:
             nonlocal done
             done += len(batch)
             report(done / len(x))
-            return ops.convert_to_numpy(self._bank(batch)) if is_eager else self._bank.predict_on_batch(batch)
+            if is_eager:
+                return ops.convert_to_numpy(self._bank(batch))
+            return self._bank.predict_on_batch(batch)
 
         if is_eager:
-            size = min(_MAX_EAGER_SIGNALS, max(_BATCH_STEPS // x.shape[1], _EAGER_VALUES // x[0].size, 1))
+            wanted = max(_BATCH_STEPS // x.shape[1], _EAGER_VALUES // x[0].size, 1)
+            size = min(_MAX_EAGER_SIGNALS, wanted)
             return np.concatenate([compute(x[start : start + size]) for start in range(0, len(x), size)])
         if not self._batch_size:
             batches = math.ceil(x[..., 0].size / _BATCH_STEPS)

@@ -1,7 +1,7 @@
 """Reads signals in the forms that users have, and matches them to a schema."""
 
 import dataclasses
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 
 import numpy as np
 import pandas as pd
@@ -18,8 +18,8 @@ from keras_seq.estimators.schema import Column, Schema
 
 
 @dataclasses.dataclass(frozen=True)
-class Signals:
-    """What came as `X`.
+class GivenSignals:
+    """The signals that came as `X`, with what else their form told.
 
     Attributes:
         values: `(examples, time, channels)` raw values, with NaN for gaps and padding.
@@ -36,17 +36,25 @@ class Signals:
     keys: list[Hashable] | None = None
 
 
-def read_signals(argument: str, X: ArrayLike, channels_first: bool, schema: Schema | None) -> Signals:
-    """With a `schema`, named channels are put in its order, and signals at another rate are resampled."""
+def read_signals(argument: str, X: ArrayLike, channels_first: bool, schema: Schema | None) -> GivenSignals:
+    """Reads signals in any form. With a `schema`, named channels are put in its order, and other rates resampled."""
     origin = getattr(X, "origin", None)
     if isinstance(origin, Origin) and not channels_first:
         return _from_windows(argument, np.asarray(X), origin, schema)
     groups = groups_in(X)
-    tables = _tables_in(X if groups is None else list(groups.values()))
+    keys = None
+    if groups is None:
+        tables = _tables_in(X)
+    else:
+        keys = list(groups)
+        tables = _tables_in(list(groups.values()))
     if tables is None or channels_first:
-        return Signals(as_signals(argument, X if tables is None else tables, channels_first, keep_float64=True))
+        signals = X if tables is None else tables
+        return GivenSignals(as_signals(argument, signals, channels_first, keep_float64=True))
 
-    names = list(tables[0].columns) if isinstance(tables[0], pd.DataFrame) else None
+    names = None
+    if isinstance(tables[0], pd.DataFrame):
+        names = list(tables[0].columns)
     if names is None or schema is None or schema.names is None:
         arrays = _numbers(argument, tables)
     else:
@@ -54,31 +62,33 @@ def read_signals(argument: str, X: ArrayLike, channels_first: bool, schema: Sche
     steps = [step_of(table) for table in tables]
     step = steps[0] if schema is None else schema.step
     arrays = [stretched(array, step_ratio(own, step)) for array, own in zip(arrays, steps, strict=True)]
-    keys = None if groups is None else list(groups)
-    return Signals(as_signals(argument, arrays, keep_float64=True), names, step, keys=keys)
+    return GivenSignals(as_signals(argument, arrays, keep_float64=True), names, step, keys=keys)
 
 
-def _from_windows(argument: str, values: np.ndarray, origin: Origin, schema: Schema | None) -> Signals:
+def _from_windows(argument: str, values: np.ndarray, origin: Origin, schema: Schema | None) -> GivenSignals:
+    """Reads the windows that `windows_from_table` has cut."""
     values = as_signals(argument, values, keep_float64=True)
     if schema is None:
-        return Signals(values, origin.columns, origin.step, origin)
+        return GivenSignals(values, origin.columns, origin.step, origin)
     # A channel that happens to rise steadily in this table was taken for a clock.
-    if lost := [name for name in schema.names or () if name in origin.left_out and name not in schema.left_out]:
+    lost = [name for name in schema.names or () if name in origin.left_out and name not in schema.left_out]
+    if lost:
         raise ValueError(
             f"`{argument}` lacks the column {lost[0]!r}, which `windows_from_table` took for "
             f"{origin.left_out[lost[0]]}. Pass it columns={schema.names}."
         )
     places = columns.positions_of(argument, schema.columns, origin.columns)
     if places is not None and places != list(range(values.shape[2])):
-        values = columns.with_absent_columns(values[..., [place for place in places if place is not None]], places)
+        present = [place for place in places if place is not None]
+        values = columns.with_absent_columns(values[..., present], places)
     ratio = step_ratio(origin.step, schema.step)
     if ratio != 1:
         values = np.stack([stretched(signal, ratio) for signal in values])
-    return Signals(values, schema.names, schema.step, origin)
+    return GivenSignals(values, schema.names, schema.step, origin)
 
 
 def _tables_in(X: ArrayLike) -> list[pd.DataFrame | pd.Series] | None:
-    """The signals, if each is a table: in a list, or as a row of a DataFrame whose cells hold whole series."""
+    """Returns a table for each signal, from a list of tables or a DataFrame whose cells hold series, or else None."""
     if isinstance(X, pd.DataFrame):
         if not X.size or not np.ndim(X.iloc[0, 0]):
             return None
@@ -86,10 +96,13 @@ def _tables_in(X: ArrayLike) -> list[pd.DataFrame | pd.Series] | None:
     if not isinstance(X, list | tuple) or not X:
         return None
     tables = [as_pandas(each) for each in X]
-    return tables if all(isinstance(each, pd.DataFrame | pd.Series) for each in tables) else None
+    if all(isinstance(each, pd.DataFrame | pd.Series) for each in tables):
+        return tables
+    return None
 
 
 def _numbers(argument: str, tables: list[pd.DataFrame | pd.Series]) -> list[np.ndarray]:
+    """Converts the tables to arrays. An error speaks of signals, and not of sequences."""
     try:
         return as_sequences(argument, tables)
     except ValueError as error:
@@ -103,31 +116,38 @@ def is_wide_table(X: ArrayLike) -> bool:
 
 
 def without_saved_index(table: pd.DataFrame) -> tuple[pd.DataFrame, tuple[Column, ...]]:
-    """A wide table's steps, and apart from them any saved index."""
-    numbers = table.select_dtypes("number")
-    found = [
-        name for name, column in numbers.items() if is_saved_index(name, column.to_numpy("float64", na_value=np.nan))
-    ]
+    """Returns a wide table without any saved index, and the columns that were dropped."""
+    found = []
+    for name, column in table.select_dtypes("number").items():
+        if is_saved_index(name, column.to_numpy("float64", na_value=np.nan)):
+            found.append(name)
     return table.drop(columns=found), tuple(Column(name, left_out="a saved index") for name in found)
 
 
 def by_key(argument: str, value: ArrayLike, keys: list[Hashable] | None) -> ArrayLike:
-    """What each signal of a `groupby` has, in the signals' order, from a table with those keys or a like `groupby`."""
+    """Puts labels or the like in the order of a `groupby`'s `keys`, if they are indexed or grouped by these."""
     if keys is None:
         return value
     groups = groups_in(value)
     if groups is not None:
-        if varying := [key for key, group in groups.items() if len(group.drop_duplicates()) > 1]:
-            raise ValueError(f"`{argument}` must have one value for each signal, but {varying[0]!r} has several.")
-        value = pd.concat([group[:1] for group in groups.values()]).set_axis(pd.Index(list(groups)))
-        if set(groups) != set(keys):
-            raise ValueError(f"`{argument}` must be grouped by the keys of the signals, {keys[:5]} and so on.")
-    has_the_keys = (
-        isinstance(value, pd.Series | pd.DataFrame) and value.index.is_unique and set(value.index) == set(keys)
-    )
-    return value.loc[keys] if has_the_keys else value
+        value = _one_row_for_each(argument, groups, keys)
+    has_unique_index = isinstance(value, pd.Series | pd.DataFrame) and value.index.is_unique
+    if has_unique_index and set(value.index) == set(keys):
+        return value.loc[keys]
+    return value
+
+
+def _one_row_for_each(argument: str, groups: Mapping[Hashable, ArrayLike], keys: list[Hashable]) -> ArrayLike:
+    """Reduces each group, whose rows must all be equal, to one row that is indexed by its key."""
+    varying = [key for key, group in groups.items() if len(group.drop_duplicates()) > 1]
+    if varying:
+        raise ValueError(f"`{argument}` must have one value for each signal, but {varying[0]!r} has several.")
+    first_rows = pd.concat([group[:1] for group in groups.values()])
+    if set(groups) != set(keys):
+        raise ValueError(f"`{argument}` must be grouped by the keys of the signals, {keys[:5]} and so on.")
+    return first_rows.set_axis(pd.Index(list(groups)))
 
 
 def real_steps(values: np.ndarray) -> np.ndarray:
-    """`(examples, time)`: the steps that are no padding."""
+    """Returns an `(examples, time)` mask of the steps that are not padding."""
     return np.arange(values.shape[1]) < lengths_of(values)[:, None]

@@ -25,12 +25,17 @@ class OverPieces(keras.Layer):
         self._outputs = self.network(keras.Input((self.length, input_shape[2]))).shape[-1]
 
     def call(self, x: Tensor, training: bool = False) -> Tensor:
-        has_values = ops.cast(ops.logical_not(ops.all(ops.isnan(x), axis=-1, keepdims=True)), self.variable_dtype)
-        spare = [[0, 0], [0, (self.length - ops.shape(x)[1] % self.length) % self.length], [0, 0]]
-        pieces = ops.reshape(ops.pad(self.scaling(x), spare), (-1, self.length, x.shape[2]))
+        batch = ops.shape(x)[0]
+        spare = (self.length - ops.shape(x)[1] % self.length) % self.length
+        padding = [[0, 0], [0, spare], [0, 0]]
+        pieces = ops.reshape(ops.pad(self.scaling(x), padding), (-1, self.length, x.shape[2]))
         scores = ops.cast(self.network(pieces, training=training), self.variable_dtype)
-        scores = ops.reshape(scores, (ops.shape(x)[0], -1, self._outputs))
-        counts = ops.sum(ops.reshape(ops.pad(has_values, spare), (ops.shape(x)[0], -1, self.length, 1)), axis=2)
+        scores = ops.reshape(scores, (batch, -1, self._outputs))
+
+        is_empty = ops.all(ops.isnan(x), axis=-1, keepdims=True)
+        has_values = ops.cast(ops.logical_not(is_empty), self.variable_dtype)
+        has_values = ops.reshape(ops.pad(has_values, padding), (batch, -1, self.length, 1))
+        counts = ops.sum(has_values, axis=2)
         return ops.sum(scores * counts, axis=1) / ops.maximum(ops.sum(counts, axis=1), 1)
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:

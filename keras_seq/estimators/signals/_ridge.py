@@ -11,6 +11,7 @@ from keras_seq.estimators._base.holdout import Split
 
 # In units of a row's mean squared distance from the mean row.
 PENALTIES = np.logspace(-3.5, 3.5, 15)
+# A search that does not try every penalty starts here.
 _USUAL = 0.5
 # A matrix of up to this many rows is factorised in a moment.
 _CHEAP = 1000
@@ -20,7 +21,7 @@ _LEAST_SPREAD = 1e-6
 
 @dataclasses.dataclass(frozen=True)
 class Fit:
-    """`features @ kernel + bias`, and what it gives for rows that it was fitted without."""
+    """A fitted head, `features @ kernel + bias`, with its predictions for rows that it was fitted without."""
 
     kernel: np.ndarray
     bias: np.ndarray
@@ -28,6 +29,8 @@ class Fit:
 
 
 class _Attempt(NamedTuple):
+    """The result of trying one penalty."""
+
     error: float
     penalty: float
     solution: np.ndarray
@@ -37,7 +40,7 @@ class _Attempt(NamedTuple):
 def leave_out_in_turn(
     features: np.ndarray, y: np.ndarray, weights: np.ndarray, split: Split, penalties: np.ndarray
 ) -> Fit:
-    """Exact predictions for each unit of `split` from the rows that it allows. Memory grows as rows squared.
+    """Fits a head, and predicts each unit of `split` exactly as if it had been left out. Memory is rows squared.
 
     With `H` the inverse of the penalised Gram matrix, the errors of rows `g` that are left out together are
     `inverse(H[g, g]) @ (H @ y)[g]`.
@@ -56,7 +59,8 @@ def leave_out_in_turn(
     sets = _sets_of_several(split)
 
     is_cheap = len(y) <= _CHEAP
-    inverse_root = _by_eigenvectors(gram) if is_cheap else _by_cholesky(gram)
+    factorise = _by_eigenvectors if is_cheap else _by_cholesky
+    inverse_root = factorise(gram)
 
     def attempt(penalty: float) -> _Attempt:
         root = inverse_root(unit * penalty)
@@ -86,12 +90,17 @@ def _by_eigenvectors(gram: np.ndarray) -> Callable[[float], np.ndarray]:
 
 
 def _by_cholesky(gram: np.ndarray) -> Callable[[float], np.ndarray]:
-    """The same, with a factorisation for each penalty."""
-    return lambda penalty: linalg.lapack.dtrtri(_cholesky(gram, penalty), lower=True, overwrite_c=True)[0]
+    """Returns the same function as `_by_eigenvectors`, but one that factorises anew for each penalty."""
+
+    def inverse_root(penalty: float) -> np.ndarray:
+        inverse, _ = linalg.lapack.dtrtri(_cholesky(gram, penalty), lower=True, overwrite_c=True)
+        return inverse
+
+    return inverse_root
 
 
 def _sets_of_several(split: Split) -> list[tuple[np.ndarray, np.ndarray]]:
-    """For each unit that is not a lone row: the rows that are left out with it, and a mask of its own among them."""
+    """Returns, for each unit that is not left out alone, the rows that are left out and a mask of its own."""
     sets = []
     for unit in np.unique(split.units):
         is_own = split.units == unit
@@ -119,7 +128,7 @@ class Sums:
         self._rows += len(y)
 
     def without(self, some: Self) -> Self:
-        """The sums of the other rows."""
+        """Returns the sums without `some`, which must be those of a part of the same rows."""
         if some._rows >= self._rows:
             raise ValueError("No signal is left to train on beside those held out. Pass `validation_data`.")
         rest = type(self)()
@@ -131,18 +140,19 @@ class Sums:
     def best(
         self, features: np.ndarray, y: np.ndarray, weights: np.ndarray, penalties: np.ndarray
     ) -> tuple[float, np.ndarray]:
-        """The penalty that suits these held-out rows best, and the predictions for them."""
+        """Returns the penalty that suits these held-out rows best, and the predictions for them."""
 
         def attempt(penalty: float) -> _Attempt:
             kernel, bias = self.solve(penalty)
             predictions = features @ kernel + bias
             return _Attempt(weights @ np.square(predictions - y).sum(axis=1), penalty, kernel, predictions)
 
-        best = _least(attempt, penalties, exhaustive=len(self._xx) <= _CHEAP or len(penalties) == 1)
+        can_try_all = len(self._xx) <= _CHEAP or len(penalties) == 1
+        best = _least(attempt, penalties, exhaustive=can_try_all)
         return best.penalty, best.held_out
 
     def solve(self, penalty: float) -> tuple[np.ndarray, np.ndarray]:
-        """The kernel and the bias."""
+        """Returns the kernel and the bias for a penalty."""
         total = self._xx[-1, -1]
         mean = self._xx[-1, :-1] / total
         level = self._xy[-1] / total
@@ -154,18 +164,22 @@ class Sums:
 
 
 def _cholesky(matrix: np.ndarray, penalty: float) -> np.ndarray:
+    """Returns the lower Cholesky factor of the matrix with `penalty` added to its diagonal."""
     penalised = matrix.copy().T
     penalised[np.diag_indices_from(matrix)] += penalty
     return linalg.cholesky(penalised, lower=True, overwrite_a=True, check_finite=False)
 
 
 def _least(attempt: Callable[[float], _Attempt], penalties: np.ndarray, exhaustive: bool) -> _Attempt:
-    """Tries every penalty, or walks downhill from the usual one."""
+    """Returns the attempt with the least error. It tries every penalty, or walks downhill from the usual one."""
     if exhaustive:
         return min(map(attempt, penalties), key=lambda each: each.error)
     start = np.searchsorted(penalties, _USUAL)
-    best = usual = attempt(penalties[start])
-    for side in penalties[start + 1 :], penalties[:start][::-1]:
+    usual = attempt(penalties[start])
+    best = usual
+    larger = penalties[start + 1 :]
+    smaller = penalties[:start][::-1]
+    for side in (larger, smaller):
         for penalty in side:
             other = attempt(penalty)
             if other.error >= best.error:

@@ -23,31 +23,43 @@ _LINE_SLOPE = 0.2
 
 
 def measure_static(static: ArrayLike) -> tuple[Column, ...]:
-    """The `static` part of a schema."""
+    """Measures the static facts, and returns the `static` part of a schema."""
     table, names = _as_table("static", static)
     found = []
     for name, (_, column) in zip(names or [None] * table.shape[1], table.items(), strict=True):
         if column.dtype.kind in "mM":
             raise ValueError(f"`static` must hold numbers or text, but its column {name!r} holds dates or durations.")
-        if not is_text(column):
-            (measured,) = columns.measured([name], _numbers(column)[:, None, None], None, keeps_one=False)
-            found.append(dataclasses.replace(measured, quietest=np.nan))
-            continue
-        categories = tuple(sorted(_words(column).dropna().unique()))
-        if len(categories) > _MAX_CATEGORIES:
-            raise ValueError(
-                f"A column of text in `static` may have up to {_MAX_CATEGORIES} values, but {name!r} has "
-                f"{len(categories)}. If it names subjects, pass it as `groups`."
-            )
-        found.append(Column(name, "category", gaps=float(column.isna().mean()), categories=categories))
+        if is_text(column):
+            found.append(_measured_category(name, column))
+        else:
+            found.append(_measured_number(name, column))
     return tuple(found)
 
 
+def _measured_number(name: Hashable, column: pd.Series) -> Column:
+    (measured,) = columns.measured([name], _numbers(column)[:, None, None], None, keeps_one=False)
+    # A fact has one value for a signal, and so no deviation within it.
+    return dataclasses.replace(measured, quietest=np.nan)
+
+
+def _measured_category(name: Hashable, column: pd.Series) -> Column:
+    categories = tuple(sorted(_words(column).dropna().unique()))
+    if len(categories) > _MAX_CATEGORIES:
+        raise ValueError(
+            f"A column of text in `static` may have up to {_MAX_CATEGORIES} values, but {name!r} has "
+            f"{len(categories)}. If it names subjects, pass it as `groups`."
+        )
+    return Column(name, "category", gaps=float(column.isna().mean()), categories=categories)
+
+
 def static_values(argument: str, static: ArrayLike, schema: Sequence[Column], rows: int) -> np.ndarray:
-    """float32 `(rows, width)`: a column for each number, without its offset, and one of 0 and 1 for each category."""
+    """Returns the facts as float32 `(rows, width)`: each number without its offset, and each category one-hot."""
     table, names = _as_table(argument, static)
-    places = None if names is None else columns.positions_of(argument, schema, names)
-    if len(table) != rows or (places is None and table.shape[1] != len(schema)):
+    places = None
+    if names is not None:
+        places = columns.positions_of(argument, schema, names)
+    has_other_width = places is None and table.shape[1] != len(schema)
+    if len(table) != rows or has_other_width:
         raise ValueError(
             f"`{argument}` must have a row for each of the {rows} signals, and the {len(schema)} columns that `fit` "
             f"saw. Received: shape {table.shape}"
@@ -68,13 +80,18 @@ def static_values(argument: str, static: ArrayLike, schema: Sequence[Column], ro
     return np.concatenate(parts, axis=1, dtype="float32")
 
 
+def static_widths(schema: Sequence[Column]) -> list[int]:
+    """Returns how many columns of `static_values` each fact takes."""
+    return [len(column.categories) or 1 for column in schema]
+
+
 def static_offsets(schema: Sequence[Column]) -> np.ndarray:
-    """Those of the columns of `static_values`."""
-    return np.repeat(offsets_of(schema), [len(column.categories) or 1 for column in schema])
+    """Returns the offset of each column of `static_values`."""
+    return np.repeat(offsets_of(schema), static_widths(schema))
 
 
 def static_features(values: np.ndarray) -> keras.Model:
-    """A fixed model from `static_values` to features, of which a linear head can make any curve of each fact.
+    """Returns a fixed model from `static_values` to features, of which a linear head can make any curve of a fact.
 
     A missing fact counts as the mean. One that never varied gets no weight.
     """
@@ -82,8 +99,20 @@ def static_features(values: np.ndarray) -> keras.Model:
     scaling = Standardize(width, name="standardize")
     scaling.adapt("static", [np.where(np.isnan(values).all(axis=0), 0, values)])
     mean, deviation = scaling.get_weights()
-    sources, slopes, knots = [0], [0.0], [0.0]  # There is always a feature, also if no fact varies.
-    for i, column in enumerate(((values - mean) / deviation).T):
+    kernel, bias = _curve_weights((values - mean) / deviation)
+    curves = keras.layers.Dense(len(bias), "tanh", kernel_initializer="zeros", trainable=False, dtype=scaling.dtype)
+    model = keras.Sequential([keras.Input((width,)), scaling, curves], name="static_features")
+    curves.set_weights([kernel, bias])
+    return model
+
+
+def _curve_weights(standardised: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Returns the kernel and the bias of a tanh layer that gives a line and some soft steps for each column."""
+    # There is always one feature, also if no fact varies.
+    sources = [0]
+    slopes = [0.0]
+    knots = [0.0]
+    for i, column in enumerate(standardised.T):
         levels = np.unique(column[~np.isnan(column)])
         if len(levels) < 2:
             continue
@@ -93,21 +122,20 @@ def static_features(values: np.ndarray) -> keras.Model:
         sources += [i] * (1 + len(steps))
         slopes += [_LINE_SLOPE] + [_STEP_SLOPE] * len(steps)
         knots += [0.0, *steps]
-    kernel = np.zeros((width, len(sources)))
+    kernel = np.zeros((standardised.shape[1], len(sources)))
     kernel[sources, np.arange(len(sources))] = slopes
-    curves = keras.layers.Dense(len(sources), "tanh", kernel_initializer="zeros", trainable=False, dtype=scaling.dtype)
-    model = keras.Sequential([keras.Input((width,)), scaling, curves], name="static_features")
-    curves.set_weights([kernel, -np.multiply(slopes, knots)])
-    return model
+    return kernel, -np.multiply(slopes, knots)
 
 
 def _as_table(argument: str, static: ArrayLike) -> tuple[pd.DataFrame, list[Hashable] | None]:
+    """Returns the facts as a DataFrame, and the names of its columns if the user gave any."""
     static = as_pandas(static)
     has_names = isinstance(static, pd.DataFrame | dict)
     if not has_names and np.ndim(static) not in (1, 2):
         raise ValueError(f"`{argument}` must be a table with a row for each signal. Received: {type(static).__name__}")
     table = pd.DataFrame(static)
-    return table, list(table.columns) if has_names else None
+    names = list(table.columns) if has_names else None
+    return table, names
 
 
 def _numbers(column: pd.Series) -> np.ndarray:
@@ -118,6 +146,6 @@ def _numbers(column: pd.Series) -> np.ndarray:
 
 
 def _words(column: pd.Series) -> pd.Series:
-    """One spelling for each category."""
+    """Returns the column's text in one spelling: normalised, stripped and in lower case."""
     words = column.astype(object).map(str).str.normalize("NFC").str.strip().str.casefold()
     return words.where(column.notna())

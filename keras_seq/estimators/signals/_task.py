@@ -34,11 +34,21 @@ _MIN_STEPS = 10
 _MAX_STEPS = 250
 _SAMPLE_VALUES = 1 << 22
 _STATIC_UNITS = 32
+_RATE = 2e-3
+# From this many training signals on, a network's batches are of the larger size.
+_SIGNALS_FOR_LARGE_BATCH = 2000
+_SMALL_BATCH = 32
+_LARGE_BATCH = 64
+# The most features that a bank may give a ridge head, for few signals and for many.
+_MAX_FEATURES_FOR_FEW = 8192
+_MAX_FEATURES_FOR_MANY = 3072
 
 
 def batch_sizes(time: int) -> tuple[int, int]:
-    """A small and a large batch. In the large one, a bank's responses take some megabytes."""
-    return max(1, 256 // time), max(1, min(256, 8192 // time))
+    """Returns a small and a large batch size for prediction. In the large one, a bank's responses take megabytes."""
+    small = max(1, 256 // time)
+    large = max(1, min(256, 8192 // time))
+    return small, large
 
 
 class SignalTask(Task):
@@ -46,7 +56,7 @@ class SignalTask(Task):
 
     Attributes:
         examples: All that may be trained on.
-        split: Of those.
+        split: How `examples` are dealt into parts.
         held: The signals that members may score: the validation data, or some of `examples`.
         places: Where these lie in `examples`, or None if they are the validation data.
         are_few: Whether there are at most `FEW` examples.
@@ -73,10 +83,13 @@ class SignalTask(Task):
             self.held = validation[:FEW]
         else:
             self.how = split.how
-            can_be_scored = np.ones(len(examples), bool) if self.are_few or split.has_groups else split.held_once()
+            can_be_scored = np.ones(len(examples), bool)
+            if not self.are_few and not split.has_groups:
+                can_be_scored = split.held_once()
             self.places = np.flatnonzero(can_be_scored)[:FEW]
             self.held = examples[self.places]
-            self.groups = split.units[self.places] if split.has_groups else None
+            if split.has_groups:
+                self.groups = split.units[self.places]
 
         self.level = np.zeros(self.num_outputs)
         self.scale = np.ones(self.num_outputs)
@@ -90,10 +103,13 @@ class SignalTask(Task):
     def usual_members(self) -> list[str]:
         names = ["kernels", "differences"]
         if self._is_narrow(self.quantile_bank()):
-            names += ["quantiles"] if self.classifies else ["quantiles", "linear_quantiles"]
+            names.append("quantiles")
+            if not self.classifies:
+                names.append("linear_quantiles")
         can_be_judged = True
         if self.groups is not None:
-            can_be_judged = len(np.unique(self.split.units[self.split.held_once()])) >= _NETWORK_FROM_GROUPS
+            held_groups = np.unique(self.split.units[self.split.held_once()])
+            can_be_judged = len(held_groups) >= _NETWORK_FROM_GROUPS
         if len(self.examples) >= _NETWORK_FROM_SIGNALS and can_be_judged:
             names.append("network")
         return names
@@ -102,9 +118,11 @@ class SignalTask(Task):
         return _NETWORK_COST
 
     def quantile_bank(self) -> IntervalQuantiles:
-        """The finest bank that is narrow enough, or else the coarsest."""
+        """Returns the finest bank of quantiles that is narrow enough, or else the coarsest."""
         time = self.examples.source.shape[1]
-        points = int(np.clip(1 << (time - 1).bit_length(), 8, 1024 if self.are_few else 256))
+        next_power_of_two = 1 << (time - 1).bit_length()
+        most_points = 1024 if self.are_few else 256
+        points = int(np.clip(next_power_of_two, 8, most_points))
         depth = min(6, points.bit_length() - 1)
         quantiles = min(128, points // 4)
         while True:
@@ -117,17 +135,19 @@ class SignalTask(Task):
                 depth -= 1
 
     def _is_narrow(self, bank: keras.Layer) -> bool:
+        """Returns whether a ridge head can afford the bank's features."""
         features = bank.compute_output_shape((None, None, self.input_shape[1]))[1]
-        return features <= (8192 if self.are_few else 3072)
+        most = _MAX_FEATURES_FOR_FEW if self.are_few else _MAX_FEATURES_FOR_MANY
+        return features <= most
 
     def standardised(self, examples: Examples) -> np.ndarray:
-        """`(rows, outputs)` targets, or one-hot labels."""
+        """Returns `(rows, outputs)` standardised targets, or one-hot labels."""
         if self.classifies:
             return (examples.y[:, None] == np.arange(self.num_outputs)).astype("float64")
         return (examples.y - self.level) / np.where(self.scale, self.scale, 1)
 
     def inputs(self) -> tuple[keras.KerasTensor, keras.KerasTensor | None]:
-        """New inputs for a member's model: the signals, and the facts if there are any."""
+        """Returns new inputs for a member's model: the signals, and the static facts if there are any."""
         return keras.Input((None, self.input_shape[1]), name="signals"), self._static_input()
 
     def _static_input(self) -> keras.KerasTensor | None:
@@ -146,17 +166,21 @@ class SignalTask(Task):
         signals, static = self.inputs()
         scores = network(signals)
         if self.examples.static is not None:
-            hidden = keras.layers.Dense(_STATIC_UNITS, "relu")(static_features(self.examples.static)(static))
+            facts = static_features(self.examples.static)(static)
+            hidden = keras.layers.Dense(_STATIC_UNITS, "relu")(facts)
             scores = scores + keras.layers.Dense(self.num_outputs, kernel_initializer="zeros")(hidden)
         inputs = as_inputs(signals, static)
         model = keras.Model(inputs, scores)
-        optimizer = optimizer_of(compiled, keras.optimizers.Adam(2e-3, global_clipnorm=1.0))
-        loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True) if self.classifies else "mse"
+        optimizer = optimizer_of(compiled, keras.optimizers.Adam(_RATE, global_clipnorm=1.0))
+        loss = "mse"
+        if self.classifies:
+            loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
         model.compile(optimizer, loss)
 
         train, is_scored = self._held_out_once()
         held = self.held[is_scored]
-        size = min(len(train), 64 if len(train) >= 2000 else 32)
+        usual_size = _LARGE_BATCH if len(train) >= _SIGNALS_FOR_LARGE_BATCH else _SMALL_BATCH
+        size = min(len(train), usual_size)
         batches = self._batches(train, batch_size=size, seed=turn.seed, **training.ENDLESS)
         passes = np.clip(900 / np.sqrt(len(train)), 4, 40)
         # A few signals are read several times in what counts as a pass.
@@ -171,7 +195,7 @@ class SignalTask(Task):
         return Fitted(keras.Model(inputs, scores, name=turn.name), Scores(values, is_scored))
 
     def _held_out_once(self) -> tuple[Examples, np.ndarray]:
-        """The examples that a network trains on, and a mask of those in `held` that it scores."""
+        """Returns the examples that a network trains on, and a mask of those in `held` that it scores."""
         if self.places is None:
             return self.examples, np.ones(len(self.held), bool)
         is_held = self.split.held_once()
@@ -185,14 +209,21 @@ class SignalTask(Task):
 
     def _batches(self, examples: Examples, **batching: Nest) -> Dataset:
         floatx = keras.config.floatx()
-        y = examples.y.astype("int32") if self.classifies else self.standardised(examples).astype(floatx)
+        if self.classifies:
+            y = examples.y.astype("int32")
+        else:
+            y = self.standardised(examples).astype(floatx)
         return array_dataset(examples.inputs, y, examples.weights.astype(floatx), **batching)
 
     def join(self, models: Sequence[keras.Model], blend: Blend) -> keras.Model:
         channels = len(self._schema.columns)
-        raw = keras.Input((channels, None) if self._channels_first else (None, channels), name="signals")
+        if self._channels_first:
+            raw = keras.Input((channels, None), name="signals")
+            signals = ops.transpose(raw, (0, 2, 1))
+        else:
+            raw = keras.Input((None, channels), name="signals")
+            signals = raw
         static = self._static_input()
-        signals = ops.transpose(raw, (0, 2, 1)) if self._channels_first else raw
         if len(self._schema.used) < channels:
             signals = ops.take(signals, self._schema.used, axis=2)
         scores = blend.apply(models, as_inputs(signals, static))
@@ -201,4 +232,5 @@ class SignalTask(Task):
 
 
 def as_inputs(signals: Tensor, static: Tensor | None) -> Nest:
+    """Returns the inputs of a member's model: the signals alone, or in a list with the static facts."""
     return signals if static is None else [signals, static]
