@@ -81,18 +81,21 @@ class LinearRecurrence(keras.Layer):
         self.input_spec = keras.InputSpec(ndim=3, axes={-1: features})
 
     def _add_weight(self, name: str, shape: Shape, initializer: object) -> keras.Variable:
+        """Adds a weight of at least 32 bits, since 16 cannot tell a slow pole from 1."""
         dtype = "float64" if self.variable_dtype == "float64" else "float32"
         return self.add_weight(shape=shape, initializer=initializer, dtype=dtype, autocast=False, name=name)
 
     def _first_log_decay(self, shape: Shape, dtype: str) -> Tensor:
+        """Spreads the time constants evenly on a log scale, from `memory` frames down to 1."""
         return ops.cast(ops.linspace(-math.log(self.memory), 0.0, self.poles), dtype)
 
     def _first_log_angle(self, shape: Shape, dtype: str) -> Tensor:
+        """Draws each pole's angle as a random multiple of its decay."""
         low, high = map(math.log, _FIRST_ANGLES)
         return self._first_log_decay(shape, dtype) + keras.initializers.RandomUniform(low, high)(shape, dtype)
 
     def coefficients(self) -> block_filter.Filter:
-        """The tensors `decay`, `angle`, `input_kernel` with the poles' gains in it, and `output_kernel`."""
+        """Returns the filter that the weights stand for, with the poles' gains folded into its `input_kernel`."""
         decay = ops.exp(ops.clip(self.log_decay, *_LOG_RANGE))
         angle = ops.exp(ops.clip(self.log_angle, *_LOG_RANGE))
         gain = ops.sqrt(block_filter.one_minus_exp(2 * decay))
@@ -127,7 +130,7 @@ class LinearRecurrence(keras.Layer):
         return outputs
 
     def compute_output_spec(self, x: Tensor, initial_state: Tensor | None = None, mask: Tensor | None = None) -> Nest:
-        """Unlike Keras's own, it keeps the state at full precision."""
+        """Keeps the state at full precision, where Keras's default would give it the compute dtype."""
         outputs = keras.KerasTensor((*x.shape[:2], self.units), self.compute_dtype)
         if self.return_state:
             return outputs, keras.KerasTensor((x.shape[0], self.state_size), self.log_decay.dtype)

@@ -42,37 +42,39 @@ def run(system: Filter, x: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
     count = (length + _BLOCK - 1) // _BLOCK
     padded = ops.pad(x, [[0, 0], [0, count * _BLOCK - length], [0, 0]])
     blocks = ops.reshape(padded, (batch, count, _BLOCK * features))
-    first, lost = ops.split(state, 2, axis=1)
+    first, rounding_error = ops.split(state, 2, axis=1)
 
     added = matmul(blocks, _inputs_to_state(system, _BLOCK))
     entering = ops.concatenate([first[:, None], added], axis=1)
     starts = _scan(system, entering[:, :-1], count)
-    outputs = matmul(blocks, _inputs_to_outputs(system)) + matmul(starts, _state_to_outputs(system))
-    outputs = ops.reshape(outputs, (batch, count * _BLOCK, units))
+    from_inputs = matmul(blocks, _inputs_to_outputs(system))
+    from_states = matmul(starts, _state_to_outputs(system))
+    outputs = ops.reshape(from_inputs + from_states, (batch, count * _BLOCK, units))
 
+    # The last block may be partly padding, through which the state must not decay.
     remainder = length - (count - 1) * _BLOCK
     change = _multiply(starts[:, -1], *_power_minus_one(system, remainder))
     change = change + matmul(blocks[:, -1], _inputs_to_state(system, remainder))
-    last, lost = compensated.add(starts[:, -1], lost, change)
-    return outputs[:, :length], ops.concatenate([last, lost], axis=1)
+    last, rounding_error = compensated.add(starts[:, -1], rounding_error, change)
+    return outputs[:, :length], ops.concatenate([last, rounding_error], axis=1)
 
 
 def one_minus_exp(x: Tensor) -> Tensor:
-    """`1 - exp(-x)`, also for a small `x`. LiteRT has no `expm1`."""
+    """Computes `1 - exp(-x)` accurately, also for a small `x`. LiteRT has no `expm1`."""
     small = ops.minimum(x, _SERIES_LIMIT)
     series = small * (1 - small / 2 * (1 - small / 3))
     return ops.where(x < _SERIES_LIMIT, series, 1 - ops.exp(-x))
 
 
 def _inputs_to_state(system: Filter, frames: int | Tensor) -> Tensor:
-    """The matrix from a flattened block to what its first `frames` frames add to the state. The rest must be zeros."""
+    """Returns the matrix from a flattened block to what its first `frames` add to the state. The rest must be 0."""
     lags = ops.maximum(_integer(frames) - 1 - ops.arange(_BLOCK, dtype="int32"), 0)
     states = _multiply(system.input_kernel, *_power(system, lags[:, None, None]))
     return ops.reshape(states, (-1, states.shape[-1]))
 
 
 def _inputs_to_outputs(system: Filter) -> Tensor:
-    """The Toeplitz matrix of the impulse response, from a flattened block to its flattened outputs."""
+    """Returns the Toeplitz matrix of the impulse response, from a flattened block to its flattened outputs."""
     frames = np.arange(_BLOCK)
     states = _multiply(system.input_kernel, *_power(system, frames[:, None, None]))
     response = matmul(states, system.output_kernel)
@@ -86,24 +88,26 @@ def _inputs_to_outputs(system: Filter) -> Tensor:
 
 
 def _state_to_outputs(system: Filter) -> Tensor:
-    """The matrix from the state before a block to its flattened outputs."""
+    """Returns the matrix from the state before a block to the block's flattened outputs."""
     real, imaginary = _power(system, np.arange(1, _BLOCK + 1)[:, None, None])
     readouts = _multiply(ops.transpose(system.output_kernel), real, -imaginary)
     return ops.transpose(ops.reshape(readouts, (-1, readouts.shape[-1])))
 
 
 def _scan(system: Filter, entering: Tensor, count: int | Tensor) -> Tensor:
-    """The state before each of `count` blocks, from what enters it there. Each turn doubles the reach of the sums."""
+    """Returns the state before each of `count` blocks, by a prefix scan of what enters the state at each block."""
     positions = ops.arange(count, dtype="int32")
 
     def doubled(reach: int | Tensor, states: Tensor) -> tuple[int | Tensor, Tensor]:
+        """Adds the states from `reach` blocks earlier, which doubles how far back each sum reaches."""
         earlier = ops.take(states, ops.maximum(positions - reach, 0), axis=1)
         exists = ops.cast(positions >= reach, states.dtype)[:, None]
         return 2 * reach, states + exists * _multiply(earlier, *_power(system, reach * _BLOCK))
 
     if ops.is_tensor(count):
         start = (_integer(1), entering)
-        return ops.while_loop(lambda reach, _: reach < count, doubled, start, _MAX_DOUBLINGS)[1]
+        _, states = ops.while_loop(lambda reach, _: reach < count, doubled, start, _MAX_DOUBLINGS)
+        return states
     # JAX cannot differentiate a `while_loop`, not even in an export, where `count` is a symbol.
     turns = _MAX_DOUBLINGS
     if isinstance(count, int):
@@ -115,7 +119,7 @@ def _scan(system: Filter, entering: Tensor, count: int | Tensor) -> Tensor:
 
 
 def _power(system: Filter, exponent: int | Tensor) -> tuple[Tensor, Tensor]:
-    """The real and the imaginary parts of the poles to the power of `exponent`."""
+    """Returns the real and the imaginary parts of the poles to the power of `exponent`."""
     exponent = ops.cast(_integer(exponent), system.decay.dtype)
     radius = ops.exp(-exponent * system.decay)
     phase = exponent * system.angle
@@ -123,7 +127,7 @@ def _power(system: Filter, exponent: int | Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _power_minus_one(system: Filter, exponent: int | Tensor) -> tuple[Tensor, Tensor]:
-    """Like `_power`, less 1, in a form that does not cancel."""
+    """Returns the parts of `pole**exponent - 1`, in a form that loses no digits for a pole near 1."""
     exponent = ops.cast(_integer(exponent), system.decay.dtype)
     shrinkage = one_minus_exp(exponent * system.decay)
     phase = exponent * system.angle
@@ -132,9 +136,11 @@ def _power_minus_one(system: Filter, exponent: int | Tensor) -> tuple[Tensor, Te
 
 
 def _multiply(values: Tensor, real: Tensor, imaginary: Tensor) -> Tensor:
-    """The product of complex `values` with `real + i * imaginary`."""
-    a, b = ops.split(values, 2, axis=-1)
-    return ops.concatenate([a * real - b * imaginary, a * imaginary + b * real], axis=-1)
+    """Multiplies complex `values` by `real + i * imaginary`."""
+    own_real, own_imaginary = ops.split(values, 2, axis=-1)
+    product_real = own_real * real - own_imaginary * imaginary
+    product_imaginary = own_real * imaginary + own_imaginary * real
+    return ops.concatenate([product_real, product_imaginary], axis=-1)
 
 
 def _integer(value: int | Tensor) -> Tensor:
