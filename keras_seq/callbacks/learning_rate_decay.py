@@ -8,7 +8,7 @@ from keras_seq._backend.internals import inner_optimizers
 from keras_seq._core import checks
 from keras_seq._core.types import Config, Logs
 from keras_seq.callbacks import _optimizers
-from keras_seq.callbacks._order import Turn, sort_callbacks_of_fit
+from keras_seq.callbacks._order import Priority, sort_callbacks_of_fit
 from keras_seq.callbacks._steps import StepCounter
 
 #: The share of the first rate at which a cosine stays.
@@ -36,7 +36,7 @@ class LearningRateDecay(StepCounter):
     >>> callbacks = [LearningRateDecay(0.95), LearningRateDecay({"gates": 0.5}, at_epochs=[3, 6])]
     """
 
-    _turn = Turn.SETS_RATES
+    _priority = Priority.SETS_RATES
 
     def __init__(
         self,

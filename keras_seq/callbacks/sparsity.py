@@ -7,7 +7,7 @@ from keras_seq._backend.internals import keep_hooks_in_step
 from keras_seq._core import checks
 from keras_seq._core.types import Logs, Tensor
 from keras_seq.callbacks._optimizers import all_inner_optimizers
-from keras_seq.callbacks._order import Turn, sort_callbacks_of_fit
+from keras_seq.callbacks._order import Priority, sort_callbacks_of_fit
 from keras_seq.callbacks._steps import periods_ended, steps_done
 from keras_seq.callbacks._variables import value_of
 from keras_seq.optimizers import GRDA
@@ -31,7 +31,7 @@ class Sparsity(keras.callbacks.Callback):
     >>> callbacks = [Sparsity(target=0.7)]
     """
 
-    _turn = Turn.SETS_WEIGHTS
+    _priority = Priority.SETS_WEIGHTS
 
     def __init__(self, target: float | None = None) -> None:
         super().__init__()

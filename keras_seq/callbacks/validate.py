@@ -5,7 +5,7 @@ import math
 from keras_seq._core import checks
 from keras_seq._core.types import Config, Data, Logs
 from keras_seq.callbacks import _evaluation, _monitors
-from keras_seq.callbacks._order import Turn, sort_callbacks_of_fit
+from keras_seq.callbacks._order import Priority, sort_callbacks_of_fit
 from keras_seq.callbacks._steps import StepCounter, periods_ended
 
 
@@ -30,7 +30,7 @@ class Validate(StepCounter):
     >>> validate = Validate(([[0.0], [1.0]], [0, 1]), every_steps=500)
     """
 
-    _turn = Turn.FILLS_IN
+    _priority = Priority.FILLS_IN
 
     def __init__(self, data: Data, every_steps: int, *, prefix: str = "val_", batch_size: int = 256) -> None:
         super().__init__()

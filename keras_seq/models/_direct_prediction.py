@@ -20,7 +20,7 @@ from keras_seq.layers._signal.standardize import Standardize
 from keras_seq.layers._signal.whiten import MAX_RESIDUAL, Whiten
 
 
-class Network(NamedTuple):
+class ModelLayers(NamedTuple):
     """The layers of a `Conv1DLSTM` that computes in float32."""
 
     scaling: Standardize
@@ -30,7 +30,7 @@ class Network(NamedTuple):
     head: keras.layers.Dense
 
 
-def predict(network: Network, x: np.ndarray) -> np.ndarray:
+def predict(network: ModelLayers, x: np.ndarray) -> np.ndarray:
     """From float32 `(batch, time, channels)` signals to the model's outputs."""
     threads = fast_path.threads()
     x, lengths = _standardize_and_whiten(network, x, threads)
@@ -49,7 +49,7 @@ def predict(network: Network, x: np.ndarray) -> np.ndarray:
     return scores
 
 
-def _standardize_and_whiten(network: Network, x: np.ndarray, threads: int) -> tuple[np.ndarray, np.ndarray]:
+def _standardize_and_whiten(network: ModelLayers, x: np.ndarray, threads: int) -> tuple[np.ndarray, np.ndarray]:
     """Also returns the signals' lengths."""
     operation = Whitening(MAX_RESIDUAL, threads)
     mean, scale = read_weights([network.scaling.mean, network.scaling.scale])

@@ -246,7 +246,7 @@ class Conv1DLSTM(Model):
             return None
         self._check_shape(x.shape)
         signals = np.asarray(x, "float32").reshape(len(x), -1, self._channels)
-        network = _direct_prediction.Network(self._scaling, self._whitening, stages, self._lstms, self._head)
+        network = _direct_prediction.ModelLayers(self._scaling, self._whitening, stages, self._lstms, self._head)
         return _direct_prediction.predict(network, signals)
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:

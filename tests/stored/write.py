@@ -22,6 +22,7 @@ FIT_COMMANDS = {
     "windows": "fit sensors.csv --label gait --time t --by subject --window 12 --members quantiles",
     "recording": "fit sensors.csv --label warmth --time t --by subject --drop gait --members linear",
     "clicks": "fit clicks.csv --label click --members additive",
+    "forecast": "fit sensors.csv --label warmth --time t --by subject --drop gait --horizon 4 --members smoothing",
 }
 
 
@@ -66,22 +67,27 @@ def estimator_data(folder):
         "SequenceClassifier": (channels, sensors["gait"]),
         "SequenceRegressor": (channels, sensors["warmth"]),
         "ClickClassifier": (clicks.drop(columns="click"), clicks["click"]),
+        "Forecaster": (sensors[["subject", "power", "warmth"]].assign(step=np.arange(len(sensors)) % 160), "warmth"),
     }
 
 
 def outputs_of(estimator, x):
     predict = getattr(estimator, "predict_proba", estimator.predict)
-    return np.asarray(predict(x))[:20].tolist()
+    outputs = predict(x)
+    if isinstance(estimator, ks.estimators.Forecaster):
+        outputs = outputs.filter(like="warmth")
+    return np.asarray(outputs)[:20].tolist()
 
 
 def write_estimators(folder):
-    shared = {"random_state": 0, "verbose": 0, "max_minutes": 0.2}
+    shared = {"random_state": 0, "verbose": 0, "max_minutes": 2}
     estimators = [
         ks.estimators.SignalClassifier(["quantiles", "network"], **shared),
         ks.estimators.SignalRegressor(["differences", "linear_quantiles"], data_format="channels_first", **shared),
         ks.estimators.SequenceClassifier(members=["linear"], **shared),
-        ks.estimators.SequenceRegressor(2, members=["linear", "narrow"], **shared),
-        ks.estimators.ClickClassifier(["search", "additive"], **shared),
+        ks.estimators.SequenceRegressor(2, members=["linear", "lags", "narrow", "state_space"], **shared),
+        ks.estimators.ClickClassifier(["numbers", "statistics", "additive"], **shared),
+        ks.estimators.Forecaster(4, time="step", by="subject", members=["smoothing", "linear", "short"], **shared),
     ]
     data = estimator_data(folder)
     expected = {}
@@ -89,6 +95,7 @@ def write_estimators(folder):
         name = type(estimator).__name__
         x, y = data[name]
         estimator.fit(x, y)
+        assert len(estimator.members_) == len(estimator.members)
         estimator.save(folder / f"{name}.keras")
         (folder / f"{name}.pickle").write_bytes(pickle.dumps(estimator))
         expected[name] = outputs_of(estimator, x)

@@ -48,9 +48,10 @@ inline void zero_past_the_ends(const Arguments& a, float* array) {
 }
 
 // A sum for each feature, which each share adds to apart. Double precision keeps the variance of a large mean.
-class Sums {
+class FeatureSums {
   public:
-    explicit Sums(const Arguments& a) : shares_(a.threads), stride_(a.features + kFloatsPerCacheLine), values_(shares_ * stride_) {}
+    explicit FeatureSums(const Arguments& a)
+        : shares_(a.threads), stride_(a.features + kFloatsPerCacheLine), values_(shares_ * stride_) {}
 
     double* of_share(Size share) { return values_.data() + share * stride_; }
 
@@ -74,8 +75,8 @@ inline std::vector<float> factors_of(const Arguments& a) {
 }
 
 inline void find_statistics(const Arguments& a) {
-    Sums values(a);
-    Sums squares(a);
+    FeatureSums values(a);
+    FeatureSums squares(a);
     for_each_step(a, [&](Size place, Size share) {
         double* __restrict value_sums = values.of_share(share);
         double* __restrict square_sums = squares.of_share(share);
@@ -109,8 +110,8 @@ inline void forward(const Arguments& a) {
 inline void backward(const Arguments& a) {
     // First `d_x` holds the gradient that passes the ReLU.
     const std::vector<float> factors = factors_of(a);
-    Sums passed(a);
-    Sums passed_times_centred(a);
+    FeatureSums passed(a);
+    FeatureSums passed_times_centred(a);
     for_each_step(a, [&](Size place, Size share) {
         double* __restrict passed_sums = passed.of_share(share);
         double* __restrict product_sums = passed_times_centred.of_share(share);

@@ -13,11 +13,14 @@ struct Window {
     Size value_stride;
 };
 
-// Weights in the order (panel of filters, entry, filter). An entry is one input of the window, and the last is the bias.
+// Weights in the order (panel of filters, entry, filter). An entry is one input of the window, and the last is the
+// bias.
 class PackedFilters {
   public:
     PackedFilters(Size inputs, Size filters)
-        : filters(filters), padded_filters(rounded_up(filters, kPanel)), entries_(inputs + 1),
+        : filters(filters),
+          padded_filters(rounded_up(filters, kPanel)),
+          entries_(inputs + 1),
           weights_(entries_ * padded_filters) {}
 
     // Sets one entry of all filters.

@@ -35,7 +35,7 @@ struct PairTiles {
         for (Size step = 0; step < steps; ++step) {
             const Vector others = load(right + step * response_stride);
             const float* own = left + step * response_stride + top;
-            UNROLLED for (int row = 0; row < Rows; ++row) products[row] += own[row] * others;
+        UNROLLED for (int row = 0; row < Rows; ++row) products[row] += own[row] * others;
         }
         UNROLLED for (int row = 0; row < Rows; ++row) add_to(sums + (top + row) * sum_stride, products[row]);
     }

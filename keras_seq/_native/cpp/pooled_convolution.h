@@ -114,10 +114,11 @@ INLINE void add_vectors(const Term* terms, Size count, const float* rows, float*
     constexpr int kChains = Width > 2 ? 1 : 2;
     Vector sums[kChains][Width] = {};
     for (Size i = 0; i < count; i += kChains) {
-        UNROLLED for (int chain = 0; chain < kChains; ++chain) {
+    UNROLLED for (int chain = 0; chain < kChains; ++chain) {
             if (i + chain == count) break;
             const Term term = terms[i + chain];
-            UNROLLED for (int v = 0; v < Width; ++v) sums[chain][v] += term.factor * load(rows + term.offset + v * kLanes);
+            const float* row = rows + term.offset;
+            UNROLLED for (int v = 0; v < Width; ++v) sums[chain][v] += term.factor * load(row + v * kLanes);
         }
     }
     UNROLLED for (int v = 0; v < Width; ++v) {

@@ -31,7 +31,25 @@ struct Arguments {
 
 #include "recurrence_layout.h"
 #include "recurrence_forward.h"
+#include "recurrence_single.h"
 #include "recurrence_backward.h"
+
+inline void forward(const Arguments& a) {
+    const Sizes sizes(a.features, a.units);
+    const Buffer weights(sizes.blocks * sizes.block_weights);
+    pack_weights(a, sizes, weights.data());
+    const Size most_rows = divided_up(a.batch, a.threads);
+    const Buffer scratch(a.tape ? 0 : most_rows * Tape::scratch_per_row(sizes), a.threads);
+    if (a.batch == 1) {
+        const auto run = a.is_gru ? forward_one_sequence<true> : forward_one_sequence<false>;
+        run(a, sizes, weights.data(), scratch.data());
+        return;
+    }
+    const auto run = a.is_gru ? forward_share<true> : forward_share<false>;
+    in_parallel(a.threads, a.threads, [&](Size i, Size) {
+        run(a, sizes, Share(i, a.threads, a.batch), weights.data(), scratch.data(i));
+    });
+}
 
 struct TapeQuestion {
     Size batch, steps, features, units;

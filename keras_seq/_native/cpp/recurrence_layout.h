@@ -7,10 +7,15 @@ enum GruGate { kCandidateFromX, kUpdate, kReset, kCandidateFromH };
 // In floats.
 struct Sizes {
     Sizes(Size features, Size units)
-        : padded_units(rounded_up(units, kLanes)), blocks(padded_units / kLanes), inputs(units + features),
-          joined(rounded_up(inputs + 1, kLanes)), block_weights((inputs + 1) * kPanel) {}
+        : padded_units(rounded_up(units, kLanes)),
+          blocks(padded_units / kLanes),
+          inputs(units + features),
+          joined(rounded_up(inputs + 1, kLanes)),
+          block_weights((inputs + 1) * kPanel) {}
 
-    Size tape_per_row(Size steps) const { return (steps + 1) * (joined + padded_units) + steps * kGates * padded_units; }
+    Size tape_per_row(Size steps) const {
+        return (steps + 1) * (joined + padded_units) + steps * kGates * padded_units;
+    }
 
     const Size padded_units;
     const Size blocks;
@@ -78,7 +83,9 @@ class Tape {
     static Size scratch_per_row(const Sizes& sizes) { return 2 * (sizes.joined + sizes.padded_units); }
 
     INLINE float* joined(Size step) const { return joined_ + slot(step) * rows_ * sizes_.joined; }
-    INLINE float* cells(Size step, Size block) const { return cells_ + (slot(step) * sizes_.blocks + block) * rows_ * kLanes; }
+    INLINE float* cells(Size step, Size block) const {
+        return cells_ + (slot(step) * sizes_.blocks + block) * rows_ * kLanes;
+    }
     INLINE float* gates(Size step, Size block) const {
         return is_kept_ ? gates_ + (step * sizes_.blocks + block) * rows_ * kPanel : nullptr;
     }
@@ -116,7 +123,8 @@ inline void read_state(const Arguments& a, const Sizes& sizes, const Share& shar
 }
 
 // The reverse of `read_state`.
-inline void write_state(const Arguments& a, const Sizes& sizes, const Share& share, const float* joined, const float* cells) {
+inline void write_state(const Arguments& a, const Sizes& sizes, const Share& share, const float* joined,
+                        const float* cells) {
     for (Size row = 0; row < share.size(); ++row) {
         const Size place = (share.first + row) * a.units;
         copy(a.h + place, joined + row * sizes.joined, a.units);

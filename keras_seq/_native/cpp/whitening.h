@@ -18,7 +18,8 @@ inline void apply_filter(const Arguments& a, Size channel, const float* values, 
     const Vector limit = broadcast(*a.limit);
     for (Size step = 0; step < a.steps; step += kLanes) {
         Vector sum{};
-        for (Size tap = 0; tap < a.taps; ++tap) sum += a.filters[tap * a.channels + channel] * load(values + step + tap);
+        for (Size tap = 0; tap < a.taps; ++tap)
+            sum += a.filters[tap * a.channels + channel] * load(values + step + tap);
         store(residuals + step, smaller(limit, larger(-limit, sum)));
     }
 }

@@ -12,7 +12,7 @@ from keras_seq._backend import pipelines
 from keras_seq._core import checks
 from keras_seq._core.types import ArrayLike, Data, Logs, Nest
 from keras_seq.callbacks import _evaluation, _monitors
-from keras_seq.callbacks._order import Turn, sort_callbacks_of_fit
+from keras_seq.callbacks._order import Priority, sort_callbacks_of_fit
 from keras_seq.callbacks.auc import _outputs
 from keras_seq.callbacks.auc._batches import as_numpy, batches_of
 from keras_seq.callbacks.auc._predictions import LabelledPredictions
@@ -45,7 +45,7 @@ class AUC(keras.callbacks.Callback):
     >>> callbacks = [AUC(data), keras.callbacks.EarlyStopping("val_auc", patience=3)]
     """
 
-    _turn = Turn.SCORES
+    _priority = Priority.SCORES
 
     def __init__(
         self,

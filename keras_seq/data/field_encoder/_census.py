@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from keras_seq.data.field_encoder import _cells as cells
-from keras_seq.data.field_encoder._column import Column, each_column
+from keras_seq.data.field_encoder._column import ColumnValues, each_column
 from keras_seq.data.field_encoder._encoding import Encoding
 from keras_seq.data.field_encoder._frames import are_positions
 from keras_seq.data.field_encoder._kinds.base import KINDS, ColumnSettings, Kind, Tally
@@ -45,13 +45,13 @@ class Census:
             raise ValueError(f"{owner} has no column to encode.")
         self._columns = [_ColumnCensus(name, kinds.get(name), self._settings[name]) for name in self.names]
 
-    def add(self, columns: list[Column]) -> None:
+    def add(self, columns: list[ColumnValues]) -> None:
         """Counts a batch. One that is refused leaves everything as it was."""
         rows = len(columns[0].rows)
         tallies = each_column(_ColumnCensus.checked_tally, self._columns, columns, rows=rows)
         each_column(_ColumnCensus.add, self._columns, columns, tallies, rows=rows)
 
-    def recount(self, batches: Iterable[list[Column]]) -> None:
+    def recount(self, batches: Iterable[list[ColumnValues]]) -> None:
         """Counts again the columns that looked numeric for so long that their text was dropped, but are not.
 
         `batches` must be all that were added. They are read only if there is such a column.
@@ -117,7 +117,7 @@ class _ColumnCensus:
         self._holds_lists = False
         self._settings = settings
 
-    def checked_tally(self, column: Column) -> Tally | None:
+    def checked_tally(self, column: ColumnValues) -> Tally | None:
         """The tally that is to count this batch, or None if there is nothing to go by yet."""
         tally = self.tally
         if tally is None and _has_values(column):
@@ -127,7 +127,7 @@ class _ColumnCensus:
             tally.check(column)
         return tally
 
-    def add(self, column: Column, tally: Tally | None) -> None:
+    def add(self, column: ColumnValues, tally: Tally | None) -> None:
         self.tally = tally
         if tally is not None:
             tally.add(column)
@@ -140,17 +140,17 @@ class _ColumnCensus:
             return self.tally.fields()
         # The column has had no value, so it gets the fields of an empty tally.
         kind = self._kind or KINDS["tokens" if self._holds_lists else "category"]
-        empty = Column(self.name, pa.array([], cells.TEXT), np.zeros(0, int))
+        empty = ColumnValues(self.name, pa.array([], cells.TEXT), np.zeros(0, int))
         return kind.new_tally(empty, self._settings).fields()
 
 
-def _guess_kind(column: Column) -> type[Kind]:
+def _guess_kind(column: ColumnValues) -> type[Kind]:
     """The first kind by rank that takes the column. The last, `Number`, takes any."""
     ranked = sorted(KINDS.values(), key=lambda kind: kind.rank)
     return next(kind for kind in ranked if kind.guess(column))
 
 
-def _has_values(column: Column) -> bool:
+def _has_values(column: ColumnValues) -> bool:
     """Whether a batch has anything to guess a kind from. The text of an empty list does not count."""
     is_present = ~column.is_missing & (column.counts > 0)
     if is_present.sum() == 1 and not column.holds_lists:
@@ -168,7 +168,7 @@ class _RowCounter:
         self._least = np.inf
         self._greatest = -np.inf
 
-    def add(self, column: Column) -> None:
+    def add(self, column: ColumnValues) -> None:
         self.rows += len(column.rows)
         if not self._is_possible:
             return

@@ -18,7 +18,7 @@ _ROWS_WORTH_THREADS = 20_000
 _MAX_THREADS = 8
 
 
-class Column:
+class ColumnValues:
     """One column of a batch, dictionary-encoded, so that each distinct value is parsed and encoded only once.
 
     Its properties have an entry for each of `values`. Indexing one with `rows` gives an entry for each row.
@@ -77,11 +77,11 @@ class Column:
         """The first row that holds one of `values`."""
         return int((self.rows == value_number).argmax())
 
-    def without(self, na_values: Sequence[str]) -> "Column":
+    def without(self, na_values: Sequence[str]) -> "ColumnValues":
         """The same column, in which these values are missing."""
         if not na_values:
             return self
-        return Column(self.name, cells.without(self.values, na_values), self.rows)
+        return ColumnValues(self.name, cells.without(self.values, na_values), self.rows)
 
     def refuse(self, is_bad: np.ndarray, message: Callable[[object], str]) -> None:
         """Raises `BadCell` for the first row, if any, whose value is marked. `message` is given that value."""
@@ -94,19 +94,19 @@ class Column:
             raise cells.BadCell(message(value), row)
 
 
-def _counts(column: Column) -> np.ndarray:
+def _counts(column: ColumnValues) -> np.ndarray:
     return np.bincount(column.rows, minlength=len(column.values))
 
 
-def _text(column: Column) -> pa.Array:
+def _text(column: ColumnValues) -> pa.Array:
     return cells.as_text(column.name, column.values)
 
 
-def _numbers(column: Column) -> tuple[np.ndarray, np.ndarray]:
+def _numbers(column: ColumnValues) -> tuple[np.ndarray, np.ndarray]:
     return cells.as_numbers(column.name, column.values)
 
 
-def _is_missing(column: Column) -> np.ndarray:
+def _is_missing(column: ColumnValues) -> np.ndarray:
     if column.holds_lists:
         return pc.list_value_length(column.values).fill_null(0).to_numpy() == 0
     if cells.is_numeric(column.values) or cells.is_temporal(column.values):

@@ -20,7 +20,7 @@ from keras_seq._core.types import ArrayLike, Config, Json, PathLike
 from keras_seq.data.field_encoder import _cells as cells
 from keras_seq.data.field_encoder import _older
 from keras_seq.data.field_encoder._census import Census
-from keras_seq.data.field_encoder._column import Column
+from keras_seq.data.field_encoder._column import ColumnValues
 from keras_seq.data.field_encoder._encoding import Encoding, warn_of_complaints
 from keras_seq.data.field_encoder._frames import as_frame, columns_of, locating_rows, names_of
 from keras_seq.data.field_encoder._kinds.date import Date, instants_of
@@ -315,7 +315,7 @@ def encode(encoder: FieldEncoder, X: ArrayLike) -> np.ndarray:
 
 
 def _encoded_row(encoding: Encoding, frame: pd.DataFrame) -> np.ndarray:
-    """Encodes a table of one row from its Python values, which is quicker than making a `Column` of each."""
+    """Encodes a table of one row from its Python values, which is quicker than making a `ColumnValues` of each."""
     names = list(encoding.columns)
     places = cells.find_columns(names, names_of(frame), "`X`")
     values = frame.to_numpy(object)[0]
@@ -325,8 +325,8 @@ def _encoded_row(encoding: Encoding, frame: pd.DataFrame) -> np.ndarray:
     row = [NotImplemented if is_narrow[place] else values[place] for place in places]
 
     @functools.cache
-    def read_column(number: int) -> Column:
-        return Column.read(names[number], frame.iloc[:, places[number]])
+    def read_column(number: int) -> ColumnValues:
+        return ColumnValues.read(names[number], frame.iloc[:, places[number]])
 
     return encoding.encode_row(row, read_column)
 
@@ -362,4 +362,4 @@ def instants(encoder: FieldEncoder, X: ArrayLike, name: str, time_format: str | 
     frame = as_frame(X, list(encoding.columns))
     (place,) = cells.find_columns([name], names_of(frame), "`time` must name a column. `X`")
     with locating_rows(frame):
-        return instants_of(Column.read(name, frame.iloc[:, place]), encoding.fields, time_format)
+        return instants_of(ColumnValues.read(name, frame.iloc[:, place]), encoding.fields, time_format)

@@ -10,7 +10,7 @@ import numpy as np
 
 from keras_seq._core import missing
 from keras_seq._core.types import Config
-from keras_seq.data.field_encoder._column import Column, each_column
+from keras_seq.data.field_encoder._column import ColumnValues, each_column
 from keras_seq.data.field_encoder._kinds import base
 from keras_seq.data.field_encoder._kinds.base import Kind
 from keras_seq.data.field_encoder._kinds.counts import TextCounts
@@ -74,7 +74,7 @@ class Encoding:
             name = next(name for name in names if names.count(name) > 1)
             raise ValueError(f"Two fields would be named {name!r}. Rename the column of that name.")
 
-    def encode(self, columns: list[Column], complaints: dict[str, str] | None = None) -> np.ndarray:
+    def encode(self, columns: list[ColumnValues], complaints: dict[str, str] | None = None) -> np.ndarray:
         """Encodes a batch into `(rows, width)` codes.
 
         Args:
@@ -92,7 +92,7 @@ class Encoding:
                     complaints.setdefault(column.name, complaint)
         return np.ascontiguousarray(codes.T)
 
-    def _encode_column(self, column: Column, codes: np.ndarray, complain: bool) -> str | None:
+    def _encode_column(self, column: ColumnValues, codes: np.ndarray, complain: bool) -> str | None:
         """Writes a column's fields into `(width, rows)` codes. With `complain`, returns the first complaint, if any."""
         column = column.without(self.na_values)
         complaint = None
@@ -109,14 +109,14 @@ class Encoding:
         places = {name: place for place, name in enumerate(self.columns)}
         return np.repeat([places[field.column] for field in self.fields], [field.width for field in self.fields])
 
-    def _complaint_if_empty(self, column: Column) -> str | None:
+    def _complaint_if_empty(self, column: ColumnValues) -> str | None:
         can_judge = len(column.rows) >= _ROWS_TO_JUDGE_BY and column.name in self.complete
         if can_judge and not column.counts[~column.is_missing].any():
             return f"Column {column.name!r} is wholly empty, though it had no gaps in the training data."
         return None
 
-    def encode_row(self, row: Sequence[object], read: Callable[[int], Column]) -> np.ndarray:
-        """Encodes one row of Python values. For a cell that a field cannot take, `read` gives its whole `Column`."""
+    def encode_row(self, row: Sequence[object], read: Callable[[int], ColumnValues]) -> np.ndarray:
+        """Encodes one row of Python values. For a cell that a field cannot take, `read` gives its column."""
         codes = np.empty((1, self.width), self.dtype)
         for place, fields in enumerate(self.columns.values()):
             for field in fields:
@@ -127,7 +127,7 @@ class Encoding:
                 codes[0, self._places[field.name]] = code
         return codes
 
-    def grown(self, batches: Iterable[list[Column]], min_count: int) -> Self:
+    def grown(self, batches: Iterable[list[ColumnValues]], min_count: int) -> Self:
         """A copy with new ids at the end for the unknown values that occur `min_count` times."""
         unknown = self._count_unknown(batches)
         fields = []
@@ -143,7 +143,7 @@ class Encoding:
                 field.earlier = (*old.earlier, old.digest)
         return type(self)(fields, self.left_out, self.complete, self.na_values)
 
-    def _count_unknown(self, batches: Iterable[list[Column]]) -> dict[str, TextCounts]:
+    def _count_unknown(self, batches: Iterable[list[ColumnValues]]) -> dict[str, TextCounts]:
         """Counts the values that have no id, under the name of the field whose vocabulary lacks them."""
         counts = {field.name: TextCounts() for field in self.fields}
         for column in itertools.chain.from_iterable(batches):

@@ -10,7 +10,7 @@ from sklearn.utils import check_array
 
 from keras_seq._core.types import ArrayLike
 from keras_seq.data.field_encoder import _cells as cells
-from keras_seq.data.field_encoder._column import Column, each_column
+from keras_seq.data.field_encoder._column import ColumnValues, each_column
 
 
 def as_frame(X: ArrayLike, fitted: Sequence[str] | None, owner: str = "FieldEncoder") -> pd.DataFrame:
@@ -66,10 +66,10 @@ def names_of(frame: pd.DataFrame) -> list[str]:
     return [str(name) for name in frame.columns.tolist()]
 
 
-def columns_of(frame: pd.DataFrame, names: Sequence[str]) -> list[Column]:
+def columns_of(frame: pd.DataFrame, names: Sequence[str]) -> list[ColumnValues]:
     """The columns of these names, in any letter case."""
     places = cells.find_columns(names, names_of(frame), "`X`")
-    return each_column(Column.read, names, [frame.iloc[:, place] for place in places], rows=len(frame))
+    return each_column(ColumnValues.read, names, [frame.iloc[:, place] for place in places], rows=len(frame))
 
 
 @contextlib.contextmanager

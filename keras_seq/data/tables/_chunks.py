@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from keras_seq.data.field_encoder import _cells as cells
-from keras_seq.data.field_encoder._column import Column, each_column
+from keras_seq.data.field_encoder._column import ColumnValues, each_column
 from keras_seq.data.tables._table import RowBatch, Table
 
 # Each chunk costs a pass over the vocabulary, so chunks are as large as memory comfortably allows.
@@ -25,7 +25,7 @@ class Chunk:
     table: Table
     #: The number of each row in its file, from 0.
     rows: np.ndarray
-    columns: list[Column]
+    columns: list[ColumnValues]
     #: What each `Target` made of its column.
     targets: dict[str, np.ndarray]
     #: The share of the file read so far.
@@ -50,7 +50,7 @@ class Target(Protocol):
 
     name: str
 
-    def read(self, column: Column, chunk: Chunk) -> np.ndarray: ...
+    def read(self, column: ColumnValues, chunk: Chunk) -> np.ndarray: ...
 
 
 class Chunks:
@@ -118,7 +118,7 @@ class Chunks:
         if not len(rows):
             return None
         try:
-            columns = each_column(Column.read, self._names, whole.columns, rows=len(rows))
+            columns = each_column(ColumnValues.read, self._names, whole.columns, rows=len(rows))
         except ValueError as error:
             raise ValueError(f"{self._table.path}: {error}") from None
 

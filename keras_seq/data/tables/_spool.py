@@ -7,7 +7,7 @@ from typing import IO
 import numpy as np
 import pyarrow as pa
 
-from keras_seq.data.field_encoder._column import Column
+from keras_seq.data.field_encoder._column import ColumnValues
 from keras_seq.data.tables._chunks import Chunk
 
 
@@ -42,8 +42,8 @@ class Spool:
             columns = [self._next_column(schema) for schema in schemas]
             yield dataclasses.replace(outline, rows=rows, columns=columns, targets=targets)
 
-    def _next_column(self, schema: pa.Schema) -> Column:
+    def _next_column(self, schema: pa.Schema) -> ColumnValues:
         serialized = pa.py_buffer(np.load(self._file))
         batch = pa.ipc.read_record_batch(serialized, schema)
         rows = np.load(self._file)
-        return Column(schema.names[0], batch.column(0), rows)
+        return ColumnValues(schema.names[0], batch.column(0), rows)

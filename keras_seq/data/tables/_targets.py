@@ -6,7 +6,7 @@ import pyarrow as pa
 
 from keras_seq._core import missing
 from keras_seq.data.field_encoder import _cells as cells
-from keras_seq.data.field_encoder._column import Column
+from keras_seq.data.field_encoder._column import ColumnValues
 from keras_seq.data.field_encoder._kinds.spelling import FLAGS
 from keras_seq.data.tables._chunks import Chunk
 from keras_seq.data.tables._table import Table
@@ -38,7 +38,7 @@ class Labels:
         self._keys = [None if label is None else _key_of(label) for label in self._given]
         self._first_rows: dict[int, tuple[Table, int]] = {}
 
-    def read(self, column: Column, chunk: Chunk) -> np.ndarray:
+    def read(self, column: ColumnValues, chunk: Chunk) -> np.ndarray:
         keys = np.full(len(column.values), _MISSING, object)
         keys[:_MAX_SPELLINGS] = _keys_of(column.name, column.values[:_MAX_SPELLINGS])
         self._assign_open_classes(keys[:_MAX_SPELLINGS])
@@ -56,7 +56,7 @@ class Labels:
             if is_new and None in self._keys:
                 self._keys[self._keys.index(None)] = key
 
-    def _note_first_row(self, class_number: int, is_in_class: np.ndarray, column: Column, chunk: Chunk) -> None:
+    def _note_first_row(self, class_number: int, is_in_class: np.ndarray, column: ColumnValues, chunk: Chunk) -> None:
         """Remembers where a class first occurs and how it is written there, for error messages."""
         if class_number in self.found or not is_in_class.any():
             return
@@ -118,7 +118,7 @@ class Amounts:
         self._role = role
         self._most = most
 
-    def read(self, column: Column, chunk: Chunk) -> np.ndarray:
+    def read(self, column: ColumnValues, chunk: Chunk) -> np.ndarray:
         bounds = "from 0 to 1" if self._most == 1 else "of 0 or more"
         is_valid = (column.numbers >= 0) & (column.numbers <= self._most)
         column.refuse(

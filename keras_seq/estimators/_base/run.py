@@ -19,7 +19,7 @@ from keras_seq.callbacks.eta._display import Display
 # The share of `max_minutes` that is kept for joining the members.
 _RESERVE = 0.05
 # Compiling a network's validation and its scoring takes about this share of the time that its training step took.
-_FINISHING = 0.6
+_FINISHING = 0.4
 # A network is worth starting if it can then train for this share of the time that it takes to compile.
 _LEAST_TRAINING = 0.5
 # A member that takes this many times its share could not have been quicker.
@@ -30,11 +30,14 @@ class Clock:
     """The deadline of one `fit`, and what the members so far have shown of the time that no limit can shorten.
 
     Attributes:
-        deadline: By `time.monotonic`. It may be infinite.
+        limit_seconds: What `max_minutes` allows, or infinity. A choice that depends on this alone is the same in a
+            resumed run.
+        deadline: For the members, by `time.monotonic`.
     """
 
-    def __init__(self, deadline: float) -> None:
-        self.deadline = deadline
+    def __init__(self, limit_seconds: float) -> None:
+        self.limit_seconds = limit_seconds
+        self.deadline = time.monotonic() + limit_seconds * (1 - _RESERVE)
         self._least_seconds = 0.0
 
     def note_least(self, seconds: float) -> None:
@@ -115,8 +118,7 @@ class Run:
         self._callbacks = callbacks
         self._start = time.monotonic()
         self._shown = self._start
-        seconds = math.inf if max_minutes is None else 60 * max_minutes
-        self._clock = Clock(self._start + seconds * (1 - _RESERVE))
+        self.clock = Clock(math.inf if max_minutes is None else 60 * max_minutes)
         self._display = Display() if verbose else None
 
     def turns(self, costs: dict[str, float]) -> Iterator[Turn]:
@@ -124,7 +126,7 @@ class Run:
         total = sum(costs.values())
         done = 0.0
         for name, cost in costs.items():
-            if done and not self._clock.has_time_for_another():
+            if done and not self.clock.has_time_for_another():
                 return
 
             def report(share: float, name: str = name, cost: float = cost, before: float = done) -> None:
@@ -132,12 +134,12 @@ class Run:
 
             seed = _start_generators(self.seed, name)
             start = time.monotonic()
-            deadline = start + (self._clock.deadline - start) * cost / (total - done)
+            deadline = start + (self.clock.deadline - start) * cost / (total - done)
             folder = self.folder and self.folder / name
-            turn = Turn(name, seed, start, deadline, self._clock, folder, self._callbacks, report)
+            turn = Turn(name, seed, start, deadline, self.clock, folder, self._callbacks, report)
             yield turn
             if turn.time_used() > _OVERRUN:
-                self._clock.note_least(time.monotonic() - start)
+                self.clock.note_least(time.monotonic() - start)
             done += cost
 
     def finish(self, summary: str) -> None:

@@ -18,6 +18,9 @@ from keras_seq.estimators.member import Member
 from keras_seq.layers import FieldFeatures, LabelStatistics
 
 _SAMPLE_BYTES = 1 << 28
+# Counting the statistics cannot be cut short. On a busy core, this rate keeps it to a fifth of a time limit.
+_BYTES_PER_SECOND_OF_LIMIT = 1 << 22
+_MIN_SAMPLE_BYTES = 1 << 26
 _NUMBERS_RATE = 5e-3
 _STATISTICS_RATE = 2e-3
 _MAX_BINS = 6
@@ -36,7 +39,7 @@ class NumbersCommittee(Member[ClickTask]):
     """A `Committee` on `FieldFeatures`."""
 
     def fit(self, task: ClickTask, turn: Turn) -> Fitted:
-        sample = _sample(task, 0)
+        sample = _sample(task, 0, turn)
         committee = Committee(task, sample, _features(task, _MAX_IDS), 0, _NUMBERS_RATE)
         outcome = committee.train([], [], turn)
         importances = task.importances(lambda x: committee.honest_logits([x]), committee.unseen_rows())
@@ -51,7 +54,7 @@ class StatisticsCommittee(Member[ClickTask]):
         groups = _groups(task)
         layer = LabelStatistics(task.fields, groups, _buckets(task, groups))
         num_statistics = 2 * len(groups)
-        sample = _sample(task, num_statistics * NETWORKS)
+        sample = _sample(task, num_statistics * NETWORKS, turn)
         features = _features(task, _MAX_IDS_BESIDE_STATISTICS)
         committee = Committee(task, sample, features, num_statistics, _STATISTICS_RATE)
         weights = task.split.rows.relative_weights()
@@ -109,10 +112,11 @@ def _count_sample(
     return statistics
 
 
-def _sample(task: ClickTask, more_columns: int) -> Sample:
-    """Returns as many rows as fit into `_SAMPLE_BYTES`, if each has so many further float32 columns."""
+def _sample(task: ClickTask, more_columns: int, turn: Turn) -> Sample:
+    """Returns as many rows as the memory and the time limit allow, if each has so many further float32 columns."""
     row_bytes = 4 * (task.width + more_columns)
-    return task.split.sample(_SAMPLE_BYTES // row_bytes)
+    affordable_bytes = max(_MIN_SAMPLE_BYTES, turn.clock.limit_seconds * _BYTES_PER_SECOND_OF_LIMIT)
+    return task.split.sample(int(min(_SAMPLE_BYTES, affordable_bytes)) // row_bytes)
 
 
 def _features(task: ClickTask, max_ids: int) -> FieldFeatures:

@@ -14,7 +14,7 @@ import pandas as pd
 
 from keras_seq._core.types import ArrayLike, Paths
 from keras_seq.data import FieldEncoder
-from keras_seq.data.field_encoder._column import Column
+from keras_seq.data.field_encoder._column import ColumnValues
 from keras_seq.data.field_encoder._encoder import adopt, encoding_of, settings_of
 from keras_seq.data.field_encoder._kinds import spelling
 from keras_seq.data.field_encoder._kinds.date import instants_of
@@ -179,7 +179,7 @@ class _Groups:
     def __init__(self, name: str) -> None:
         self.name = name
 
-    def read(self, column: Column, chunk: Chunk) -> np.ndarray:
+    def read(self, column: ColumnValues, chunk: Chunk) -> np.ndarray:
         is_empty = column.text.to_numpy(zero_copy_only=False) == ""
         column.refuse(is_empty, lambda _: f"the group {self.name!r} is missing")
         return spelling.hashes(column.text)[column.rows]

@@ -122,7 +122,7 @@ class _SignalEstimator(TransformerMixin, Estimator):
             signals_held = self._read(validation.name("X"), validation.X)
             held = self._examples(validation, signals_held, self._padded(signals_held.values)).distinct()
         split = self._split(examples, groups, signals, np.random.default_rng(run.seed))
-        return SignalTask(examples, split, held, self.schema_, self._channels_first_)
+        return SignalTask(examples, split, held, self.schema_, self._channels_first_, run.clock.limit_seconds)
 
     def _learn_inputs(self, training: Given) -> GivenSignals:
         """Reads the training signals, and starts `schema_`."""

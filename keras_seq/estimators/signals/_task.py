@@ -1,5 +1,6 @@
 """The split signals of one `fit`, and what all members do with them."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Self
 
@@ -24,6 +25,12 @@ from keras_seq.layers._signal.standardize import Standardize
 
 #: Up to this many signals, a ridge head can leave out each in turn. No more than this many are scored.
 FEW = 4096
+
+_ALWAYS_FEW = 1024
+# Rough speeds on one busy core, and the share of a time limit that one bank may take.
+_BANK_STEPS_PER_SECOND = 400_000
+_SECONDS_TO_SOLVE_FEW = 35
+_ONE_BANKS_SHARE = 0.5
 
 _NETWORK_FROM_SIGNALS = 1000
 # A network's best epoch is chosen on the held-out groups. With fewer than this, it suits their quirks, and so only
@@ -51,6 +58,15 @@ def batch_sizes(time: int) -> tuple[int, int]:
     return small, large
 
 
+def _can_leave_out_each(signals: int, time: int, channels: int, limit_seconds: float) -> bool:
+    """Whether the signals are few enough. That way of fitting cannot be cut short, so it must suit the time limit."""
+    if signals <= _ALWAYS_FEW:
+        return True
+    bank_seconds = signals * time * math.sqrt(channels) / _BANK_STEPS_PER_SECOND
+    solving_seconds = _SECONDS_TO_SOLVE_FEW * (signals / FEW) ** 3
+    return signals <= FEW and bank_seconds + solving_seconds <= _ONE_BANKS_SHARE * limit_seconds
+
+
 class SignalTask(Task):
     """Takes the training signals with their split, and the user's validation data if there is any.
 
@@ -59,22 +75,29 @@ class SignalTask(Task):
         split: How `examples` are dealt into parts.
         held: The signals that members may score: the validation data, or some of `examples`.
         places: Where these lie in `examples`, or None if they are the validation data.
-        are_few: Whether there are at most `FEW` examples.
+        are_few: Whether a ridge head leaves out each example in turn. Otherwise it reads them while it has time.
         sample: Enough training signals to adapt a layer to.
         level, scale: Members learn standardised targets, so that every output counts alike. These undo that.
     """
 
     def __init__(
-        self, examples: Examples, split: Split, validation: Examples | None, schema: Schema, channels_first: bool
+        self,
+        examples: Examples,
+        split: Split,
+        validation: Examples | None,
+        schema: Schema,
+        channels_first: bool,
+        limit_seconds: float,
     ) -> None:
         self.examples = examples
         self.split = split
         self._schema = schema
         self._channels_first = channels_first
         self.input_shape = examples.source.shape[1:]
+        _, time, channels = examples.source.shape
         self.classifies = bool(schema.classes)
         self.num_outputs = len(schema.classes) or len(schema.targets)
-        self.are_few = len(examples) <= FEW
+        self.are_few = _can_leave_out_each(len(examples), time, channels, limit_seconds)
         self.sample = examples[: max(16, _SAMPLE_VALUES // examples.source[0].size)]
 
         self.places: np.ndarray | None = None

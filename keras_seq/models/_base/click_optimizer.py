@@ -14,7 +14,7 @@ import numpy as np
 from keras_seq._backend import pipelines
 from keras_seq._backend.internals import inner_optimizers, trained_by
 from keras_seq._core.types import Config, Logs
-from keras_seq.callbacks._order import Turn
+from keras_seq.callbacks._order import Priority
 from keras_seq.models._base.adapting import SAMPLE_BATCHES, Batch, TrainingBatches
 from keras_seq.models._base.feeding import KERAS_BATCH_SIZE
 from keras_seq.optimizers import GRDA, LazyAdam
@@ -145,7 +145,7 @@ class _UseAverages(keras.callbacks.Callback):
     Training goes on from the average.
     """
 
-    _turn = Turn.SETS_WEIGHTS
+    _priority = Priority.SETS_WEIGHTS
 
     def on_epoch_begin(self, epoch: int, logs: Logs | None = None) -> None:
         self._is_due = True

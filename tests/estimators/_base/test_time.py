@@ -21,7 +21,7 @@ def turns_of_95_seconds(members):
 def test_a_network_leaves_time_to_be_scored(now):
     turn = next(turns_of_95_seconds("a"))
     now[0] = 10
-    assert turn.plan_training(compiling_seconds=10) == pytest.approx(89)
+    assert turn.plan_training(compiling_seconds=10) == pytest.approx(91)
 
 
 def test_a_share_that_compiling_used_up_borrows_from_later_members_which_are_left_out(now):

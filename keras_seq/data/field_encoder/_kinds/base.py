@@ -15,7 +15,7 @@ from keras_seq._backend.tensorflow import tf
 from keras_seq._core import checks
 from keras_seq._core.fields import Field
 from keras_seq._core.types import Config, Tensor
-from keras_seq.data.field_encoder._column import Column
+from keras_seq.data.field_encoder._column import ColumnValues
 
 #: A `tf.TensorSpec`.
 TensorSpec: TypeAlias = Any
@@ -61,11 +61,11 @@ class ColumnSettings:
 class Tally(abc.ABC):
     """Learns one column batch by batch. The result should not depend on how the rows were cut into batches."""
 
-    def check(self, column: Column) -> None:  # noqa: B027
+    def check(self, column: ColumnValues) -> None:  # noqa: B027
         """Raises if `add` must not be given this batch. No column is added to until all are checked."""
 
     @abc.abstractmethod
-    def add(self, column: Column) -> None:
+    def add(self, column: ColumnValues) -> None:
         """Counts a batch."""
 
     @abc.abstractmethod
@@ -110,24 +110,24 @@ class Kind(abc.ABC):
         self.earlier: tuple[str, ...] = ()
 
     @classmethod
-    def guess(cls, column: Column) -> bool:
+    def guess(cls, column: ColumnValues) -> bool:
         """Whether a column seems to be of this kind, judged by the first batch that has values in it."""
         return False
 
     @classmethod
-    def new_tally(cls, column: Column, settings: ColumnSettings) -> Tally:
+    def new_tally(cls, column: ColumnValues, settings: ColumnSettings) -> Tally:
         """An empty tally for the column whose first batch this is. The default is for a kind that learns nothing."""
         return _Unlearned(cls(column.name))
 
     @abc.abstractmethod
-    def encode(self, column: Column) -> np.ndarray:
+    def encode(self, column: ColumnValues) -> np.ndarray:
         """The code of each of `column.values`, of shape `(values,)` or `(values, width)`."""
 
     def encode_cell(self, cell: object) -> float | Sequence[float] | None:
         """A short cut to the code of one plain Python value. None leaves it to `encode`."""
         return None
 
-    def complaint(self, column: Column, codes: np.ndarray) -> str | None:
+    def complaint(self, column: ColumnValues, codes: np.ndarray) -> str | None:
         """Says how an encoded batch is unlike the training data, if it is."""
         return None
 
@@ -146,7 +146,7 @@ class Kind(abc.ABC):
     def check_export(self) -> None:  # noqa: B027
         """Raises if `encode_tensor` would not give the codes of `encode`."""
 
-    def unknown(self, column: Column) -> tuple[pa.Array, np.ndarray] | None:
+    def unknown(self, column: ColumnValues) -> tuple[pa.Array, np.ndarray] | None:
         """For a kind that can grow: the text of the values that have no id, and how often each occurs."""
         return None
 
@@ -206,7 +206,7 @@ class _Unlearned(Tally):
     def __init__(self, field: Kind) -> None:
         self._field = field
 
-    def add(self, column: Column) -> None:
+    def add(self, column: ColumnValues) -> None:
         pass
 
     def fields(self) -> list[Kind]:

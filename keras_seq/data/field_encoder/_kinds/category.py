@@ -12,7 +12,7 @@ from keras_seq._core import checks
 from keras_seq._core.fields import FIRST, MISSING, RARE
 from keras_seq._core.types import Config, Tensor
 from keras_seq.data.field_encoder import _cells as cells
-from keras_seq.data.field_encoder._column import Column
+from keras_seq.data.field_encoder._column import ColumnValues
 from keras_seq.data.field_encoder._kinds import spelling
 from keras_seq.data.field_encoder._kinds.base import ColumnSettings, Kind, LookupTables, Tally, register
 from keras_seq.data.field_encoder._kinds.counts import Counted, TextCounts, summed
@@ -60,7 +60,7 @@ class Category(Kind):
             raise ValueError("expected distinct categories, none of them empty")
 
     @classmethod
-    def new_tally(cls, column: Column, settings: ColumnSettings) -> Tally:
+    def new_tally(cls, column: ColumnValues, settings: ColumnSettings) -> Tally:
         return CategoryTally(column.name, settings)
 
     def spelled(self, text: pa.Array) -> pa.Array:
@@ -76,14 +76,14 @@ class Category(Kind):
             return text
         return spelling.lowered_tensor(text)
 
-    def encode(self, column: Column) -> np.ndarray:
+    def encode(self, column: ColumnValues) -> np.ndarray:
         check_exact(column)
         ids = self.ids_of(column.text)
         if cells.is_numeric(column.values):
             self._check_no_zeros_were_lost(column, is_unseen=ids == RARE)
         return ids
 
-    def _check_no_zeros_were_lost(self, column: Column, is_unseen: np.ndarray) -> None:
+    def _check_no_zeros_were_lost(self, column: ColumnValues, is_unseen: np.ndarray) -> None:
         """Refuses an unseen number such as 7 if the known text has 007, which the caller has then parsed."""
         if not is_unseen.any() or not len(self._padded_numbers):
             return
@@ -120,7 +120,7 @@ class Category(Kind):
             word = word.lower()
         return self._ids_by_word.get(word)
 
-    def complaint(self, column: Column, codes: np.ndarray) -> str | None:
+    def complaint(self, column: ColumnValues, codes: np.ndarray) -> str | None:
         is_whole_column = self.name == self.column
         if not is_whole_column or not len(self.values) or len(column.rows) < _ROWS_TO_JUDGE_BY:
             return None
@@ -163,7 +163,7 @@ class Category(Kind):
         buckets = spelling.hashes_tensor(text) % tf.constant(np.uint64(self.buckets))
         return tf.where(text == "", MISSING, FIRST + tf.cast(buckets, tf.int32))
 
-    def unknown(self, column: Column) -> Counted | None:
+    def unknown(self, column: ColumnValues) -> Counted | None:
         return self.unknown_text(column.text, column.counts)
 
     def unknown_text(self, text: pa.Array, counts: np.ndarray) -> Counted:
@@ -215,11 +215,11 @@ class CategoryTally(Tally):
         """A lower bound on the number of distinct values that it holds."""
         return 0 if self._counts is None else self._counts.least_size
 
-    def check(self, column: Column) -> None:
+    def check(self, column: ColumnValues) -> None:
         check_exact(column)
         _ = column.text  # Raises for cells that cannot be text.
 
-    def add(self, column: Column) -> None:
+    def add(self, column: ColumnValues) -> None:
         self.add_text(column.text, column.counts)
 
     def add_text(self, text: pa.Array, counts: np.ndarray) -> None:
@@ -282,7 +282,7 @@ def check_buckets(buckets: int | None) -> int | None:
     return int(buckets)
 
 
-def check_exact(column: Column) -> None:
+def check_exact(column: ColumnValues) -> None:
     """Refuses floats that are too large to tell neighbouring ids apart."""
     if not pa.types.is_floating(column.values.type):
         return

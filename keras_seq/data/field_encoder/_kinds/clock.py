@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from keras_seq._core import dates
 from keras_seq.data.field_encoder import _cells as cells
-from keras_seq.data.field_encoder._column import Column
+from keras_seq.data.field_encoder._column import ColumnValues
 
 HOUR = 3600
 DAY = 86_400
@@ -63,7 +63,7 @@ def _num_digits(time_format: str) -> int:
     return sum(DIGITS_BY_LETTER[letter] for letter in time_format[1::2])
 
 
-def seconds_of(column: Column, style: DateStyle) -> np.ndarray:
+def seconds_of(column: ColumnValues, style: DateStyle) -> np.ndarray:
     """Each value's seconds since 1970 on the clock of its own zone, with NaN for missing."""
     values = column.values
     if cells.is_temporal(values):
@@ -91,7 +91,7 @@ def _digit_seconds(numbers: np.ndarray, time_format: str) -> np.ndarray:
     return since_1970(parsed.to_numpy())
 
 
-def _text_seconds(column: Column, is_text: np.ndarray, time_format: str | None) -> np.ndarray:
+def _text_seconds(column: ColumnValues, is_text: np.ndarray, time_format: str | None) -> np.ndarray:
     try:
         parsed, _ = dates.parse_local_dates(column.text.filter(is_text).to_pandas(), time_format)
     except dates.DateError as error:

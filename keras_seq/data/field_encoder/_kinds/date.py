@@ -12,7 +12,7 @@ from keras_seq._core import checks, dates
 from keras_seq._core.fields import FIRST, MISSING
 from keras_seq._core.types import Config, Tensor
 from keras_seq.data.field_encoder import _cells as cells
-from keras_seq.data.field_encoder._column import Column
+from keras_seq.data.field_encoder._column import ColumnValues
 from keras_seq.data.field_encoder._kinds import clock, clock_tensor
 from keras_seq.data.field_encoder._kinds.base import ColumnSettings, Kind, LookupTables, Tally, TensorSpec, register
 from keras_seq.data.field_encoder._kinds.clock import DateStyle
@@ -67,14 +67,14 @@ class Date(Kind):
         self.size = FIRST + _PART_SIZES[part]
 
     @classmethod
-    def guess(cls, column: Column) -> bool:
+    def guess(cls, column: ColumnValues) -> bool:
         if cells.is_temporal(column.values):
             return True
         if column.holds_lists:
             return False
         present = np.flatnonzero(~column.is_missing)
         places = present[:: max(1, len(present) // _SAMPLE_VALUES)]
-        sample = Column(column.name, column.values.take(places), np.arange(len(places)))
+        sample = ColumnValues(column.name, column.values.take(places), np.arange(len(places)))
         if not sample.is_other.any():
             return _are_times(column)
         are_dates = [dates.is_date(cell) and not _NO_DATE.fullmatch(cell) for cell in sample.text.to_pylist()]
@@ -82,10 +82,10 @@ class Date(Kind):
         return bool(np.sum(are_dates & sample.is_other) >= _MIN_DATE_SHARE * is_present.sum())
 
     @classmethod
-    def new_tally(cls, column: Column, settings: ColumnSettings) -> Tally:
+    def new_tally(cls, column: ColumnValues, settings: ColumnSettings) -> Tally:
         return _DateTally(column.name, settings.option)
 
-    def encode(self, column: Column) -> np.ndarray:
+    def encode(self, column: ColumnValues) -> np.ndarray:
         seconds = column.once(clock.seconds_of, self.style)
         return np.where(np.isnan(seconds), MISSING, FIRST + clock.calendar(seconds)[self.part])
 
@@ -109,7 +109,7 @@ class Date(Kind):
         if time_format is None or "%" not in time_format:
             return
         text = _EXPORT_TRIALS.strftime(time_format).tolist()
-        expected = self.encode(Column.read(self.column, pd.Series(text)))
+        expected = self.encode(ColumnValues.read(self.column, pd.Series(text)))
         try:
             with tf.init_scope():
                 agrees = self.encode_tensor(tf.constant(text), {}).numpy().tolist() == expected.tolist()
@@ -139,7 +139,7 @@ def parts_for(days: float, has_hours: bool, min_days: dict[str, int] = _MIN_DAYS
     return parts
 
 
-def _are_times(column: Column) -> bool:
+def _are_times(column: ColumnValues) -> bool:
     """Whether a column of numbers holds Unix times, or dates written as plain digits."""
     is_present = ~np.isnan(column.numbers) & (column.counts > 0)
     if column.is_other.any() or not is_present.any() or _ID_NAME.search(column.name):
@@ -162,7 +162,7 @@ def _are_times(column: Column) -> bool:
     return bool(are_whole_minutes or (are_mostly_distinct and are_short))
 
 
-def _digit_format(column: Column) -> str | None:
+def _digit_format(column: ColumnValues) -> str | None:
     """The format of a column that holds only hours such as 2024030122. Other ten digits are Unix seconds: None."""
     numbers = column.numbers[~np.isnan(column.numbers)]
     if not len(numbers) or numbers.min() < _LEAST_HOURLY or numbers.max() >= _HOURLY_LIMIT:
@@ -172,7 +172,7 @@ def _digit_format(column: Column) -> str | None:
     return _HOURLY_DIGITS if are_hours else None
 
 
-def _possible_formats(column: Column) -> list[str | None]:
+def _possible_formats(column: ColumnValues) -> list[str | None]:
     """The formats that a first batch leaves open. None stands for one that settles nothing."""
     if cells.is_temporal(column.values):
         return [None]
@@ -220,10 +220,10 @@ class _DateTally(Tally):
         self._unix = False
         self._ambiguous_cell: str | None = None
 
-    def check(self, column: Column) -> None:
+    def check(self, column: ColumnValues) -> None:
         self._readings(column)
 
-    def add(self, column: Column) -> None:
+    def add(self, column: ColumnValues) -> None:
         readings = self._readings(column)
         self._ranges = {time_format: self._ranges.get(time_format, _DateRange()) for time_format in readings}
         any_reading = next(iter(readings.values()))
@@ -237,7 +237,7 @@ class _DateTally(Tally):
             if differs.any():
                 self._ambiguous_cell = column.text[int(differs.argmax())].as_py()
 
-    def _readings(self, column: Column) -> dict[str | None, np.ndarray]:
+    def _readings(self, column: ColumnValues) -> dict[str | None, np.ndarray]:
         """The seconds in each format that fits. If none does, it raises the fault that comes latest."""
         readings = {}
         faults = []
@@ -261,7 +261,7 @@ class _DateTally(Tally):
         return [Date(self._name, part, self._unix, time_format).as_part(part) for part in parts]
 
 
-def instants_of(column: Column, fields: list[Kind], time_format: str | None) -> np.ndarray:
+def instants_of(column: ColumnValues, fields: list[Kind], time_format: str | None) -> np.ndarray:
     """Numbers that order the rows in time. Without `time_format`, any of `fields` that reads the column gives it."""
     for field in fields:
         if isinstance(field, Date) and cells.folded(field.column) == cells.folded(column.name):
@@ -271,7 +271,7 @@ def instants_of(column: Column, fields: list[Kind], time_format: str | None) -> 
     return instants[column.rows]
 
 
-def _value_instants(column: Column, time_format: str | None) -> np.ndarray:
+def _value_instants(column: ColumnValues, time_format: str | None) -> np.ndarray:
     """A number for each value that orders it in time. Unlike a field, it goes by UTC where there are zones."""
     if cells.is_temporal(column.values):
         return clock.since_1970(column.values.to_numpy(zero_copy_only=False))

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from keras_seq.data.field_encoder import _cells as cells
-from keras_seq.data.field_encoder._column import Column
+from keras_seq.data.field_encoder._column import ColumnValues
 
 # Digits that arithmetic would change: zeros in front, or more than a float holds.
 _DIGIT_CODE = r"^-?(0[0-9]+|[0-9]{16,})$"
@@ -71,7 +71,7 @@ class Evidence:
         """A cell that is no plain number."""
         return next(iter(self._examples.values()))
 
-    def add(self, column: Column) -> None:
+    def add(self, column: ColumnValues) -> None:
         is_number = ~np.isnan(column.numbers)
         is_fraction = is_number & (column.numbers != np.floor(column.numbers))
         self.rows["number"] += int(column.counts[is_number].sum())

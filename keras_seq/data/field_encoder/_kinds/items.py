@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from keras_seq._backend.tensorflow import tf
 from keras_seq._core.types import Tensor
 from keras_seq.data.field_encoder import _cells as cells
-from keras_seq.data.field_encoder._column import Column
+from keras_seq.data.field_encoder._column import ColumnValues
 
 #: What may stand between the items of a cell of text. The first also serves a column that was fitted on lists.
 SEPARATORS = ("|", ";", ",", " ")
@@ -43,16 +43,16 @@ class Items:
         owners: The number of each item's value.
     """
 
-    def __init__(self, whole: Column, separator: str | None) -> None:
+    def __init__(self, whole: ColumnValues, separator: str | None) -> None:
         lists = whole.values if whole.holds_lists else _split(whole.text, separator)
-        self.column = Column.read(whole.name, lists.flatten())
+        self.column = ColumnValues.read(whole.name, lists.flatten())
         if self.column.holds_lists:
             raise ValueError(f"Column {whole.name!r} must hold flat lists, but holds lists of lists.")
         self.lengths = pc.list_value_length(lists).fill_null(0).to_numpy()
         self.owners = np.repeat(np.arange(len(lists)), self.lengths)
         self._whole_rows = whole.rows
 
-    def counts(self, whole: Column) -> np.ndarray:
+    def counts(self, whole: ColumnValues) -> np.ndarray:
         """How often each of `column.values` occurs in all the rows of `whole`."""
         return np.bincount(self.column.rows, whole.counts[self.owners], len(self.column.values)).astype(np.int64)
 
@@ -112,16 +112,16 @@ def split_tensor(name: str, text: Tensor, separator: str) -> Tensor:
     return tf.strings.split(tf.where(is_bracketed, listed, separated), _MARK)
 
 
-def sample_of(column: Column) -> Column:
+def sample_of(column: ColumnValues) -> ColumnValues:
     """Some of the values that are not missing, each as one row."""
     values = column.values.filter(~column.is_missing)[:_SAMPLE_VALUES]
     if not column.holds_lists:
         text = cells.as_text(column.name, values)
         values = text.filter(~cells.matches(text, r"^\[\s*\]$"))
-    return Column(column.name, values, np.arange(len(values)))
+    return ColumnValues(column.name, values, np.arange(len(values)))
 
 
-def is_listed(column: Column) -> bool:
+def is_listed(column: ColumnValues) -> bool:
     """Whether the cells are lists, or are written with brackets as lists are."""
     if column.holds_lists:
         return True
@@ -131,7 +131,7 @@ def is_listed(column: Column) -> bool:
     return not len(sample.values) or cells.matches(sample.text, _BRACKETED).mean() >= _MOSTLY
 
 
-def separators_in(column: Column) -> list[str]:
+def separators_in(column: ColumnValues) -> list[str]:
     """The separators that some cells of text have."""
     if cells.is_numeric(column.values):
         return []
@@ -139,7 +139,7 @@ def separators_in(column: Column) -> list[str]:
     return [separator for separator in SEPARATORS if cells.matches(text, re.escape(separator)).any()]
 
 
-def guessed_separator(column: Column) -> str | None:
+def guessed_separator(column: ColumnValues) -> str | None:
     """The separator that makes a column of text one of lists, if any does."""
     separators = separators_in(column)
     if not separators:
@@ -165,12 +165,12 @@ def _recur(items: Items) -> bool:
     return distinct < num_cells / 2 or distinct < num_items / _RECURRING_USES
 
 
-def holds_items(column: Column) -> bool:
+def holds_items(column: ColumnValues) -> bool:
     """Whether a column holds lists, or text that stands for lists."""
     return is_listed(column) or column.once(guessed_separator) is not None
 
 
-def separator_of(column: Column, is_named: bool) -> str | None:
+def separator_of(column: ColumnValues, is_named: bool) -> str | None:
     """The separator of a column of items, or None for lists."""
     if is_listed(column):
         return None

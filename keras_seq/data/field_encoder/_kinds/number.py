@@ -11,7 +11,7 @@ from keras_seq._core import checks, missing
 from keras_seq._core.fields import FIRST, MISSING, RARE
 from keras_seq._core.types import ArrayLike, Config, Tensor
 from keras_seq.data.field_encoder import _cells as cells
-from keras_seq.data.field_encoder._column import Column
+from keras_seq.data.field_encoder._column import ColumnValues
 from keras_seq.data.field_encoder._kinds import spelling
 from keras_seq.data.field_encoder._kinds.base import ColumnSettings, Kind, LookupTables, Tally, TensorSpec, register
 from keras_seq.data.field_encoder._kinds.category import Category, CategoryTally
@@ -48,16 +48,16 @@ class Number(Kind):
         self._ids = np.arange(FIRST, self.size, dtype=np.float64)
 
     @classmethod
-    def guess(cls, column: Column) -> bool:
+    def guess(cls, column: ColumnValues) -> bool:
         return True
 
     @classmethod
-    def new_tally(cls, column: Column, settings: ColumnSettings) -> Tally:
+    def new_tally(cls, column: ColumnValues, settings: ColumnSettings) -> Tally:
         if settings.is_named:
             return _QuantityTally(column.name, settings)
         return _UndecidedTally(column.name, settings)
 
-    def encode(self, column: Column) -> np.ndarray:
+    def encode(self, column: ColumnValues) -> np.ndarray:
         numbers = column.once(numbers_of)
         return np.where(np.isnan(numbers), MISSING, np.interp(numbers, self.knots, self._ids))
 
@@ -70,7 +70,7 @@ class Number(Kind):
             return MISSING
         return float(np.interp(cell, self.knots, self._ids))
 
-    def complaint(self, column: Column, codes: np.ndarray) -> str | None:
+    def complaint(self, column: ColumnValues, codes: np.ndarray) -> str | None:
         numbers = column.once(numbers_of)
         least, greatest = self.knots[[0, -1]]
         margin = _OUTSIDE_MARGIN * (greatest - least)
@@ -110,7 +110,7 @@ class Code(Category):
 
     tag = "code"
 
-    def encode(self, column: Column) -> np.ndarray:
+    def encode(self, column: ColumnValues) -> np.ndarray:
         numbers = column.once(numbers_of)
         is_whole, text = _whole_numbers_as_text(numbers)
         ids = np.where(np.isnan(numbers), MISSING, RARE).astype(np.int32)
@@ -125,7 +125,7 @@ class Code(Category):
     def encode_tensor(self, column: Tensor, tables: LookupTables) -> Tensor:
         return code_ids_tensor(self, numbers_tensor(self.column, column), tables)
 
-    def unknown(self, column: Column) -> Counted:
+    def unknown(self, column: ColumnValues) -> Counted:
         is_whole, text = _whole_numbers_as_text(column.once(numbers_of))
         return self.unknown_text(text, column.counts[is_whole])
 
@@ -141,10 +141,10 @@ class _QuantityTally(Tally):
         self._settings = settings
         self.numbers = NumberCounts()
 
-    def check(self, column: Column) -> None:
+    def check(self, column: ColumnValues) -> None:
         column.once(numbers_of, 'has the kind "number"')
 
-    def add(self, column: Column) -> None:
+    def add(self, column: ColumnValues) -> None:
         self.numbers.add(column.once(numbers_of, 'has the kind "number"'), column.counts)
 
     def fields(self) -> list[Kind]:
@@ -181,11 +181,11 @@ class _UndecidedTally(Tally):
         self._quantity = _QuantityTally(name, settings)
         self._text: CategoryTally | None = CategoryTally(name, settings)
 
-    def check(self, column: Column) -> None:
+    def check(self, column: ColumnValues) -> None:
         if not cells.is_numeric(column.values):
             _ = column.text  # Raises for cells that cannot be text.
 
-    def add(self, column: Column) -> None:
+    def add(self, column: ColumnValues) -> None:
         if not self._evidence.is_plainly_text:
             self._evidence.add(column)
         if not self._evidence.rows["other"]:
@@ -257,7 +257,7 @@ def quantile_knots(values: np.ndarray, counts: np.ndarray, most: int) -> np.ndar
     return values[np.unique(places.round().astype(int))]
 
 
-def numbers_of(column: Column, reason: str = "was fitted on numbers") -> np.ndarray:
+def numbers_of(column: ColumnValues, reason: str = "was fitted on numbers") -> np.ndarray:
     """The values of a column that must be numeric, with NaN for missing, and 1 and 0 for true and false."""
     if not column.is_other.any():
         return column.numbers

@@ -11,7 +11,7 @@ from keras_seq._backend.tensorflow import tf
 from keras_seq._core import checks
 from keras_seq._core.fields import MISSING, PADDING
 from keras_seq._core.types import Config, Tensor
-from keras_seq.data.field_encoder._column import Column
+from keras_seq.data.field_encoder._column import ColumnValues
 from keras_seq.data.field_encoder._kinds import base, items, spelling
 from keras_seq.data.field_encoder._kinds.base import ColumnSettings, Kind, LookupTables, Tally, TensorSpec, register
 from keras_seq.data.field_encoder._kinds.category import Category, CategoryTally, check_exact
@@ -53,17 +53,17 @@ class Tokens(Kind):
         self.shares = shares
 
     @classmethod
-    def guess(cls, column: Column) -> bool:
+    def guess(cls, column: ColumnValues) -> bool:
         return items.holds_items(column)
 
     @classmethod
-    def new_tally(cls, column: Column, settings: ColumnSettings) -> Tally:
+    def new_tally(cls, column: ColumnValues, settings: ColumnSettings) -> Tally:
         separator = items.separator_of(column, settings.is_named)
         recur = len(column.rows) >= _RECURRING * len(column.values)
         counts_wholes = recur and separator is not None and not settings.is_named
         return _TokenTally(column.name, settings, separator, counts_wholes)
 
-    def encode(self, column: Column) -> np.ndarray:
+    def encode(self, column: ColumnValues) -> np.ndarray:
         tokens = column.once(Items, self.separator)
         with tokens.located():
             # Even a `Code` reads tokens as text, since any of them may be a word.
@@ -116,7 +116,7 @@ class Tokens(Kind):
         first = tf.where(codes[:, :1] == PADDING, MISSING, codes[:, :1])
         return tf.concat([first, codes[:, 1:]], axis=1)
 
-    def unknown(self, column: Column) -> Counted:
+    def unknown(self, column: ColumnValues) -> Counted:
         tokens = column.once(Items, self.separator)
         return self.vocabulary.unknown_text(tokens.column.text, tokens.counts(column))
 
@@ -216,14 +216,14 @@ class _TokenTally(Tally):
         self._wholes = CategoryTally(name, settings) if counts_wholes else None
         self._longest = 0
 
-    def check(self, column: Column) -> None:
+    def check(self, column: ColumnValues) -> None:
         tokens = column.once(Items, self._separator)
         with tokens.located():
             check_exact(tokens.column)
         if self._wholes is not None:
             self._wholes.check(column)
 
-    def add(self, column: Column) -> None:
+    def add(self, column: ColumnValues) -> None:
         tokens = column.once(Items, self._separator)
         self._tokens.add_text(tokens.column.text, tokens.counts(column))
         self._longest = max(self._longest, int(tokens.lengths.max(initial=0)))

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from keras_seq._backend.tensorflow import tf
 from keras_seq._core import checks
 from keras_seq._core.types import Config, Tensor
-from keras_seq.data.field_encoder._column import Column
+from keras_seq.data.field_encoder._column import ColumnValues
 from keras_seq.data.field_encoder._kinds import items
 from keras_seq.data.field_encoder._kinds.base import ColumnSettings, Kind, LookupTables, Tally, TensorSpec, register
 from keras_seq.data.field_encoder._kinds.items import Items
@@ -37,14 +37,14 @@ class Vector(Kind):
         self.separator = checks.choice("separator", separator, [None, *items.SEPARATORS])
 
     @classmethod
-    def guess(cls, column: Column) -> bool:
+    def guess(cls, column: ColumnValues) -> bool:
         if not items.holds_items(column):
             return False
         separator = items.separator_of(column, is_named=False)
         return items.are_vectors(column.once(items.sample_of).once(Items, separator))
 
     @classmethod
-    def new_tally(cls, column: Column, settings: ColumnSettings) -> Tally:
+    def new_tally(cls, column: ColumnValues, settings: ColumnSettings) -> Tally:
         separator = items.separator_of(column, settings.is_named)
         lengths = column.once(items.sample_of).once(Items, separator).lengths
         width = int(np.bincount(lengths[lengths > 0], minlength=1).argmax())
@@ -68,7 +68,7 @@ class Vector(Kind):
         centre = (mean + origin).astype(np.float32).tolist()
         return cls(name, centre, float(np.float32(scale)), separator)
 
-    def encode(self, column: Column) -> np.ndarray:
+    def encode(self, column: ColumnValues) -> np.ndarray:
         matrix = _matrix_of(column, self.separator, self.width)
         return np.nan_to_num((matrix - self.mean) / self.scale, copy=False)
 
@@ -96,10 +96,10 @@ class _VectorTally(Tally):
         self._origin = np.zeros(width)
         self._sums = np.zeros((3, width))
 
-    def check(self, column: Column) -> None:
+    def check(self, column: ColumnValues) -> None:
         column.once(_matrix_of, self._separator, self._width)
 
-    def add(self, column: Column) -> None:
+    def add(self, column: ColumnValues) -> None:
         matrix = column.once(_matrix_of, self._separator, self._width)
         is_known = ~np.isnan(matrix)
         if not self._sums.any():
@@ -111,7 +111,7 @@ class _VectorTally(Tally):
         return [Vector.from_sums(self._name, self._origin, self._sums, self._separator)]
 
 
-def _matrix_of(column: Column, separator: str | None, width: int) -> np.ndarray:
+def _matrix_of(column: ColumnValues, separator: str | None, width: int) -> np.ndarray:
     """The column's values as `(values, width)` numbers, with NaN for missing. It refuses any other vector."""
     values = column.values
     if column.holds_lists and pa.types.is_floating(values.type.value_type):

@@ -12,7 +12,7 @@ from keras_seq._backend.tensorflow import tf
 from keras_seq._core.fields import FIRST, MISSING, RARE
 from keras_seq._core.types import Config, Tensor
 from keras_seq.data.field_encoder import _cells as cells
-from keras_seq.data.field_encoder._column import Column
+from keras_seq.data.field_encoder._column import ColumnValues
 from keras_seq.data.field_encoder._kinds import Category, Date, base, clock, number, spelling
 from keras_seq.data.field_encoder._kinds.base import Kind, LookupTables, TensorSpec, register
 from keras_seq.data.field_encoder._kinds.category import looked_up
@@ -57,7 +57,7 @@ class ExactCategory(Category):
         firsts = pc.index_in(usual.unique(), usual).to_numpy()
         return usual.take(firsts), (FIRST + firsts).astype(np.int32)
 
-    def encode(self, column: Column) -> np.ndarray:
+    def encode(self, column: ColumnValues) -> np.ndarray:
         ids = super().encode(column)
         is_hashed_code = self.buckets is not None and self.column != self.name
         if is_hashed_code and cells.is_numeric(column.values):
@@ -125,7 +125,7 @@ class _NumberRanges(Kind):
     edges: np.ndarray
     ids: np.ndarray
 
-    def encode(self, column: Column) -> np.ndarray:
+    def encode(self, column: ColumnValues) -> np.ndarray:
         numbers = number.numbers_of(column)
         pieces = np.searchsorted(self.edges, numbers, side="right")
         return np.where(np.isnan(numbers), MISSING, self.ids[pieces])
@@ -179,7 +179,7 @@ class ListedNumbers(_NumberRanges):
         self.ids = np.full(len(self.edges) + 1, RARE, np.int32)
         self.ids[1::2] = FIRST + places % max(1, len(known))
 
-    def unknown(self, column: Column) -> Counted:
+    def unknown(self, column: ColumnValues) -> Counted:
         is_new = self.encode(column) == RARE
         new_numbers = pa.array(number.numbers_of(column)[is_new])
         return cells.as_text(column.name, new_numbers), column.counts[is_new]
