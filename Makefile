@@ -12,7 +12,7 @@ INSTALL := $(BIN)/pip install -q --no-compile
 BUILT_FROM := setup.cfg setup.py keras_seq/_native/cpp/kernel.cpp $(wildcard keras_seq/_native/cpp/*.h)
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test thorough oldest quick lint docs bench notebooks
+.PHONY: demo test thorough oldest quick lint docs wheel bench notebooks
 
 demo: $(VENV)/.package
 	$(BIN)/keras-seq demo
@@ -44,6 +44,9 @@ lint: $(VENV)/.dev
 
 docs: $(VENV)/.dev
 	$(BIN)/mkdocs build --strict
+
+wheel: $(VENV)/.dev
+	.ci/wheel $(BIN)/python
 
 bench: $(VENV)/.bench
 	$(BIN)/python -m benchmarks $(PARTS)

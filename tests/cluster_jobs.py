@@ -3,12 +3,14 @@
 import json
 import sys
 from pathlib import Path
+from unittest import mock
 
 import keras
 import numpy as np
 import tensorflow as tf
 
 import keras_seq as ks
+from keras_seq._native import library
 from tests.callbacks.runs import Stop
 
 # The last batch is short, so the replicas' shares differ. That of the clicks leaves one replica nothing.
@@ -44,7 +46,10 @@ def train(job, strategy, *callbacks):
     with strategy.scope():
         model, data, extra = job()
         model.compile(ks.optimizers.LazyAdam(0.01, epsilon=1e-4))
-    model.fit(data, epochs=2, verbose=0, callbacks=[*extra, *callbacks])
+    with mock.patch.object(library, "run", wraps=library.run) as kernel:
+        model.fit(data, epochs=2, verbose=0, callbacks=[*extra, *callbacks])
+    if job is not clicks:
+        assert any(call.args == ("recurrence_backward",) for call in kernel.call_args_list) == library.is_on()
     return {"weights": np.concatenate([w.ravel() for w in model.get_weights()]).tolist(), **model.history.history}
 
 

@@ -230,15 +230,19 @@ class _WindowReader(_LogReader):
     def training_data(self, paths: list[str]) -> TrainingData:
         windows = []
         targets = []
+        too_short = []
         for file in self._open(paths, self.flags.labels):
             cuts = file.cuts(len(self._features))
             if not len(cuts):
+                too_short.append(file)
                 continue
             y, has_label = self._window_labels(file, cuts)
             windows.append(self._windows(file, cuts)[has_label])
             targets += y[has_label].tolist()
         if not targets:
             raise ValueError(f"No window of {self.flags.window} rows with a label fits. Lower --window.")
+        if too_short:
+            raise ValueError(f"{self._no_window_in(too_short[0])} Leave the file out, or lower --window.")
 
         x: ArrayLike = np.concatenate(windows)
         groups = x.origin.groups.astype(str) if self.flags.by else x.origin.recordings
@@ -251,14 +255,15 @@ class _WindowReader(_LogReader):
         tables = [self._predict_file(estimator, file) for file in self._files_to_predict(estimator, request)]
         return iter(tables)
 
+    def _no_window_in(self, file: LogFile) -> str:
+        longest = max(len(stretch) for stretch in file.log.stretches)
+        path = file.table.path
+        return f"No window of {self.flags.window} steps fits in {path}: its longest unbroken stretch has {longest}."
+
     def _predict_file(self, estimator: Estimator, file: LogFile) -> pd.DataFrame:
         cuts = file.cuts(len(self._features))
         if not len(cuts):
-            longest = max(len(stretch) for stretch in file.log.stretches)
-            raise ValueError(
-                f"No window of {self.flags.window} steps fits in {file.table.path}: its longest unbroken stretch has "
-                f"{longest}. Leave the file out, or fit again with a lower --window."
-            )
+            raise ValueError(f"{self._no_window_in(file)} Leave the file out, or fit again with a lower --window.")
         outputs = self._output_table(estimator, self._windows(file, cuts))
         first_steps_with_a_row = (cuts.rows >= 0).argmax(axis=1)  # A lost sample has the row -1.
         first_rows = cuts.rows[np.arange(len(cuts)), first_steps_with_a_row]

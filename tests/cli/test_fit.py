@@ -81,7 +81,7 @@ def test_windows_of_a_long_table(sensor, label, other, tmp_path, capsys):
         assert "model.keras is damaged" in refusal(capsys, "predict", tmp_path, tmp_path / "s.csv")
 
 
-def test_predict_refuses_a_file_in_which_no_window_fits(sensor, tmp_path, capsys):
+def test_a_file_in_which_no_window_fits_is_refused(sensor, tmp_path, capsys):
     long_file = tmp_path / "long.csv"
     short_file = tmp_path / "short.csv"
     sensor.to_csv(long_file, index=False)
@@ -93,6 +93,9 @@ def test_predict_refuses_a_file_in_which_no_window_fits(sensor, tmp_path, capsys
     message = refusal(capsys, "predict", tmp_path / "run", long_file, short_file, "--output", output)
     assert f"No window of 16 steps fits in {short_file}: its longest unbroken stretch has 15." in message
     assert not output.parent.exists()
+
+    message = refusal(capsys, "fit", long_file, short_file, *flags.split(), "--run_dir", tmp_path / "both")
+    assert f"No window of 16 steps fits in {short_file}" in message
 
 
 @pytest.mark.parametrize("label", ["double", thorough("gait")])

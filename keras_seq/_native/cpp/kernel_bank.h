@@ -129,7 +129,8 @@ class Worker {
             either[kernel] = either_.data()[kernel] * factor;
         }
         for (Size i = 0; i < a.side; ++i) {
-            for (Size j = 0; j < a.side; ++j) both[i * a.side + j] = both_.data()[i * pair_stride_ + j] * factor / kAbove;
+            const float* sums = both_.data() + i * pair_stride_;
+            for (Size j = 0; j < a.side; ++j) both[i * a.side + j] = sums[j] * factor / kAbove;
         }
     }
 

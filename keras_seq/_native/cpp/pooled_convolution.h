@@ -187,7 +187,9 @@ class Gradients {
         std::fill_n(counts, a.pool, 0);
         for (Size filter = 0; filter < a.filters; ++filter) {
             const Size step = a.winners[place + filter];
-            terms[step * a.filters + counts[step]++] = {std::int32_t(filter * vectors_ * kLanes), a.pooled[place + filter]};
+            const Term term{std::int32_t(filter * vectors_ * kLanes), a.pooled[place + filter]};
+            terms[step * a.filters + counts[step]] = term;
+            ++counts[step];
         }
         for (Size step = 0; step < a.pool; ++step) {
             if (counts[step] == 0) continue;

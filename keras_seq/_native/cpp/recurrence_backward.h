@@ -126,7 +126,8 @@ class ShareGradients {
         : a(a), sizes_(sizes), share_(share), tape_(a, sizes, share, nullptr), rows_(share.size()),
           steps_per_product_(std::max<Size>(1, kRowsPerProduct / std::max<Size>(1, rows_))),
           block_stride_(steps_per_product_ * rows_ * kPanel), weights_(weights), d_weights_(d_weights),
-          d_joined_(rows_ * sizes.joined), d_cells_(rows_ * sizes.padded_units), d_gates_(sizes.blocks * block_stride_) {}
+          d_joined_(rows_ * sizes.joined), d_cells_(rows_ * sizes.padded_units),
+          d_gates_(sizes.blocks * block_stride_) {}
 
     void run() {
         read_state(a, sizes_, share_, d_joined_.data(), d_cells_.data());
@@ -167,7 +168,8 @@ class ShareGradients {
                 } else if (a.is_gru) {
                     gru_gradients(gates + row * kPanel, load(h + row * stride), d_h + row * stride, d_gates);
                 } else {
-                    lstm_gradients(gates + row * kPanel, load(c + cell), load(new_c + cell), d_h + row * stride, d_c + cell, d_gates);
+                    lstm_gradients(gates + row * kPanel, load(c + cell), load(new_c + cell), d_h + row * stride,
+                                   d_c + cell, d_gates);
                 }
             }
         }
@@ -204,7 +206,8 @@ class ShareGradients {
             const float* d_gates = d_gates_.data() + block * block_stride_;
             float* d_weights = d_weights_ + block * sizes_.block_weights;
             const WeightGradientTiles<kUpdate> three_gates{joined, sizes_.joined, d_gates, depth, d_weights};
-            const WeightGradientTiles<0> all_gates{joined + narrow, sizes_.joined, d_gates, depth, d_weights + narrow * kPanel};
+            float* d_others = d_weights + narrow * kPanel;
+            const WeightGradientTiles<0> all_gates{joined + narrow, sizes_.joined, d_gates, depth, d_others};
             for_each_tile(three_gates, narrow);
             for_each_tile(all_gates, sizes_.inputs + 1 - narrow);
         }

@@ -110,7 +110,9 @@ struct StepTiles {
 };
 
 // Steps go through the blocks back and forth, so that each starts with the weights that are still in the cache.
-INLINE Size block_in_turn(const Sizes& sizes, Size step, Size turn) { return step % 2 ? sizes.blocks - 1 - turn : turn; }
+INLINE Size block_in_turn(const Sizes& sizes, Size step, Size turn) {
+    return step % 2 ? sizes.blocks - 1 - turn : turn;
+}
 
 // Writes [x, 1] behind the `h` of each joined row.
 INLINE void join_inputs(const Arguments& a, const Sizes& sizes, const Share& share, Size step, float* joined) {

@@ -64,7 +64,8 @@ void forward_one_sequence(const Arguments& a, const Sizes& sizes, const float* w
         float* sums = sums_ahead.data() + step % kStepsAhead * sum_stride;
         if (step % kStepsAhead == 0) {
             for (Size block = 0; block < sizes.blocks; ++block) {
-                const FromXTiles tiles{a, step, weights + block * sizes.block_weights, sums + block * kPanel, sum_stride};
+                const float* own_weights = weights + block * sizes.block_weights;
+                const FromXTiles tiles{a, step, own_weights, sums + block * kPanel, sum_stride};
                 for_each_tile(tiles, std::min(kStepsAhead, a.steps - step));
             }
         }
