@@ -29,6 +29,20 @@ class Panel:
     targets: int
     past: int
 
+    @property
+    def lengths(self) -> np.ndarray:
+        """The steps of each series whose targets may be used."""
+        return self.ends - self.starts
+
+    @property
+    def channels(self) -> int:
+        return self.values.shape[1]
+
+    @property
+    def known(self) -> int:
+        """The number of covariates that are known ahead."""
+        return self.channels - self.targets - self.past
+
     def owners(self, cutoffs: np.ndarray) -> np.ndarray:
         """The number of the series that lies before each cut-off."""
         return np.searchsorted(self.starts, cutoffs) - 1
@@ -85,7 +99,7 @@ class PanelWindows(Source):
         self._horizon = horizon
         self._weights = weights.astype("float32")
         self.size = len(cutoffs)
-        window_shape = (lookback + horizon, panel.values.shape[1])
+        window_shape = (lookback + horizon, panel.channels)
         outcome_shape = (horizon, panel.targets)
         self.columns = [("float32", window_shape), ("float32", outcome_shape), ("float32", outcome_shape)]
 

@@ -130,6 +130,7 @@ class RereadingReplay(Replay):
             self.generators_in_use = changed.keys() & self._states_at_first_read.keys()
 
     def _make_iterator(self, place: int) -> None:
+        """Makes the iterator that the log has at this place, if it will be read or making it draws an order."""
         self.iterator = None
         self._iterators_logged += 1
         self._is_iterator_unread = True
@@ -142,28 +143,40 @@ class RereadingReplay(Replay):
             self.iterator = self._tap.new_iterator()
 
     def _read_epoch(self, place: int, read: EpochRead) -> None:
-        kind = self._kind
+        """Reads as many of one epoch's batches as the data's state depends on."""
         if self._is_iterator_unread:
-            self._is_iterator_unread = False
-            self._states_at_first_read = dict(self._logged_states)
-            if self.iterator is None and kind.shuffles_per_iterator:
-                iter(self._data)  # Draws the order that this epoch had.
+            self._begin_reading()
         if self.iterator is None or not self._must_read_iterator:
             return
 
-        count = read.executions * self._tap.reads_per_execution()
-        if place != self._last_read_place:
-            # Where the order cannot be the same anyway, reading earlier epochs would gain nothing.
-            if not kind.why_unrepeatable:
-                self._skip(self.iterator, count)
-        elif self._continues_last_iterator or kind.needs_all_reads or kind.needs_first_pass:
-            self._skip(self.iterator, count, read.first_digest)
-        else:
-            # Only the comparison needs this epoch. The iterator is then left half way, and must not read on.
-            self._skip(self.iterator, 1, read.first_digest)
-            self.iterator = None
+        num_batches = read.executions * self._tap.reads_per_execution()
+        is_last_epoch = place == self._last_read_place
+        if is_last_epoch:
+            self._read_last_epoch(self.iterator, num_batches, read.first_digest)
+            return
+        # Where the order cannot be the same anyway, reading earlier epochs would gain nothing.
+        is_repeatable = not self._kind.why_unrepeatable
+        if is_repeatable:
+            self._skip(self.iterator, num_batches)
+
+    def _begin_reading(self) -> None:
+        """Does what the first read of an iterator did, also if this replay has not made that iterator."""
+        self._is_iterator_unread = False
+        self._states_at_first_read = dict(self._logged_states)
+        if self.iterator is None and self._kind.shuffles_per_iterator:
+            iter(self._data)  # Draws the order that this epoch had.
+
+    def _read_last_epoch(self, iterator: Iterator[Nest], num_batches: int, first_digest: int | None) -> None:
+        """Compares the first batch with the saved run's, and reads the others only if something depends on them."""
+        needs_every_batch = self._continues_last_iterator or self._kind.needs_all_reads or self._kind.needs_first_pass
+        if needs_every_batch:
+            self._skip(iterator, num_batches, first_digest)
+            return
+        self._skip(iterator, 1, first_digest)
+        self.iterator = None  # It is left half way, so training must not read on from it.
 
     def _call_hook(self, call: HookCall) -> None:
+        """Begins or ends an epoch of the data, with the generators as they were then."""
         self._logged_states |= call.random_states
         if not self._is_thread_reading_ahead():
             generators.set_states(self._generators, self._logged_states)

@@ -14,7 +14,6 @@ from sklearn.utils.validation import check_is_fitted
 
 from keras_seq._core import checks, missing
 from keras_seq._core.types import ArrayLike, Config, PathLike
-from keras_seq.data._panel import Panel
 from keras_seq.data.long_tables._columns import Names, as_list
 from keras_seq.estimators._base.estimator import Estimator, Given, Members
 from keras_seq.estimators._base.run import Run
@@ -160,12 +159,12 @@ class Forecaster(Estimator):
             The table of `predict`, with the last time seen as `cutoff`, and with columns like `sales_actual`.
         """
         history = self._history(frame, takes_any_value=True)
-        panel = history.panel
         if stride is None:
             stride = self._horizon
         stride = checks.integer("stride", stride)
-        back = self._horizon + stride * np.arange(checks.integer("windows", windows))[::-1]
-        longest = _longest_series(panel)
+        windows = checks.integer("windows", windows)
+        back = self._horizon + stride * np.arange(windows)[::-1]
+        longest = int(history.panel.lengths.max())
         if back[0] >= longest:
             raise ValueError(f"{windows} windows reach back {back[0]} steps, and the longest series has {longest}.")
 
@@ -249,14 +248,14 @@ class Forecaster(Estimator):
 
         history = reader.history(rows, horizon)
         panel = training_panel(history)
-        longest = _longest_series(panel)
+        longest = int(panel.lengths.max())
         needed = max(_MIN_HORIZONS * horizon, _MIN_STEPS)
         if longest < needed:
             raise ValueError(
                 f"The history is too short for a horizon of {horizon}: the longest series has {longest} steps of "
                 f"{reader.calendar}, and needs {needed}. Give it more history, or lower `horizon`."
             )
-        last_rows = panel.ends[panel.ends > panel.starts] - 1
+        last_rows = panel.ends[panel.lengths > 0] - 1
         self._fitted_until_ = _without_zone(history.times[last_rows].max())
         usual_season = reader.calendar.usual_season()
         has_covariates = bool(reader.schema.columns)
@@ -303,10 +302,6 @@ def _checked_quantiles(quantiles: Sequence[float] | None) -> tuple[float, ...]:
     if quantiles is None or is_empty:
         return ()
     return checks.quantiles("quantiles", quantiles)
-
-
-def _longest_series(panel: Panel) -> int:
-    return int((panel.ends - panel.starts).max())
 
 
 def _without_zone(time: Any) -> Any:

@@ -29,7 +29,7 @@ class Theta(Member[ForecastTask]):
         lookback = task.lookbacks[self.name]
         seen_often_enough = [season for season in task.seasons if _MIN_CYCLES * season <= lookback]
         season = max(seen_often_enough, default=1)
-        layer = Smoothing(lookback, task.horizon, task.everything.targets, season, task.quantiles)
+        layer = Smoothing(lookback, task.horizon, task.full_panel.targets, season, task.quantiles)
         return task.fitted(layer, lookback, task.scores(layer, lookback), self.name)
 
 
@@ -38,7 +38,7 @@ class WindowNetwork(Member[ForecastTask]):
 
     def fit(self, task: ForecastTask, turn: Turn) -> Fitted:
         lookback = task.lookbacks[self.name]
-        dropout = _DROPOUT if task.values < _VALUES_FOR_NO_DROPOUT else 0.0
+        dropout = _DROPOUT if task.num_values < _VALUES_FOR_NO_DROPOUT else 0.0
         return task.train(_forecaster(task, lookback, {"dropout": dropout}), lookback, turn)
 
 
@@ -52,18 +52,18 @@ class WindowRidge(Member[ForecastTask]):
         lookback = task.lookbacks[self.name]
         model = _forecaster(task, lookback, {"units": 0})
         rng = np.random.default_rng(turn.seed)
-        regression = WindowRegression(task.earlier, model, rng)
+        regression = WindowRegression(task.early_panel, model, rng)
         penalty = _best_penalty(task, model, regression)
         regression.set_weights(penalty, with_band=True)
         scores = task.scores(model, lookback)
-        WindowRegression(task.everything, model, rng).set_weights(penalty, with_band=True)
+        WindowRegression(task.full_panel, model, rng).set_weights(penalty, with_band=True)
         return task.fitted(model, lookback, scores, self.name)
 
 
 def _best_penalty(task: ForecastTask, model: WindowForecaster, regression: WindowRegression) -> float:
     """Returns the penalty with the least held-out loss. Each block of windows is cut once, for all penalties."""
     forecasts: dict[float, list[np.ndarray]] = {penalty: [] for penalty in _PENALTIES}
-    for windows in task.held_windows(model.lookback):
+    for windows in task.held_out.blocks(model.lookback):
         for penalty, blocks in forecasts.items():
             regression.set_weights(penalty)
             blocks.append(flat_forecasts(model, windows))
@@ -75,8 +75,8 @@ def _best_penalty(task: ForecastTask, model: WindowForecaster, regression: Windo
 
 
 def _forecaster(task: ForecastTask, lookback: int, options: Config) -> WindowForecaster:
-    panel = task.everything
-    channels = {"targets": panel.targets, "past": panel.past, "known": task.known}
+    panel = task.full_panel
+    channels = {"targets": panel.targets, "past": panel.past, "known": panel.known}
     return WindowForecaster(lookback, task.horizon, **channels, quantiles=task.quantiles, **options)
 
 

@@ -17,18 +17,18 @@ class Outcomes(Objective):
     The truth is `(windows, values)` in units of each series' scale, and the scores have each value's quantiles.
 
     Args:
-        usual: For each value of the truth, its series' mean before the held-out part.
+        history_means: For each value of the truth, the mean of its window's history. That is the constant to beat.
     """
 
-    def __init__(self, truth: np.ndarray, usual: np.ndarray, quantiles: tuple[float, ...]) -> None:
+    def __init__(self, truth: np.ndarray, history_means: np.ndarray, quantiles: tuple[float, ...]) -> None:
         super().__init__(truth, np.ones(len(truth)))
-        self._usual = usual
+        self._history_means = history_means
         self._quantiles = quantiles
         self._middle = quantiles.index(0.5)
         self._is_known = ~np.isnan(truth)
 
     def taken(self, rows: np.ndarray) -> Self:
-        return type(self)(self.truth[rows], self._usual[rows], self._quantiles)
+        return type(self)(self.truth[rows], self._history_means[rows], self._quantiles)
 
     def loss_and_gradient(self, scores: np.ndarray) -> tuple[float, np.ndarray]:
         """Assumes Laplace errors of the medians, with a fitted scale. A whole window counts as one observation."""
@@ -45,22 +45,22 @@ class Outcomes(Objective):
         return 1.0
 
     def constant(self, outputs: int) -> np.ndarray:
-        return np.repeat(self._usual, len(self._quantiles), axis=1)
+        return np.repeat(self._history_means, len(self._quantiles), axis=1)
 
     def figures(self, scores: np.ndarray) -> dict[str, float]:
         """Returns the mean absolute scaled error, which is the loss too."""
         mase = float(self.row_losses(scores).mean())
         return {"mase": mase, "loss": mase}
 
-    def stretches(self, scores: np.ndarray, independent: float) -> list[float]:
+    def stretches(self, scores: np.ndarray, num_independent: float) -> list[float]:
         """Returns a factor for each quantile's distance from the median, which calibrates the outermost quantiles.
 
-        `independent` is the number of held-out windows that do not overlap.
+        `num_independent` is the number of held-out windows that do not overlap.
         """
         forecasts = self._by_quantile(scores)[self._is_known]
         medians = forecasts[:, self._middle]
         errors = self.truth[self._is_known] - medians
-        trust = independent / (independent + _PRIOR_WINDOWS)
+        trust = num_independent / (num_independent + _PRIOR_WINDOWS)
         factors = np.ones(len(self._quantiles))
         below = slice(None, self._middle)
         above = slice(self._middle + 1, None)

@@ -50,7 +50,7 @@ def seasons_of(panel: Panel, usual: int) -> list[int]:
 
 def _changes(panel: Panel) -> np.ndarray:
     """Returns `(series, steps)` changes from step to step, standardised in each series, with NaN for a gap."""
-    steps = min(_MAX_STEPS, int((panel.ends - panel.starts).max()))
+    steps = min(_MAX_STEPS, int(panel.lengths.max()))
     count = max(1, _MAX_VALUES // (steps * panel.targets))
     stride = 1 + (len(panel.ends) - 1) // count
     ends = panel.ends[::stride]

@@ -33,6 +33,21 @@ _FILTER_WINDOW = 512
 # Where every window is a whole recording: the frames in a batch, and in all steps together.
 _WHOLE_BATCH_FRAMES = 25_000
 _WHOLE_FRAMES = 30_000_000
+_WHOLE_BATCH_SIZES = (1, 8)
+_WHOLE_STEPS = (100, 1200)
+_FILTER_UNITS = 16
+_FILTER_BATCH_SIZE = 6
+# The overhead of a frame takes as long as this many more units would.
+_OVERHEAD_UNITS = 32
+# An epoch has about this many steps, and a short run has epochs of no fewer than that.
+_EPOCH_STEPS = 40
+_MIN_EPOCH_STEPS = 10
+_MIN_EPOCHS = 8
+_MAX_EPOCHS = 40
+_MAX_STEPS = 20_000
+# The shares of the usual steps that noisy targets get, and few clean ones.
+_NOISY_EFFORT = 0.4
+_SHORT_EFFORT = 0.6
 
 
 class Recipe(NamedTuple):
@@ -50,7 +65,7 @@ class Recipe(NamedTuple):
 
     def cost(self) -> float:
         """Returns a number that grows like the training time."""
-        return self.steps * (self.warmup + self.scored) * (32 + self.units * self.folds)
+        return self.steps * (self.warmup + self.scored) * (_OVERHEAD_UNITS + self.units * self.folds)
 
     def new_optimizer(self) -> keras.Optimizer:
         if self.optimizer == "soap":
@@ -59,8 +74,9 @@ class Recipe(NamedTuple):
         return keras.optimizers.Adam(self.rate, beta_2=0.99, global_clipnorm=1.0)
 
     def schedule(self) -> Schedule:
-        """Returns epochs of about 40 steps, but no more than 40 of them, and at least eight if the steps allow it."""
-        epochs = int(np.clip(self.steps // 40, min(8, self.steps // 10), 40))
+        """Divides the steps into epochs."""
+        fewest_epochs = min(_MIN_EPOCHS, self.steps // _MIN_EPOCH_STEPS)
+        epochs = int(np.clip(self.steps // _EPOCH_STEPS, fewest_epochs, _MAX_EPOCHS))
         return Schedule.of_steps(self.steps, epochs)
 
 
@@ -111,13 +127,18 @@ class Traits:
         if warmup + scored >= self.longest:  # Every window is a whole recording.
             warmup = 0
             scored = self.longest
-        batch_size = 16 if self.folds == 1 or self.is_noisy else 8
+        has_clean_folds = self.folds > 1 and not self.is_noisy
+        batch_size = 8 if has_clean_folds else 16
         steps = self._usual_steps() * share
         if self.is_noisy:
             steps = min(steps, _NOISY_PASSES * self.targets / (batch_size * scored))
+        optimizer = "adam"
+        rate = _ADAM_RATE
         if self.suits_soap:
+            optimizer = "soap"
+            rate = _SOAP_RATE
             steps = max(_SOAP_SHARE * steps, _MIN_SOAP_STEPS * share)
-        rate = _SOAP_RATE if self.suits_soap else _ADAM_RATE
+        rate *= min(1, (_FEATURES_FOR_FULL_RATE / self.features) ** 0.5)
         return Recipe(
             units=width * self._usual_units(),
             folds=self.folds,
@@ -125,9 +146,9 @@ class Traits:
             scored=scored,
             batch_size=batch_size,
             steps=max(_MIN_STEPS, int(steps)),
-            rate=rate * min(1, (_FEATURES_FOR_FULL_RATE / self.features) ** 0.5),
+            rate=rate,
             dropout=dropout if self.is_noisy else 0.0,
-            optimizer="soap" if self.suits_soap else "adam",
+            optimizer=optimizer,
         )
 
     def usual_recipe(self) -> Recipe:
@@ -136,26 +157,29 @@ class Traits:
 
     def filter_recipe(self) -> Recipe:
         """Returns the recipe of a `StateSpace`. That takes long to compile, so it has only the first fold."""
-        usual = self.usual_recipe()._replace(units=16, folds=1, rate=_SOAP_RATE, optimizer="soap")
+        usual = self.usual_recipe()._replace(units=_FILTER_UNITS, folds=1, rate=_SOAP_RATE, optimizer="soap")
         if self.suits_soap and self.longest > 2 * _FILTER_WINDOW:
             warmup = max(usual.warmup, _FILTER_WARMUP)
             scored = max(usual.scored, _FILTER_WINDOW - warmup)
             usual = usual._replace(warmup=warmup, scored=scored, rate=_FILTER_RATE)
         if not self.integrates:
-            return usual._replace(batch_size=6)
-        batch_size = int(np.clip(_WHOLE_BATCH_FRAMES // self.longest, 1, 8))
-        steps = int(np.clip(_WHOLE_FRAMES // (batch_size * self.longest), 100, 1200))
+            return usual._replace(batch_size=_FILTER_BATCH_SIZE)
+        batch_size = int(np.clip(_WHOLE_BATCH_FRAMES // self.longest, *_WHOLE_BATCH_SIZES))
+        steps = int(np.clip(_WHOLE_FRAMES // (batch_size * self.longest), *_WHOLE_STEPS))
         return usual._replace(warmup=0, scored=self.longest, batch_size=batch_size, steps=steps, rate=_SOAP_RATE / 2)
 
     def _usual_units(self) -> int:
+        """Returns about two units for each input or output, in multiples of 8. Several folds are narrower."""
         fewest = 16 if self.folds > 1 else 32
         wanted = 8 * math.ceil(max(self.features, self.outputs) / 4)
         return int(np.clip(wanted, fewest, 2 * fewest))
 
     def _usual_steps(self) -> int:
+        """Returns a number that grows with the targets, ever more slowly."""
+        steps = min(30 * self.targets**0.6, 120 * self.targets**0.4, _MAX_STEPS)
         effort = 1.0
         if self.is_noisy:
-            effort = 0.4
+            effort = _NOISY_EFFORT
         elif self.is_short_and_clean:
-            effort = 0.6
-        return int(min(30 * self.targets**0.6, 120 * self.targets**0.4, 20_000) * effort)
+            effort = _SHORT_EFFORT
+        return int(steps * effort)
