@@ -100,7 +100,8 @@ class Conv1DLSTM(Model):
         # The config holds the derived stack, so that a saved model does not depend on what "auto" means later.
         is_automatic = isinstance(conv, str) and conv == "auto"
         stack = auto_stack(time) if is_automatic else checked_stack(conv)
-        if checks.choice("whiten", whiten, [None, True, False]) is None:
+        checks.choice("whiten", whiten, [None, True, False])
+        if whiten is None:
             may_be_long = time is None or time >= _MIN_STEPS_TO_WHITEN
             whiten = is_automatic and may_be_long
         arguments: Config = {
@@ -119,15 +120,18 @@ class Conv1DLSTM(Model):
         super().__init__(arguments, **kwargs)
         self._time = time
         self._channels = channels
+
         policy = self.dtype_policy
         penalty = keras.regularizers.L2(l2) if l2 else None
         self._scaling = Standardize(channels, name="standardize")
         self._whitening = Whiten(channels, name="whiten") if whiten else None
         self._stages = make_layers(stack, activation, normalization, penalty, policy)
         regularizers = {"kernel_regularizer": penalty, "recurrent_regularizer": penalty}
-        self._lstms = lstm_stack(self.units, readout == "mean", dtype=policy, **regularizers)
+        reads_every_step = readout == "mean"
+        self._lstms = lstm_stack(self.units, reads_every_step, dtype=policy, **regularizers)
         front = [self._scaling, self._whitening] if whiten else [self._scaling]
         build_in_turn([*front, *self._stages, *self._lstms], self.input_shape)
+
         self._dropout = keras.layers.Dropout(dropout, name="dropout", dtype=policy)
         squashing = None if logits else "softmax"
         self._head = keras.layers.Dense(
@@ -299,7 +303,9 @@ class Conv1DLSTM(Model):
 def _arrays_in(x: Data) -> Iterator[np.ndarray]:
     if pipelines.is_batched(x):
         return (keras.tree.flatten(batch)[0] for batch in batches_of(x))
-    return map(as_array, x if isinstance(x, list | tuple) else [x])
+    if isinstance(x, list | tuple):
+        return map(as_array, x)
+    return iter([as_array(x)])
 
 
 def _single_signals(arrays: Iterable[np.ndarray]) -> Iterator[np.ndarray]:

@@ -245,14 +245,18 @@ def _sample_steps(part: _Arrivals, step: float) -> np.ndarray:
     arrival_steps = (part.times - part.times[0]) / step
     gaps = np.diff(arrival_steps)
     burst_sizes = np.diff(part.firsts)
-    lost = np.maximum((gaps - burst_sizes[:-1]).round(), 0)
+    unfilled_steps = gaps - burst_sizes[:-1]
+    lost = np.maximum(unfilled_steps.round(), 0)
     if part.are_bursts() and len(gaps):
         is_unusually_long = gaps > _RATE_FACTOR * np.median(gaps)
         lost *= is_unusually_long
     if lost.any():
-        lost *= _delay_lasts(arrival_steps - part.firsts[:-1], burst_sizes)
-    lost_before = np.append(0, np.cumsum(np.minimum(lost, _MAX_LOST_SAMPLES))).astype("int64")
-    return np.arange(part.firsts[-1]) + np.repeat(lost_before, burst_sizes)
+        lateness = arrival_steps - part.firsts[:-1]
+        lost *= _delay_lasts(lateness, burst_sizes)
+    lost = np.minimum(lost, _MAX_LOST_SAMPLES)
+    lost_before_arrival = np.append(0, np.cumsum(lost)).astype("int64")
+    num_samples = part.firsts[-1]
+    return np.arange(num_samples) + np.repeat(lost_before_arrival, burst_sizes)
 
 
 def _delay_lasts(lateness: np.ndarray, burst_sizes: np.ndarray) -> np.ndarray:
