@@ -200,7 +200,7 @@ class _SequenceEstimator(Estimator):
         model = self._centred_model()
         if len(x) <= _SHORT:
             return finish(model.stream().whole(x))
-        stream = model._compiled_stream()
+        stream = model._stream_for_long_pieces()
         pieces = [finish(stream.push(x[start : start + _PIECE])) for start in range(0, len(x), _PIECE)]
         return np.concatenate([*pieces, finish(stream.flush())])
 

@@ -41,7 +41,8 @@ class CompiledInteractions:
 
             return (total, mean, variance), backward
 
-        return forward(x, gates)
+        # Keras's `convert_to_tensor` lets a variable through, and `custom_gradient` would treat that differently.
+        return forward(x, tf.convert_to_tensor(gates))
 
     def _weighted_sum(self, x: Tensor, weights: Tensor) -> Tensor:
         """The weighted sum of the products, for inference."""

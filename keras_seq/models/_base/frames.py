@@ -184,7 +184,11 @@ class FrameModel(Model):
 
     def _predict_recording(self, frames: np.ndarray) -> np.ndarray:
         self.compute_output_shape((1, *frames.shape))
-        return Stream(self, self._fastest_step()).whole(frames)
+        return self._stream_for_long_pieces().whole(frames)
+
+    def _stream_for_long_pieces(self) -> Stream:
+        """A stream that is slower to start than `stream`'s, but quicker for each frame. It cannot be pickled."""
+        return Stream(self, self._fastest_step())
 
     def _fastest_step(self) -> Step:
         """The step for long pieces, from raw frames. By default the backend compiles it, once."""

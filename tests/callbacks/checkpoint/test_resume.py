@@ -130,7 +130,9 @@ def test_skipped_batches_are_not_read(tmp_path, monkeypatch):
     starts, block = [], loading._Readers.block
 
     def spy(self, position):
-        starts.extend([position[2]] * (self.stop == 70))
+        reads_training_data = self._stop == 70
+        if reads_training_data:
+            starts.append(position[2])
         return block(self, position)
 
     monkeypatch.setattr(loading._Readers, "block", spy)
