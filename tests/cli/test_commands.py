@@ -33,6 +33,7 @@ def train(request, tmp_path, capsys):
     return train
 
 
+@pytest.mark.thorough  # `make wheel` runs the demo too.
 def test_demo(tmp_path):
     printed = run_python("-m", "keras_seq", "demo", "--epochs", 2, "--run-dir", tmp_path)
     assert "epoch 2/2" in printed

@@ -24,7 +24,7 @@ from keras_seq.estimators import (
     SignalRegressor,
 )
 from keras_seq.estimators._base import training
-from tests.helpers import run_python, tensorflow_only
+from tests.helpers import run_python, tensorflow_only, thorough
 
 pytestmark = [pytest.mark.portable]
 
@@ -142,7 +142,7 @@ def test_an_unsuitable_member_is_refused_before_it_trains(kind, stack, message, 
 @tensorflow_only
 @pytest.mark.slow
 @every_estimator
-@pytest.mark.parametrize("format", ["tf_saved_model", "onnx", "litert"])
+@pytest.mark.parametrize("format", ["tf_saved_model", "onnx", thorough("litert")])
 def test_an_export_gives_the_same_numbers_and_carries_the_schema(kind, format, tmp_path):
     import onnxruntime
     import tensorflow as tf
@@ -255,7 +255,9 @@ NOT_APPLICABLE = {
 
 @pytest.mark.skipif(keras.backend.backend() != "torch", reason="makes hundreds of models, and PyTorch compiles none")
 @pytest.mark.filterwarnings("ignore")
-@every_estimator
+@pytest.mark.parametrize(
+    "kind", [SignalClassifier, SignalRegressor, SequenceClassifier, SequenceRegressor, thorough(ClickClassifier)]
+)
 def test_scikit_learns_checks(kind):
     member = "linear_quantiles" if kind is SignalRegressor else JOBS[kind][0]
     estimator = kind(members=[member], verbose=0)

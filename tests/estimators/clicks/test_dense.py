@@ -99,6 +99,7 @@ def test_an_export_has_all_that_a_server_needs(format, tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.thorough
 def test_two_thousand_columns_fit_and_a_member_that_cannot_take_them_says_so():
     frame = pd.DataFrame(RNG.normal(size=(600, 2000)).astype("float32"))
     y = frame.iloc[:, :200].sum(axis=1) > 0

@@ -5,7 +5,7 @@ from scipy import signal
 import keras_seq as ks
 from keras_seq.estimators.sequences._frames import Frames
 from keras_seq.estimators.sequences._probe import integrates
-from tests.helpers import tensorflow_only
+from tests.helpers import tensorflow_only, thorough
 
 pytestmark = pytest.mark.portable
 
@@ -45,7 +45,7 @@ def test_a_tank_is_learned_from_one_whole_recording(tmp_path, monkeypatch):
 
 @tensorflow_only
 @pytest.mark.slow
-@pytest.mark.parametrize("format", ["onnx", "litert"])
+@pytest.mark.parametrize("format", ["onnx", thorough("litert")])
 def test_the_exported_step_of_a_tank(format, tmp_path, monkeypatch):
     import onnxruntime
     from ai_edge_litert.interpreter import Interpreter
