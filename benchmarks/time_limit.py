@@ -91,8 +91,8 @@ def measure(name):
     estimator.fit(x, y)
     seconds = time.perf_counter() - start
     members = ", ".join(f"{row.name} {row.seconds:.0f} s" for row in estimator.members_.itertuples())
-    score = estimator.held_out_["score"]
-    print(f"    {name:<18}{seconds:5.0f} s {seconds / SECONDS:5.2f}x   score {score:.3f}   {members}", flush=True)
+    loss = estimator.held_out_["loss"]
+    print(f"    {name:<18}{seconds:5.0f} s {seconds / SECONDS:5.2f}x   loss {loss:.3f}   {members}", flush=True)
 
 
 if __name__ == "__main__":
