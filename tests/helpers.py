@@ -1,6 +1,5 @@
 """What tests in several folders share."""
 
-import contextlib
 import hashlib
 import os
 import subprocess
@@ -13,7 +12,6 @@ from hypothesis import strategies as st
 
 ROOT = Path(__file__).parent.parent
 
-KERAS_3_15 = keras.__version__.startswith("3.15.")
 tensorflow_only = pytest.mark.skipif(keras.backend.backend() != "tensorflow", reason="needs the TensorFlow backend")
 # Keras warns of each layer that has nothing to quantize.
 quantize_skips_layers = pytest.mark.filterwarnings(
@@ -28,13 +26,6 @@ may_be_given_away = pytest.mark.filterwarnings("ignore:The column .* alone gives
 def thorough(*values):
     """A case of a parametrized test that only `make thorough` runs."""
     return pytest.param(*values, marks=pytest.mark.thorough)
-
-
-def data_of_unknown_length():
-    """Wraps a `fit` on such data, at whose end Keras 3.15 warns, with or without our callbacks."""
-    if KERAS_3_15:
-        return pytest.warns(UserWarning, match="Your input ran out of data")
-    return contextlib.nullcontext()
 
 
 def numpy(tensor):

@@ -165,6 +165,7 @@ import pathlib, sys, keras, keras_seq, numpy as np
 for path in sorted(pathlib.Path(sys.argv[1]).glob("*.keras")):
     model, data = keras.saving.load_model(path), np.load(path.with_suffix(".npz"))
     np.testing.assert_allclose(model.predict_on_batch(data["x"]), data["outputs"], atol=1e-5)
+    assert path.stem == "GRDA" or not model.jit_compile or keras.backend.backend() == "jax"
     print(np.isfinite(model.train_on_batch(data["x"], data["y"])).all())
 """
     other = {"tensorflow": "jax", "jax": "torch", "torch": "tensorflow"}[keras.backend.backend()]

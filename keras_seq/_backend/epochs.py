@@ -30,8 +30,6 @@ _REQUIRED_ATTRIBUTES = (
     "steps_per_epoch",
     "steps_per_execution",
 )
-# On TensorFlow, that Keras reads each batch inside the step's graph, out of sight.
-_READS_IN_GRAPH = keras.__version__.startswith("3.15.")
 
 
 class DataListener(Protocol):
@@ -202,25 +200,23 @@ class EpochTap:
             if first_step < steps_to_skip:
                 continue
             self._listener.before_execution()
-            with self._reporting(batches, first_step) as reported_batches:
+            with self._reporting(batches) as reported_batches:
                 yield first_step, last_step, reported_batches
 
     # Showing the listener the batches
 
     @contextlib.contextmanager
-    def _reporting(self, batches: _Batches, first_step: int) -> Iterator[_Batches]:
+    def _reporting(self, batches: _Batches) -> Iterator[_Batches]:
         """For one execution, gives an iterator that yields what `batches` does, and reports what it can of that."""
         if not is_backend():
             yield self._report_each(batches)
-        elif _READS_IN_GRAPH and first_step == 0 and self.steps_per_execution == 1:
-            yield self._report_next(batches)
-        else:
-            # Keras takes its fast way only with an iterator of TensorFlow's own class, so this patches the instance.
-            batches.get_next_as_optional = functools.partial(self._report_optional, batches.get_next_as_optional)
-            try:
-                yield batches
-            finally:
-                batches.__dict__.pop("get_next_as_optional", None)
+            return
+        # Keras takes its fast way only with an iterator of TensorFlow's own class, so this patches the instance.
+        batches.get_next_as_optional = functools.partial(self._report_optional, batches.get_next_as_optional)
+        try:
+            yield batches
+        finally:
+            batches.__dict__.pop("get_next_as_optional", None)
 
     def _report_each(self, batches: Iterator[Nest]) -> Iterator[Nest]:
         try:
@@ -230,16 +226,6 @@ class EpochTap:
         except Exception:
             self._listener.after_failed_read()
             raise
-
-    def _report_next(self, batches: _Batches) -> _Batches:
-        """Reads a batch, and returns an iterator of it alone. That has the same spec, so nothing is traced again."""
-        if not isinstance(batches, tf.data.Iterator):
-            return batches
-        batch = next(batches, None)
-        if batch is None:
-            return batches
-        self._listener.after_read(batch)
-        return iter(tf.data.Dataset.from_generator(lambda: [batch], output_signature=batches.element_spec))
 
     def _report_optional(self, get_next_as_optional: Callable[[], _OptionalBatch]) -> _OptionalBatch:
         """Stands in for `get_next_as_optional`, and reports the batch when Keras takes it out."""

@@ -13,7 +13,7 @@ _LOADER_ATTRIBUTE = "_keras_seq_loader"
 _ONE_TO_ONE_STAGES: dict[str, Callable[[Dataset, Dataset], Dataset]] = {
     "MapDataset": lambda data, stage: data.map(stage._map_func._func),
     "ParallelMapDataset": lambda data, stage: data.map(stage._map_func._func, stage._num_parallel_calls),
-    "PrefetchDataset": lambda data, stage: data.prefetch(stage._buffer_size),
+    "PrefetchDataset": lambda data, stage: data.prefetch(int(stage._buffer_size)),
     "OptionsDataset": lambda data, stage: data.with_options(stage.options()),
     "RepeatDataset": lambda data, stage: data.repeat(stage._count),
 }

@@ -11,7 +11,6 @@ import keras_seq as ks
 from keras_seq.callbacks.eta import _callback as eta
 from keras_seq.callbacks.eta import _display
 from tests.callbacks.runs import Stop, X, Y, make_model, train
-from tests.helpers import data_of_unknown_length
 
 pytestmark = pytest.mark.portable
 
@@ -70,8 +69,7 @@ def test_loss_and_auc_cover_the_window(lines):
 
 def test_a_log_file_gets_few_plain_lines(capsys):
     data = ks.data.array_dataset(X, Y, batch_size=10).filter(lambda x, y: np.True_)
-    with data_of_unknown_length():
-        make_model().fit(data, epochs=3, shuffle=False, verbose=0, callbacks=[ks.callbacks.ETA()])
+    make_model().fit(data, epochs=3, shuffle=False, verbose=0, callbacks=[ks.callbacks.ETA()])
     output = capsys.readouterr().out
     assert output.splitlines()[0].startswith("epoch 1/3, step 1/?")
     assert output.splitlines()[-1].startswith("100% epoch 3/3, step 7/7")

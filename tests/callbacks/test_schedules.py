@@ -6,7 +6,6 @@ import pytest
 
 from keras_seq.callbacks import LearningRateDecay, TimeLimit, Validate
 from tests.callbacks.runs import X, Y, digest, make_model
-from tests.helpers import KERAS_3_15
 
 pytestmark = pytest.mark.portable
 
@@ -28,8 +27,7 @@ def fit(*callbacks, epochs=4, **options):
 )
 def test_periods(options, powers):
     optimizer = keras.optimizers.LossScaleOptimizer(keras.optimizers.SGD(0.1))
-    steps = 1 if KERAS_3_15 and keras.backend.backend() == "torch" else 3  # That Keras refuses more on PyTorch.
-    model = fit(LearningRateDecay(0.5, **options), optimizer=optimizer, steps_per_execution=steps)
+    model = fit(LearningRateDecay(0.5, **options), optimizer=optimizer, steps_per_execution=3)
     assert model.history.history["learning_rate"] == pytest.approx([0.1 * 0.5**n for n in powers])
 
 

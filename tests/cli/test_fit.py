@@ -102,9 +102,10 @@ def test_a_file_in_which_no_window_fits_is_refused(sensor, tmp_path, capsys):
 def test_a_recording(sensor, label, tmp_path):
     frame = sensor.assign(double=2 * sensor["x"])[["who", "t", "x", label]].query("t != 9")
     frame.to_parquet(tmp_path / "s.parquet")
-    member = "linear" if label == "double" else "narrow"
+    # Two classes in rows that are in no order could be clicks too.
+    choices = ["--members", "linear"] if label == "double" else ["--members", "narrow", "--task", "sequence_classifier"]
     words = ["fit", tmp_path / "s.parquet", "--label", label, "--by", "who", "--time", "t"]
-    run(*words, "--members", member, "--run_dir", tmp_path)
+    run(*words, *choices, "--run_dir", tmp_path)
     frame.drop(columns=label).to_csv(tmp_path / "new.csv", index=False)
     table = predictions(tmp_path, tmp_path / "new.csv")
     assert table["t"].tolist() == frame["t"].tolist()

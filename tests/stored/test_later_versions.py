@@ -36,10 +36,13 @@ def log_of(stored):
 @for_each_file("estimators")
 def test_estimators_predict_what_they_did(stored, name, tmp_path):
     x, _ = write.estimator_data(stored)[name]
-    saved = ks.estimators.load(stored / f"{name}.keras")
-    pickled = pickle.loads((stored / f"{name}.pickle").read_bytes())
-    pickled.save(tmp_path / "again.keras")
-    for estimator in saved, pickled, ks.estimators.load(tmp_path / "again.keras"):
+    estimators = [ks.estimators.load(stored / f"{name}.keras")]
+    # A pickle holds `members_` as pandas 3 wrote it, which pandas reads from 2.3 on.
+    if not pd.__version__.startswith("2.2."):
+        pickled = pickle.loads((stored / f"{name}.pickle").read_bytes())
+        pickled.save(tmp_path / "again.keras")
+        estimators += [pickled, ks.estimators.load(tmp_path / "again.keras")]
+    for estimator in estimators:
         assert type(estimator).__name__ == name
         if name != "Forecaster":  # Its table also has the time and the series' keys.
             assert estimator.schema_.names == (list(x) if isinstance(x, pd.DataFrame) else None)

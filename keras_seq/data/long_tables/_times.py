@@ -171,7 +171,9 @@ def _time_of_day(column: pd.Series) -> pd.Series:
     minutes = parts["minute"].astype(float)
     seconds = _text_or(parts["second"], "0").str.replace(",", ".").astype(float)
     total = 3600 * hours + 60 * minutes + seconds
-    return pd.Series(pd.to_timedelta(total.to_numpy()[codes], "s"), column.index)
+    # pandas 2.2 rounds uninitialised memory in the place of NaN, which can warn of an overflow.
+    durations = pd.to_timedelta(total.fillna(0), "s").where(total.notna())
+    return pd.Series(durations.to_numpy()[codes], column.index)
 
 
 def _text_or(part: pd.Series, default: str) -> pd.Series:

@@ -22,6 +22,9 @@ from keras_seq.models._base.model import Model
 
 #: By the number of fields in an interaction, the name under which its layers are stored.
 _TERM_NAMES = {2: "pair", 3: "triple"}
+# Of the vectors, by order. A triple's product starts about as large as a pair's. From a smaller one, the penalty would
+# pull the vectors to zero before the loss could move them.
+_FIRST_DEVIATIONS = {2: 0.01, 3: 0.05}
 
 
 class ClickModel(Model):
@@ -113,11 +116,12 @@ class ClickModel(Model):
                 terms[name].build((None, num_fields, self.embedding_dim))
             feeds_network = self._HAS_NETWORK and name == "pair"
             if has_term or feeds_network:
-                tables[name] = self._new_table(f"{name}_vectors", self._fields(), self.embedding_dim)
+                initializer = keras.initializers.RandomNormal(stddev=_FIRST_DEVIATIONS[order])
+                tables[name] = self._new_table(f"{name}_vectors", self._fields(), self.embedding_dim, initializer)
         return tables, terms
 
     def _new_table(
-        self, name: str, field_sizes: FieldSizes, embedding_dim: int, initializer: str | None = None
+        self, name: str, field_sizes: FieldSizes, embedding_dim: int, initializer: keras.Initializer | str
     ) -> FieldEmbedding:
         table = FieldEmbedding(
             field_sizes,

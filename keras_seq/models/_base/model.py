@@ -142,6 +142,13 @@ class Model(DefaultSignature, keras.Model):
         self._check_inputs(x)
         return super().predict(x, *args, **kwargs)
 
+    def get_compile_config(self) -> Config:
+        """Keras would store JAX's default as `jit_compile=True`, which on the other backends turns the kernel off."""
+        config = super().get_compile_config()
+        if keras.backend.backend() == "jax" and config.get("jit_compile"):
+            config["jit_compile"] = "auto"
+        return config
+
     def _may_predict_directly(self, own_class: type) -> bool:
         """Whether the native kernel, given this model's weights, computes what its graph would.
 

@@ -2,7 +2,6 @@
 
 import contextlib
 import itertools
-import warnings
 
 import keras
 import numpy as np
@@ -14,20 +13,13 @@ from keras_seq.callbacks import Checkpoint
 from tests.callbacks import kinds
 from tests.callbacks.kinds import X, Y, outcome, train
 from tests.callbacks.runs import Stop
-from tests.helpers import KERAS_3_15, tensorflow_only, thorough
+from tests.helpers import tensorflow_only, thorough
 
 pytestmark = pytest.mark.portable
 
 IN_A_STEP = ("SIGINT", "train_batch_end", 7)
 IN_VALIDATION = ("SIGINT", "test_batch_end", 3)
 AT_AN_END = ("SIGINT", "epoch_end", 2)
-
-
-@pytest.fixture(autouse=True)
-def quiet_keras():
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Your input ran out of data")  # Keras 3.15, at data of unknown length.
-        yield
 
 
 def resumed(folder, data, model, *stops):
@@ -273,7 +265,6 @@ def test_a_keras_that_we_do_not_know_resumes_by_epoch(tmp_path, monkeypatch):
 
 
 @tensorflow_only
-@pytest.mark.skipif(KERAS_3_15, reason="that Keras reads batches inside its graph")
 def test_batches_of_varying_length_are_traced_as_in_an_unbroken_run(tmp_path):
     traced = []
 

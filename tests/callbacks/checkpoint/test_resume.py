@@ -11,7 +11,7 @@ import keras_seq as ks
 from keras_seq.data._loading import dataset as loading
 from tests.callbacks import runs
 from tests.callbacks.runs import Stop, X, Y, make_model, outcome, train
-from tests.helpers import data_of_unknown_length, run_python, tensorflow_only, thorough
+from tests.helpers import run_python, tensorflow_only, thorough
 
 pytestmark = pytest.mark.portable
 
@@ -103,10 +103,9 @@ def test_other_data_and_optimizers(tmp_path, capsys, kind):
             return {"data": X, "y": Y, "batch_size": 8}
         return {"data": loader.take(6) if kind == "rebatched" else loader.unbatch().batch(10)}
 
-    with data_of_unknown_length() if kind == "unknown length" else contextlib.nullcontext():
-        expected = outcome(train(tmp_path / "a", **options()))
-        stopped(tmp_path / "b", ("stop", "train_batch_end", 11), **options())
-        assert outcome(train(tmp_path / "b", **options())) == expected
+    expected = outcome(train(tmp_path / "a", **options()))
+    stopped(tmp_path / "b", ("stop", "train_batch_end", 11), **options())
+    assert outcome(train(tmp_path / "b", **options())) == expected
     assert "cannot be restored" not in capsys.readouterr().out
 
 

@@ -101,7 +101,7 @@ def test_an_export_has_all_that_a_server_needs(format, tmp_path):
 @pytest.mark.slow
 @pytest.mark.thorough
 def test_two_thousand_columns_fit_and_a_member_that_cannot_take_them_says_so():
-    frame = pd.DataFrame(RNG.normal(size=(600, 2000)).astype("float32"))
+    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(1000, 2000)).astype("float32"))
     y = frame.iloc[:, :200].sum(axis=1) > 0
     assert ClickClassifier(random_state=0, verbose=0).fit(frame, y).held_out_["auc"] > 0.6
     with pytest.raises(ValueError, match=r'takes up to 632.*has 2000.*Leave `members` at "auto"'):

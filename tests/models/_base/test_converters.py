@@ -100,7 +100,6 @@ def test_a_click_model_on_unseen_values(format, mode, tmp_path):
     assert_alike(exported(model, format, tmp_path), model, "ids", x, x[:1])
 
 
-@pytest.mark.filterwarnings("ignore:In the future `np.object`:FutureWarning")  # From Keras 3.15's own export.
 @pytest.mark.parametrize("format", FORMATS)
 def test_our_layers_in_a_model_of_the_users(format, tmp_path):
     stack = [
