@@ -30,7 +30,7 @@ pytestmark = [pytest.mark.portable]
 
 layers = keras.layers
 RNG = np.random.default_rng(0)
-SIGNALS, PITCHES = ks.datasets.make_signals(60, length=16, channels=2, num_classes=2, noise=0.05)
+SIGNALS, PITCHES = ks.datasets.make_signals(160, length=16, channels=2, num_classes=2, noise=0.05)
 SIGNALS[::3, 12:] = np.nan
 FRAMES = pd.DataFrame(RNG.normal(size=(300, 2)), columns=["flow", "heat"]).assign(valve=1.0)
 LEVELS = (FRAMES["flow"] + FRAMES["flow"].shift(fill_value=0)).rename("level")

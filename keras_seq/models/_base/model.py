@@ -142,13 +142,6 @@ class Model(DefaultSignature, keras.Model):
         self._check_inputs(x)
         return super().predict(x, *args, **kwargs)
 
-    def get_compile_config(self) -> Config:
-        """Keras would store JAX's default as `jit_compile=True`, which on the other backends turns the kernel off."""
-        config = super().get_compile_config()
-        if keras.backend.backend() == "jax" and config.get("jit_compile"):
-            config["jit_compile"] = "auto"
-        return config
-
     def _may_predict_directly(self, own_class: type) -> bool:
         """Whether the native kernel, given this model's weights, computes what its graph would.
 
@@ -169,6 +162,13 @@ class Model(DefaultSignature, keras.Model):
             self._penalty.update_state(penalty, examples)
         is_weighted_mean = getattr(self.loss, "reduction", None) == "mean_with_sample_weight"
         return replicas.weighted_by_share(loss, examples, sample_weight if is_weighted_mean else None)
+
+    def get_compile_config(self) -> Config:
+        """Keras would store JAX's default as `jit_compile=True`, which on the other backends turns the kernel off."""
+        config = super().get_compile_config()
+        if keras.backend.backend() == "jax" and config.get("jit_compile"):
+            config["jit_compile"] = "auto"
+        return config
 
     def compile_from_config(self, config: Config) -> None:
         """Restores the optimizer as it was saved, without the defaults that `compile` adds."""
