@@ -121,6 +121,8 @@ def test_state_is_bounded_and_has_no_integers():
     assert {variable.dtype for variable in state} == {"float32"}
 
 
+# PyTorch's compiler warns of its own code as it is imported.
+@pytest.mark.filterwarnings("ignore:`torch.jit.script_method` is deprecated:DeprecationWarning")
 @pytest.mark.parametrize("jit_compile", [False, thorough(True)])
 def test_beats_adam_on_correlated_inputs(jit_compile):
     ours = last_loss(linear(ks.optimizers.SOAP(0.1, 0.9), jit_compile=jit_compile or "auto"))
