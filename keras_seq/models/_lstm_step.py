@@ -13,6 +13,8 @@ from keras_seq.models._base.steps import numpy_dense
 
 _LSTM = Recurrence(is_gru=False, reverse=False, return_sequences=True, threads=1)
 _NO_MASK = np.zeros((1, 0), "float32")
+# Calling the kernel and packing its weights takes about as long as this many frames take in NumPy.
+_MIN_FRAMES_FOR_KERNEL = 6
 
 
 class LSTMStep:
@@ -29,7 +31,8 @@ class LSTMStep:
             h = state[:units]
             c = state[units : 2 * units]
             state = state[2 * units :]
-            suits_kernel = library.is_on() and x.dtype == state.dtype == kernel.dtype == np.float32
+            is_float32 = x.dtype == state.dtype == kernel.dtype == np.float32
+            suits_kernel = len(x) >= _MIN_FRAMES_FOR_KERNEL and is_float32 and library.is_on()
             run = _in_kernel if suits_kernel else _in_numpy
             x, h, c = run(x, h, c, kernel, recurrent, bias)
             new_states += [h, c]
