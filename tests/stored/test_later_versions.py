@@ -37,8 +37,9 @@ def log_of(stored):
 def test_estimators_predict_what_they_did(stored, name, tmp_path):
     x, _ = write.estimator_data(stored)[name]
     estimators = [ks.estimators.load(stored / f"{name}.keras")]
-    # A pickle holds `members_` as pandas 3 wrote it, which pandas reads from 2.3 on.
-    if not pd.__version__.startswith("2.2."):
+    # The pickles of version 2 hold pandas 3's strings, which pandas 2.2 cannot read.
+    is_pandas_too_old = stored.name == "version_2" and pd.__version__.startswith("2.2.")
+    if not is_pandas_too_old:
         pickled = pickle.loads((stored / f"{name}.pickle").read_bytes())
         pickled.save(tmp_path / "again.keras")
         estimators += [pickled, ks.estimators.load(tmp_path / "again.keras")]

@@ -171,7 +171,7 @@ def _time_of_day(column: pd.Series) -> pd.Series:
     minutes = parts["minute"].astype(float)
     seconds = _text_or(parts["second"], "0").str.replace(",", ".").astype(float)
     total = 3600 * hours + 60 * minutes + seconds
-    # pandas 2.2 rounds uninitialised memory in the place of NaN, which can warn of an overflow.
+    # Given NaN, pandas 2.2's `to_timedelta` can warn of an overflow.
     durations = pd.to_timedelta(total.fillna(0), "s").where(total.notna())
     return pd.Series(durations.to_numpy()[codes], column.index)
 
