@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from keras_seq._core import checks
-from keras_seq._core.dates import AmbiguousDates, DateError, parse_dates
+from keras_seq._core.dates import AmbiguousDates, DateError, is_date, parse_dates
 from keras_seq.data.long_tables._columns import BadRow, as_floats, is_text, parse_numbers, refuse
 
 #: A length of time: a duration such as "2s" beside dates, and else a number.
@@ -56,6 +56,20 @@ def looks_like_times(column: pd.Series) -> bool:
     except DateError as error:
         return isinstance(error, AmbiguousDates)
     return True
+
+
+def are_mostly_times(column: pd.Series) -> bool:
+    """As `looks_like_times`, but up to half of the cells may be something else. It is slow, so pass a sample."""
+    if looks_like_times(column):
+        return True
+    is_dated = column.astype(str).str.strip().map(is_date)
+    is_time = is_dated | _time_of_day(column).notna()
+    return bool(is_time.mean() > 0.5)
+
+
+def are_compact_dates(numbers: pd.Series) -> bool:
+    """Whether all the numbers are dates such as 202003 or 20200301."""
+    return is_clock(_compact_dates(numbers))
 
 
 def span_in_ticks(argument: str, span: Span, times: pd.Series) -> float | None:

@@ -7,8 +7,10 @@ import numpy as np
 import pandas as pd
 
 from keras_seq._core.dataframes import is_saved_index
+from keras_seq.data.field_encoder._column import ColumnValues
+from keras_seq.data.field_encoder._kinds.evidence import cell_to_refuse
 from keras_seq.data.long_tables import _columns as columns
-from keras_seq.data.long_tables._times import looks_like_times
+from keras_seq.data.long_tables._times import are_mostly_times
 from keras_seq.estimators.schema import Column
 
 # A column of text has a channel for each of its commonest values.
@@ -28,8 +30,10 @@ def measure(column: pd.Series, role: str, na_values: list[str] | None) -> Column
             return Column(name, left_out="a saved index")
         found = Column.measure(name, values[None])
         return dataclasses.replace(found, kind=f"{role} number")
-    if looks_like_times(column.dropna().iloc[:DATE_SAMPLE_ROWS]):
+    if are_mostly_times(column.dropna().iloc[:DATE_SAMPLE_ROWS]):
         return Column(name, left_out="a time")
+    if column.dtype != "category":
+        _check_is_no_spoiled_number(columns.without_na_values(column, na_values))
     counts = _words(column, na_values).value_counts()
     # Words that are equally common stay in alphabetical order.
     counts = counts.sort_index().sort_values(ascending=False, kind="stable")
@@ -53,6 +57,17 @@ def channels(column: pd.Series, fitted: Column, na_values: list[str] | None) -> 
 def numbers_of(column: pd.Series, na_values: list[str] | None) -> np.ndarray:
     """Returns a column as floats, with NaN for what is missing."""
     return columns.as_floats(columns.as_channel(column, na_values))
+
+
+def _check_is_no_spoiled_number(column: pd.Series) -> None:
+    """Raises for a column such as prices with a currency sign, whose order and size categories would lose."""
+    text = column.dropna().astype(str)
+    example = cell_to_refuse(ColumnValues.read(str(column.name), text))
+    if example is not None:
+        raise ValueError(
+            f"Column {column.name!r} looks numeric, but {example!r} is not a plain number. Write numbers like -1234.5, "
+            'with no unit, thousands mark or decimal comma. If it holds categories, give it the dtype "category".'
+        )
 
 
 def _words(column: pd.Series, na_values: list[str] | None) -> pd.Series:

@@ -38,7 +38,8 @@ class Forecaster(Estimator):
     Args:
         horizon: The number of steps to forecast.
         time: The column of dates or step numbers, or a date and then a time of day. By default it is the table's one
-            column or index of dates. If there is none, the rows are in order, one step apart.
+            column or index of dates. If there is none, the rows are in order, one step apart, and a column that counts
+            them in another way is refused.
         by: The column or columns that tell series apart.
         known: The columns whose future is known, such as a price or a holiday. Any other is known only for the past.
         quantiles: The levels to forecast besides the median. `()` gives none.

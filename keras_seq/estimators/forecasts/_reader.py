@@ -10,8 +10,8 @@ import pandas as pd
 from keras_seq._core.types import ArrayLike, Config
 from keras_seq.data._panel import Panel
 from keras_seq.data.long_tables import _columns as columns
-from keras_seq.data.long_tables._times import looks_like_times
 from keras_seq.estimators.forecasts import _covariates as covariates
+from keras_seq.estimators.forecasts import _time_column as time_column
 from keras_seq.estimators.forecasts._calendar import TOLERANCE, Calendar, calendar_of
 from keras_seq.estimators.forecasts._rows import SortedRows, sorted_rows
 from keras_seq.estimators.schema import Column, Schema
@@ -73,9 +73,12 @@ class ForecastReader:
         named = [name for names in roles.values() for name in names]
         if len(set(named)) < len(named):
             raise ValueError(f"The target, `time`, `by` and `known` must name different columns. Received: {named}")
-        time = roles["time"] or _only_time(frame, named)
-        frame = columns.with_columns(frame, **{**roles, "time": time})
-        rows = sorted_rows(frame, time, roles["by"], time_format, None)
+        time = roles["time"] or time_column.column_of_dates(frame, named)
+        rows = _training_rows(frame, roles, time, time_format)
+        if not time:
+            time = time_column.column_of_compact_dates(rows, [name for name in frame if name not in named])
+            if time:
+                rows = _training_rows(frame, roles, time, time_format)
         follows = rows.follows
         if not len(follows):
             raise ValueError("No series has more than one row. `by` must name only what tells the series apart.")
@@ -123,6 +126,8 @@ class ForecastReader:
 
     def history(self, rows: SortedRows, horizon: int) -> History:
         """Puts the rows on even steps, and lays the series end to end with room for a horizon after each."""
+        if not self.time:
+            time_column.check_order(rows, [column.name for column in self.columns_of("past")])
         steps = rows.steps(self.calendar)
         is_first = steps == 0
         places = np.cumsum(np.where(is_first, horizon + 1, steps)) - (horizon + 1)
@@ -248,19 +253,11 @@ def _as_frame(table: ArrayLike, name: Hashable = "value") -> pd.DataFrame:
     return frame
 
 
-def _only_time(frame: pd.DataFrame, taken: list[Hashable]) -> list[Hashable]:
-    """Returns the name of the table's one column or index of dates in a list, which is empty if there is none."""
-    if isinstance(frame.index, pd.DatetimeIndex | pd.PeriodIndex):
-        return [frame.index.name]
-    found = [name for name in frame if name not in taken and _holds_times(frame[name])]
-    if len(found) > 1:
-        raise ValueError(f"The columns {found} all hold times. Name the one that orders the rows, or all, in `time`.")
-    return found
-
-
-def _holds_times(column: pd.Series) -> bool:
-    sample = column.dropna().iloc[: covariates.DATE_SAMPLE_ROWS]
-    return len(sample) > 0 and columns.is_text(sample) and looks_like_times(sample)
+def _training_rows(
+    frame: pd.DataFrame, roles: dict[str, list[Hashable]], time: list[Hashable], time_format: str | None
+) -> SortedRows:
+    frame = columns.with_columns(frame, **{**roles, "time": time})
+    return sorted_rows(frame, time, roles["by"], time_format, None)
 
 
 def _measured_target(column: pd.Series, na_values: list[str] | None) -> Column:

@@ -1,6 +1,8 @@
 """What `Forecaster` makes of tables, with the member that needs no training."""
 
+import io
 import pickle
+import re
 
 import numpy as np
 import pandas as pd
@@ -98,6 +100,71 @@ def test_rows_in_order_need_no_time_and_an_odd_season_is_found():
     assert model.seasons_ == [11]
     assert list(found["step"]) == list(range(132, 143))
     np.testing.assert_allclose(found["y"], values[:11], atol=0.02)
+
+
+SHOP = STORES[:70].drop(columns="store")
+YEARS = pd.DataFrame({"year": np.arange(1990, 2020), "sales": 100.0 + 3 * np.arange(30)})
+
+
+@pytest.mark.parametrize("spelling", ["%Y-%m-%d", "%d %b %Y", "%Y%m%d"])
+def test_dates_that_time_does_not_name_order_the_rows(spelling):
+    saved = SHOP.assign(date=SHOP["date"].dt.strftime(spelling))[::-1].to_csv(index=False)
+    frame = pd.read_csv(io.StringIO(saved))
+    found = Forecaster(7, **QUICK).fit(frame, "sales").predict(frame)
+    assert found["date"][0] == pd.Timestamp("2024-03-11")
+    np.testing.assert_allclose(found["sales"], WEEK, rtol=0.03)
+
+
+@pytest.mark.parametrize(
+    ("times", "row", "cell"),
+    [
+        (SHOP["date"].dt.strftime("%Y-%m-%d"), 69, "Total"),
+        (SHOP["date"].dt.strftime("%d/%m/%Y"), 0, "tbd"),
+        (pd.date_range("2024", periods=70, freq="min").strftime("%H:%M"), 69, "Total"),
+    ],
+)
+def test_a_stray_cell_does_not_hide_the_column_of_times(times, row, cell):
+    frame = SHOP.assign(date=times)
+    frame.loc[row, "date"] = cell
+    with pytest.raises(ValueError, match="Column 'date', row"):
+        Forecaster(7, **QUICK).fit(frame, "sales")
+
+
+@pytest.mark.parametrize(
+    ("frame", "message"),
+    [
+        (YEARS[::-1], "row 28: 2018 follows 2019"),
+        (YEARS.sort_values("year", key=lambda year: year % 2, kind="stable"), "row 2: 1992 follows 1990"),
+        (YEARS.drop(index=[7, 8]), "row 9: 1999 follows 1996"),
+        (pd.concat([YEARS, YEARS[["sales"]].agg(["sum"])]), "row sum: nan follows 2019"),
+    ],
+)
+def test_rows_that_do_not_follow_a_column_of_step_numbers_need_time(frame, message):
+    in_order = Forecaster(3, **QUICK).fit(YEARS, "sales")
+    with pytest.raises(ValueError, match=f"'year', {message}.*in `time`"):
+        Forecaster(3, **QUICK).fit(frame, "sales")
+    with pytest.raises(ValueError, match=f"'year', {message}.*in `time`"):
+        in_order.predict(frame)
+
+
+def test_measurements_and_a_saved_index_are_no_step_numbers():
+    others = {"Unnamed: 0": RNG.permutation(30), "rain": RNG.random(30), "month": np.arange(30) % 12}
+    model = Forecaster(3, **QUICK).fit(YEARS.assign(**others), "sales")
+    assert model.channels_ == ["sales", "year", "rain", "month"]
+
+
+@pytest.mark.parametrize("spelling", ["${:.2f}", "{:.1f} kg", "{:,.0f}", "{:.0f}%"])
+def test_numbers_with_a_unit_do_not_become_categories(spelling):
+    prices = pd.Series(1000.0 + np.arange(70) // 2).map(spelling.format)
+    with pytest.raises(ValueError, match=f"'price' looks numeric, but '{re.escape(prices[0])}'"):
+        Forecaster(7, known="price", **QUICK).fit(SHOP.assign(price=prices), "sales")
+    model = Forecaster(7, **QUICK).fit(SHOP.assign(price=prices.astype("category")), "sales")
+    assert model.schema_.columns[0].kind == "past category"
+
+
+def test_a_few_sizes_are_categories():
+    model = Forecaster(7, **QUICK).fit(SHOP.assign(pack=["500 g", "1 kg"] * 35), "sales")
+    assert model.schema_.columns[0].categories == ("1 kg", "500 g")
 
 
 def test_only_a_series_that_was_negative_is_forecast_to_be():

@@ -102,23 +102,27 @@ class Evidence:
         Args:
             values: Its distinct values, or None if there were too many to keep.
         """
-        form = self._spoiling_form(values)
-        if form is None:
+        example = self.spoiling_cell(values)
+        if example is None:
             return
-        example = self._examples[form]
         message = (
             f"Column {self._name!r} looks numeric, but {example!r} is not a plain number. Write numbers like -1234.5, "
             "with no unit, thousands mark or decimal comma, and leave missing ones empty; or name the column in "
             '`kinds` as a "category".'
         )
-        has_few_values = values is not None and len(values) <= _FEW_VALUES
-        if not has_few_values or "," in example:
+        if not _do_as_categories(values, example):
             raise NotANumber(message, self._name, example)
         if self.rows["number"]:
             warnings.warn(f"{message} It is treated as categorical.", stacklevel=2)
 
+    def spoiling_cell(self, values: pa.Array | None) -> str | None:
+        """A cell that keeps the column from being numbers, or None if it really is categories."""
+        form = self._spoiling_form(values)
+        if form is None:
+            return None
+        return self._examples[form]
+
     def _spoiling_form(self, values: pa.Array | None) -> str | None:
-        """The form of the cells that keep the column from being numbers, or None if it really is categories."""
         rows = self.rows
         if self._are_digit_codes:  # Among postal codes, a few with letters are no surprise.
             return None
@@ -147,6 +151,21 @@ class Evidence:
         _, is_word = cells.as_numbers(self._name, values)
         words = int(is_word.sum())
         return words <= _MAX_WORDS_FOR_MISSING and len(values) - words > _FEW_VALUES
+
+
+def cell_to_refuse(column: ColumnValues) -> str | None:
+    """For a whole column of text: a cell such as `$1.54`, if the column is meant as numbers and not as categories."""
+    evidence = Evidence(column.name)
+    evidence.add(column)
+    example = evidence.spoiling_cell(column.text)
+    if example is None or _do_as_categories(column.text, example):
+        return None
+    return example
+
+
+def _do_as_categories(values: pa.Array | None, example: str) -> bool:
+    has_few_values = values is not None and len(values) <= _FEW_VALUES
+    return has_few_values and "," not in example
 
 
 def _has_one_unit(values: pa.Array) -> bool:
