@@ -76,7 +76,7 @@ class ForecastReader:
         time = roles["time"] or time_column.column_of_dates(frame, named)
         rows = _training_rows(frame, roles, time, time_format)
         if not time:
-            time = time_column.column_of_compact_dates(rows, [name for name in frame if name not in named])
+            time = time_column.column_of_dates_in_numbers(rows, [name for name in frame if name not in named])
             if time:
                 rows = _training_rows(frame, roles, time, time_format)
         follows = rows.follows

@@ -10,6 +10,7 @@ from keras_seq.data.long_tables import _columns as columns
 from keras_seq.data.long_tables._columns import BadRow
 from keras_seq.data.long_tables._times import read_times
 from keras_seq.estimators.forecasts._calendar import TOLERANCE, Calendar
+from keras_seq.estimators.forecasts._serial_dates import are_serial_dates, from_serial_dates
 
 # With their gaps, the series may have this many steps for each row, or this many in all.
 _MAX_STEPS_FOR_A_ROW = 50
@@ -118,6 +119,8 @@ def _times(
         if time_format is not None or fitted_format is None:
             raise
         times, found = read_times(given, time, fitted_format)
+    if times.dtype.kind in "iuf" and are_serial_dates(times):
+        times = from_serial_dates(times)
     if times.dtype.kind in "iuf":
         dtype = "float64" if times.dtype.kind == "f" else "int64"
         return pd.Index(times.to_numpy(dtype), name=time[0]), found

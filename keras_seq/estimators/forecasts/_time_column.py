@@ -11,6 +11,7 @@ from keras_seq.data.long_tables._times import are_compact_dates, are_mostly_time
 from keras_seq.estimators.forecasts._calendar import TOLERANCE
 from keras_seq.estimators.forecasts._covariates import DATE_SAMPLE_ROWS
 from keras_seq.estimators.forecasts._rows import SortedRows
+from keras_seq.estimators.forecasts._serial_dates import are_serial_dates
 
 # Numbers count steps if this share of the distances between them are alike. Quarters such as 202403 have 0.75, and
 # random numbers about 0.2.
@@ -28,10 +29,14 @@ def column_of_dates(frame: pd.DataFrame, taken: list[Hashable]) -> list[Hashable
     return _at_most_one([name for name in frame if name not in taken and _holds_times(frame[name])])
 
 
-def column_of_compact_dates(rows: SortedRows, names: list[Hashable]) -> list[Hashable]:
-    """As `column_of_dates`, for numbers such as 20240313 among the columns `names`."""
-    counters = _step_counters(rows, names)
-    return _at_most_one([name for name, numbers in counters.items() if are_compact_dates(numbers.dropna())])
+def column_of_dates_in_numbers(rows: SortedRows, names: list[Hashable]) -> list[Hashable]:
+    """As `column_of_dates`, for numbers such as 20240313 or a spreadsheet's 45364, among the columns `names`."""
+    found = []
+    for name, numbers in _step_counters(rows, names).items():
+        present = numbers.dropna()
+        if are_compact_dates(present) or are_serial_dates(present):
+            found.append(name)
+    return _at_most_one(found)
 
 
 def check_order(rows: SortedRows, names: list[Hashable]) -> None:

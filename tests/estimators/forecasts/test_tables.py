@@ -115,6 +115,22 @@ def test_dates_that_time_does_not_name_order_the_rows(spelling):
     np.testing.assert_allclose(found["sales"], WEEK, rtol=0.03)
 
 
+@pytest.mark.parametrize("time", ["date", None])
+@pytest.mark.parametrize("frequency", ["MS", "B", "h", "20s"])
+def test_a_spreadsheets_serial_dates_are_dates(frequency, time):
+    dates = pd.date_range("2024-01-01", periods=73, freq=frequency)
+    serial = np.round(45292 + (dates - dates[0]) / pd.Timedelta(days=1), 5)
+    frame = SHOP.assign(date=serial[:70])
+    found = Forecaster(3, time=time, **QUICK).fit(frame, "sales").predict(frame)
+    assert list(found["date"]) == list(dates[70:])
+
+
+def test_large_step_numbers_stay_numbers():
+    frame = SHOP.drop(columns="date").assign(step=45292 + np.arange(70))
+    found = Forecaster(2, time="step", **QUICK).fit(frame, "sales").predict(frame)
+    assert list(found["step"]) == [45362, 45363]
+
+
 @pytest.mark.parametrize(
     ("times", "row", "cell"),
     [
