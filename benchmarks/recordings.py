@@ -47,12 +47,13 @@ def coverage(estimator, inputs, outputs, unscored):
     return np.mean(((low <= outputs) & (outputs <= high))[unscored:])
 
 
-def system(seed, train, test, unscored):
+def system(seed, train, test, unscored, has_intervals=True):
     estimator = ks.estimators.SequenceRegressor(random_state=seed, verbose=0)
     yield from timed(estimator, *train)
     yield "held out", 1000 * estimator.held_out_["loss"]
     yield "test", 1000 * np.sqrt(np.mean((estimator.predict(test[0]) - test[1])[unscored:] ** 2))
-    yield "in the 90% interval", coverage(estimator, *test, unscored)
+    if has_intervals:
+        yield "in the 90% interval", coverage(estimator, *test, unscored)
 
 
 def wiener_hammerstein():
@@ -61,8 +62,9 @@ def wiener_hammerstein():
 
 
 def emps():
+    """It never forgets, and has one recording to train on, so `predict_interval` refuses."""
     train = _real_data.emps("DATA_EMPS")
-    over_seeds("SequenceRegressor on EMPS, mm", system, train, _real_data.emps("DATA_EMPS_PULSES"), 20)
+    over_seeds("SequenceRegressor on EMPS, mm", system, train, _real_data.emps("DATA_EMPS_PULSES"), 20, False)
 
 
 def one_network(seed, rows, units, length, steps):

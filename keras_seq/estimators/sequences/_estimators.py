@@ -17,6 +17,7 @@ from keras_seq.estimators._base.estimator import Members
 from keras_seq.estimators.schema import names_of, offsets_of
 from keras_seq.estimators.sequences._base import _SequenceEstimator, frame_weights
 from keras_seq.estimators.sequences._recordings import Recordings, aligned
+from keras_seq.estimators.sequences._task import ENDS_HELD_OUT
 from keras_seq.estimators.stream import EstimatorStream
 
 # So many of the first targets are looked at, to tell whether they are text.
@@ -70,8 +71,15 @@ class SequenceRegressor(RegressorMixin, _SequenceEstimator):
         """Returns lower and upper bounds, in the form of `predict`'s result, that hold this share of the targets.
 
         Each output's interval has one width, from its held-out errors. So it holds for data like the training data.
+        A system that never forgets needs whole recordings to be held out, such as `validation_data`.
         """
         margin = self._half_widths(coverage).reshape(self._target_shape_)
+        if self.held_out_["how"] == ENDS_HELD_OUT:
+            raise ValueError(
+                "This system never forgets, so its errors add up, and those at the end of a training recording are "
+                "far smaller than those on a new one. For intervals, fit with other whole recordings as "
+                "`validation_data`."
+            )
         inputs, outputs = self._outputs(X, self._predictions)
         names = names_of(self.schema_.targets)
         low = inputs.like([each - margin for each in outputs], names)

@@ -24,6 +24,9 @@ from keras_seq.estimators.sequences._windows import WindowBatches
 from keras_seq.models._base.frames import FrameModel
 from keras_seq.models.frame_ensemble import CausalNetwork, FrameEnsemble
 
+#: `how` frames are held out from a system that never forgets, if it has too few recordings to spare a whole one.
+ENDS_HELD_OUT = "the end of each recording"
+
 _FOLDS = 3
 # With little noise, from here on the time is better spent on training one network for longer.
 _ENOUGH_CLEAN_FRAMES = 2000
@@ -178,7 +181,7 @@ class SequenceTask(Task):
             return
         shares = [np.cumsum(each) / max(1, each.sum()) for each in self.frames.by_recording(has_target)]
         self.held = (has_target & (np.concatenate(shares) > 1 - fraction))[:, None]
-        self.how = "the end of each recording"
+        self.how = ENDS_HELD_OUT
 
     def _probe(self, delay: int | None) -> Findings:
         """Measures the system's memory and delay with linear filters.

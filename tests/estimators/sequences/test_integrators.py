@@ -36,11 +36,24 @@ def test_a_tank_is_learned_from_one_whole_recording(tmp_path, monkeypatch):
     assert list(tank.members_["name"]) == ["linear", "state_space"]
     assert tank.held_out_["how"] == "the end of each recording"
     assert tank.score(FLOW[1], level[1]) > 0.999
+    with pytest.raises(ValueError, match=r"never forgets.*`validation_data`"):
+        tank.predict_interval(FLOW[1])
 
     tank.save(tmp_path / "tank.keras")
     stream = ks.estimators.load(tmp_path / "tank.keras").stream()
     pieces = [stream.push(piece) for piece in np.split(FLOW[1], 3)]
     np.testing.assert_allclose(np.concatenate(pieces), tank.model_.predict(FLOW[1]), atol=0.01)
+
+
+def test_whole_recordings_for_validation_give_a_drifting_tank_its_intervals():
+    rng = np.random.default_rng(1)
+    flow = rng.normal(size=(81, 60)).repeat(10, axis=1)[..., None]
+    level = (flow + 0.1 * rng.normal(size=flow.shape)).cumsum(axis=1)
+    tank = ks.estimators.SequenceRegressor(members=["linear"], random_state=0, verbose=0)
+    tank.fit(flow[0], level[0], validation_data=(list(flow[1:41]), list(level[1:41])))
+    low, high = np.array(tank.predict_interval(list(flow[41:])))
+    assert np.median(high - low) < level.std()
+    assert np.mean((low <= level[41:]) & (level[41:] <= high)) == pytest.approx(0.9, abs=0.08)
 
 
 @tensorflow_only
